@@ -1,0 +1,55 @@
+/* The core's public header: all that the Python layer may call. */
+#ifndef STEPFUSE_H
+#define STEPFUSE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define STEPFUSE_API __attribute__((visibility("default")))
+
+/* ---- The compiler: graph text (docs/graph-text.md) in, C source out. ---- */
+
+typedef struct {
+    int32_t vector_bytes;   /* 16, 32 or 64 */
+    int32_t thread_count;   /* workers that the program may use, the caller included */
+    int32_t graph_rewrites; /* nonzero: copy the rewrites by which Grappler changes results */
+} StepfuseOptions;
+
+/* A condition that the program tests as it runs. A failure names it by its index. */
+typedef struct {
+    int32_t code;        /* TensorFlow's status code */
+    int32_t origin;      /* the graph node that it guards */
+    const char *message; /* each "{}" stands for the next of the failure's values */
+} StepfuseCheck;
+
+/* The seed attributes of one stateful random op. Both zero means entropy. */
+typedef struct {
+    int64_t seed, seed2;
+} StepfuseSeed;
+
+typedef struct {
+    const char *decline_reason; /* NULL when compiled; else one of the names in ir/decline.h */
+    const char *decline_detail;
+    int32_t decline_origin;       /* the node at fault, or -1 */
+    int32_t decline_entry_origin; /* the entry function's node that leads to it, or -1 */
+
+    const char *source; /* compile once for each -DSF_PART=0 ... part_count - 1, and link */
+    int32_t part_count;
+    const char *ir_text; /* the simplified program, for people */
+    const StepfuseCheck *checks;
+    int32_t check_count;
+    const StepfuseSeed *seeds; /* the same list for every specialization of one graph */
+    int32_t seed_count;
+    double operation_count; /* arithmetic of one call, estimated */
+    double byte_count;      /* memory traffic of one call, estimated */
+} StepfuseCompilation;
+
+/* Returns NULL only when memory runs out. Safe to call from several threads at once. */
+STEPFUSE_API StepfuseCompilation *stepfuse_compile(const char *graph_text, size_t length,
+                                                   const StepfuseOptions *options);
+STEPFUSE_API void stepfuse_compilation_free(StepfuseCompilation *compilation);
+
+/* The name of the index-th TensorFlow op that can be lowered, or NULL past the last. */
+STEPFUSE_API const char *stepfuse_op_name(int32_t index);
+
+#endif
