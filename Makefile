@@ -1,0 +1,61 @@
+# `make test`, `make demo` and `make bench` set up their own virtual environment. The other targets
+# use the tools on PATH.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+C_FILES = $(wildcard core/*/*.c core/*/*.h)
+CONFIGURE = cmake -G Ninja --log-level=WARNING
+
+.PHONY: dev test check test-c test-python lint demo bench clean
+
+# An incremental build, after which PYTHONPATH=src imports the checkout.
+dev: build/build.ninja
+	@cmake --build build --target stepfuse
+	@ln -sf ../../build/libstepfuse.so src/stepfuse/libstepfuse.so
+	@ln -sfn ../../core src/stepfuse/include
+
+build/build.ninja:
+	$(CONFIGURE) -B build -DCMAKE_C_FLAGS="-O2 -g"
+
+build-address/build.ninja:
+	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O1 -g" -DSTEPFUSE_SANITIZE=address,undefined
+
+build-thread/build.ninja:
+	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O1 -g" -DSTEPFUSE_SANITIZE=thread
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+test: $(BIN)/python
+	$(BIN)/python -m pip install --quiet ".[cpu,test]"
+	PATH="$(BIN):$$PATH" $(MAKE) check
+
+check: test-c test-python lint
+
+test-c: build/build.ninja build-address/build.ninja build-thread/build.ninja
+	set -e; for folder in $(^D); do \
+	    cmake --build $$folder --target tests; \
+	    ctest --test-dir $$folder --output-on-failure --parallel 2; \
+	done
+
+test-python: dev
+	pytest --quiet --numprocesses auto --dist loadfile
+
+lint:
+	ruff check .
+	ruff format --check .
+	mypy
+	clang-format --dry-run --Werror $(C_FILES)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- \
+	    -std=c11 -Icore -D_GNU_SOURCE -DSF_VECTOR_BYTES=16
+
+demo: $(BIN)/python
+	$(BIN)/python -m pip install --quiet ".[cpu]"
+	$(BIN)/python examples/demo.py
+
+bench: $(BIN)/python
+	$(BIN)/python -m pip install --quiet ".[cpu,bench]"
+	$(BIN)/python bench/run.py
+
+clean:
+	rm -rf build build-address build-thread src/stepfuse/libstepfuse.so src/stepfuse/include

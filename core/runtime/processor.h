@@ -1,0 +1,26 @@
+/* What depends on the processor and on the operating system. */
+#ifndef SF_PROCESSOR_H
+#define SF_PROCESSOR_H
+
+#include <stdint.h>
+
+/* The widest vectors, in bytes, that this CPU runs and that we have routines for. */
+int32_t processor_vector_bytes(void);
+
+/* The cores that this process may keep busy, given its affinity and its CPU quota. */
+int32_t processor_count(void);
+
+/* Makes this thread flush denormals to zero, as TensorFlow's kernels do. */
+void processor_flush_denormals(void);
+
+/* One turn of a spin loop. */
+static inline void processor_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+#endif

@@ -1,0 +1,32 @@
+"""Runs TensorFlow and Keras code as fused native code. Importing this imports neither."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from stepfuse import hooks
+from stepfuse.settings import settings
+
+__all__ = ["disable", "disabled", "enable"]
+
+
+def enable() -> None:
+    """Compile hot TensorFlow code from now on, unless STEPFUSE=off is in the environment."""
+    if os.environ.get("STEPFUSE", "").lower() != "off":
+        settings.enabled = True
+        hooks.install()
+
+
+def disable() -> None:
+    """Leave everything to TensorFlow from now on."""
+    settings.enabled = False
+
+
+@contextlib.contextmanager
+def disabled() -> Iterator[None]:
+    """Leave everything to TensorFlow, in every thread, until the block ends."""
+    before, settings.enabled = settings.enabled, False
+    try:
+        yield
+    finally:
+        settings.enabled = before

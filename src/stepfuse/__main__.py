@@ -1,0 +1,5 @@
+import sys
+
+from stepfuse.cli import main
+
+sys.exit(main())

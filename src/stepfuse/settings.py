@@ -1,0 +1,12 @@
+"""The switches that the command line and `stepfuse.enable` set."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Settings:
+    enabled: bool = False  # Hooks stay installed, so each tests this on every call.
+    always: bool = False  # Compile at the first call, whether or not it pays.
+
+
+settings = Settings()

@@ -1,0 +1,103 @@
+"""Fixtures for every test. Stepfuse is off outside `compiled()`, so plain code is the oracle."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import stepfuse
+from stepfuse import report
+from stepfuse.settings import settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.pop("STEPFUSE", None)
+
+
+class Observed:
+    """What has happened since a `compiled()` block began."""
+
+    def __init__(self):
+        report.declined.clear()
+        self._calls_before = report.counters.native_calls
+
+    @property
+    def native_calls(self):
+        return report.counters.native_calls - self._calls_before
+
+    @property
+    def declined(self):
+        return list(report.declined)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session(tmp_path_factory):
+    """Keep the user's cache out of the tests, and install the hooks before anything is traced."""
+    os.environ["STEPFUSE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    stepfuse.enable()
+    stepfuse.disable()
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """A cache folder of the test's own."""
+    monkeypatch.setenv("STEPFUSE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compiled():
+    """`with compiled() as seen:` runs its block as under `stepfuse run --always`.
+
+    On leaving, it asserts that something ran natively and that nothing was declined. Pass
+    `native=False` or `declines=True` to waive either.
+    """
+
+    @contextlib.contextmanager
+    def block(*, always=True, native=True, declines=False):
+        seen = Observed()
+        settings.always = always
+        stepfuse.enable()
+        try:
+            yield seen
+        finally:
+            stepfuse.disable()
+            settings.always = False
+        assert declines or not seen.declined
+        assert not native or seen.native_calls > 0, f"nothing ran natively: {seen.declined}"
+
+    return block
+
+
+@pytest.fixture
+def python(tmp_path):
+    """`python(*words, **environment)` runs Python in `tmp_path`, and returns the ended process."""
+
+    def run(*words, **environment):
+        source = {"PYTHONPATH": str(Path(stepfuse.__file__).parents[1])}
+        return subprocess.run(
+            [sys.executable, *map(str, words)],
+            env=os.environ | source | environment,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    return run
+
+
+@pytest.fixture
+def stepfuse_run(python, tmp_path):
+    """As `python`, but through `stepfuse run`. The process gains its parsed `.report`."""
+
+    def run(*words, **environment):
+        path = tmp_path / "report.json"
+        process = python("-m", "stepfuse", "run", "--report", path, *words, **environment)
+        process.report = json.loads(path.read_text())
+        return process
+
+    return run
