@@ -110,13 +110,24 @@ SF_INLINE void sf_store_words(void *target, sf_i32 words, int count)
 SF_INLINE sf_i32 sf_load_words(const void *source, int count)
 {
     sf_i32 words = {0};
-    __builtin_memcpy(&words, source, (sf_uint64)count * 4);
+#pragma GCC unroll 16
+    for (int lane = 0; lane < SF_LANES_32; lane++) {
+        sf_int32 word = 0;
+        if (lane < count)
+            __builtin_memcpy(&word, (const sf_int32 *)source + lane, 4);
+        words[lane] = word;
+    }
     return words;
 }
 
 SF_INLINE void sf_store_words(void *target, sf_i32 words, int count)
 {
-    __builtin_memcpy(target, &words, (sf_uint64)count * 4);
+#pragma GCC unroll 16
+    for (int lane = 0; lane < SF_LANES_32; lane++) {
+        sf_int32 word = words[lane];
+        if (lane < count)
+            __builtin_memcpy((sf_int32 *)target + lane, &word, 4);
+    }
 }
 #endif
 
@@ -145,7 +156,11 @@ SF_DECLARE_ACCESS(u32, sf_uint32)
 SF_DECLARE_ACCESS(u64, sf_uint64)
 
 /* a * b + c, rounded once where the CPU can. Nothing else contracts: see -ffp-contract=off. */
-#if defined(SF_AVX512)
+#if (defined(SF_AVX512) || defined(SF_AVX2) || defined(SF_NEON)) &&                                \
+    __has_builtin(__builtin_elementwise_fma)
+#define SF_FMA_F32(a, b, c) __builtin_elementwise_fma(a, b, c)
+#define SF_FMA_F64(a, b, c) __builtin_elementwise_fma(a, b, c)
+#elif defined(SF_AVX512)
 #define SF_FMA_F32(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4)
 #define SF_FMA_F64(a, b, c) __builtin_ia32_vfmaddpd512_mask(a, b, c, 0xFF, 4)
 #elif defined(SF_AVX2)
