@@ -1,0 +1,19 @@
+"""Tells the user's own source files from those of libraries."""
+
+import functools
+import sysconfig
+from pathlib import Path
+
+_LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parent)
+
+
+@functools.cache
+def is_user_file(name: str) -> bool:
+    """Whether the file is outside Python's library, installed packages and stepfuse."""
+    path = Path(name)
+    return not (
+        name.startswith("<frozen")
+        or path.name.startswith("__autograph_generated")
+        or {"site-packages", "dist-packages"}.intersection(path.parts)
+        or any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
+    )
