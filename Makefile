@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-C_FILES = $(wildcard core/*/*.c core/*/*.h)
+C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/*)
 CONFIGURE = cmake -G Ninja --log-level=WARNING
 
 .PHONY: dev test check test-c test-python lint demo bench clean
@@ -47,7 +47,7 @@ lint:
 	mypy
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- \
-	    -std=c11 -Icore -D_GNU_SOURCE -DSF_VECTOR_BYTES=16
+	    -std=c11 -Icore -D_GNU_SOURCE -DSF_VECTOR_BYTES=16 -DSF_KERNEL_SET=16 -DSF_REAL_BITS=32
 
 demo: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu]"

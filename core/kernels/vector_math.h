@@ -1,6 +1,6 @@
 /* Elementary functions on whole vectors: sf_exp_f32, sf_tanh_f64 and so on. Includes no system
  * header. Denormals are taken to be flushed to zero, as they are inside TensorFlow's kernels.
- * docs/kernels.md lists the errors, and tests/test_vector_math.c holds us to them. */
+ * docs/kernels.md lists the errors, and tests/vector_math.c holds us to them. */
 #ifndef SF_VECTOR_MATH_H
 #define SF_VECTOR_MATH_H
 

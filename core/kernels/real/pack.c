@@ -1,0 +1,161 @@
+#include "kernels/real/pack.h"
+
+enum {
+    PART = 16 / sizeof(Real), /* elements in the 16 bytes within which shuffles are cheapest */
+    PREFETCH_DEPTHS = 8,
+};
+
+typedef Real Part __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* EACH_PART repeats a shuffle's pattern for each part. ZIP interleaves the low (0) or high (1)
+ * halves of the parts of two vectors. */
+#if SF_VECTOR_BYTES == 64
+#define EACH_PART(X, half) X(0, half), X(1, half), X(2, half), X(3, half)
+#elif SF_VECTOR_BYTES == 32
+#define EACH_PART(X, half) X(0, half), X(1, half)
+#else
+#define EACH_PART(X, half) X(0, half)
+#endif
+#define ZIP_LANE(lane) (lane), (lane) + LANES
+#if SF_REAL_BITS == 32
+#define ZIP_PART(part, half) ZIP_LANE(4 * part + 2 * half), ZIP_LANE(4 * part + 2 * half + 1)
+#define TWO_PARTS 0, 1, 2, 3, 4, 5, 6, 7
+#define FOUR_PARTS TWO_PARTS, 8, 9, 10, 11, 12, 13, 14, 15
+#else
+#define ZIP_PART(part, half) ZIP_LANE(2 * part + half)
+#define TWO_PARTS 0, 1, 2, 3
+#define FOUR_PARTS TWO_PARTS, 4, 5, 6, 7
+#endif
+#define ZIP(a, b, half) __builtin_shufflevector(a, b, EACH_PART(ZIP_PART, half))
+#define LOAD_TWO_PARTS(source, stride)                                                             \
+    __builtin_shufflevector(*(const Part *)(source), *(const Part *)((source) + (stride)),         \
+                            TWO_PARTS)
+
+SF_INLINE Vector load_parts(const Real *source, int64_t stride __attribute__((unused)))
+{
+#if SF_VECTOR_BYTES == 64
+    return __builtin_shufflevector(LOAD_TWO_PARTS(source, stride),
+                                   LOAD_TWO_PARTS(source + 2 * stride, stride), FOUR_PARTS);
+#elif SF_VECTOR_BYTES == 32
+    return LOAD_TWO_PARTS(source, stride);
+#else
+    return vector_load(source, LANES);
+#endif
+}
+
+/* PART adjacent depths of LANES columns. */
+SF_INLINE void transpose_block(Real *target, int64_t target_stride, const Real *source,
+                               int64_t column_stride)
+{
+    Vector in[PART];
+    FOR_UNROLLED (int column = 0; column < PART; column++)
+        in[column] = load_parts(source + column * column_stride, PART * column_stride);
+#if SF_REAL_BITS == 32
+    Vector even_low = ZIP(in[0], in[2], 0), even_high = ZIP(in[0], in[2], 1);
+    Vector odd_low = ZIP(in[1], in[3], 0), odd_high = ZIP(in[1], in[3], 1);
+    Vector out[] = {ZIP(even_low, odd_low, 0), ZIP(even_low, odd_low, 1),
+                    ZIP(even_high, odd_high, 0), ZIP(even_high, odd_high, 1)};
+#else
+    Vector out[] = {ZIP(in[0], in[1], 0), ZIP(in[0], in[1], 1)};
+#endif
+    FOR_UNROLLED (int depth = 0; depth < PART; depth++)
+        vector_store(target + depth * target_stride, out[depth], LANES);
+}
+
+/* LANES columns whose depths are adjacent, at least PART of them. */
+static void transpose_columns(Real *target, int64_t target_stride, const Real *source,
+                              int64_t column_stride, int64_t depth)
+{
+    int64_t done = 0;
+    for (; done + LINE <= depth; done += LINE) {
+        FOR_UNROLLED (int column = LANES; column < 2 * LANES; column++)
+            __builtin_prefetch(source + done + column * column_stride, 0, 2);
+        FOR_UNROLLED (int part = 0; part < LINE; part += PART)
+            transpose_block(target + (done + part) * target_stride, target_stride,
+                            source + done + part, column_stride);
+    }
+    for (; done < depth; done += PART) {
+        int64_t first = smaller(done, depth - PART);
+        transpose_block(target + first * target_stride, target_stride, source + first,
+                        column_stride);
+    }
+}
+
+static void gather_strip(Real *target, int64_t target_stride, Matrix source, int64_t depth,
+                         int64_t columns)
+{
+    if (source.depth_stride == 1 && depth >= PART && columns >= LANES) {
+        for (int64_t next = 0; next < columns; next += LANES) {
+            int64_t first = smaller(next, columns - LANES);
+            transpose_columns(target + first, target_stride,
+                              source.data + first * source.column_stride, source.column_stride,
+                              depth);
+        }
+        return;
+    }
+    for (int64_t column = 0; column < columns; column++)
+        for (int64_t step = 0; step < depth; step++)
+            target[step * target_stride + column] =
+                source.data[step * source.depth_stride + column * source.column_stride];
+}
+
+/* Reads each depth from end to end, which is what the hardware prefetches best. */
+SF_INLINE void copy_depths(Real *target, const Panel *panel, Matrix source, int64_t depth,
+                           int vectors)
+{
+    int64_t columns = panel->columns, strip_stride = panel->strip_stride, width = vectors * LANES;
+    for (; depth > 0; depth--, source.data += source.depth_stride, target += width) {
+        const Real *ahead = source.data + PREFETCH_DEPTHS * source.depth_stride;
+        Real *strip = target;
+        int64_t column = 0;
+        for (; column + width <= columns; column += width, strip += strip_stride) {
+#pragma GCC unroll 4
+            for (int lane = 0; lane < width; lane += LANES) {
+                if (lane % LINE == 0)
+                    __builtin_prefetch(ahead + column + lane, 0, 2);
+                vector_store(strip + lane, vector_load(source.data + column + lane, LANES), LANES);
+            }
+        }
+        for (; column < columns; column += LANES, strip += LANES)
+            vector_store(strip, vector_load(source.data + column, smaller(LANES, columns - column)),
+                         LANES);
+    }
+}
+
+void pack_panel(Real *target, const Panel *panel, Matrix source, int64_t depth)
+{
+    if (source.column_stride == 1) {
+        if (panel->strip_vectors == TILE_VECTORS)
+            copy_depths(target, panel, source, depth, TILE_VECTORS);
+        else
+            copy_depths(target, panel, source, depth, panel->strip_vectors);
+        return;
+    }
+    int64_t width = panel->strip_vectors * LANES;
+    for (int64_t column = 0; column < panel->columns; column += width) {
+        gather_strip(target, width, source, depth, smaller(width, panel->columns - column));
+        target += panel->strip_stride;
+        source.data += width * source.column_stride;
+    }
+}
+
+void pack_windows(Real *target, int64_t window_stride, const Tile *source, int64_t rows)
+{
+    int64_t starts[MOST_PACKED_ROWS / TILE_ROWS], windows = 0;
+    for (int64_t row = 0; row < rows; row += next_tile_rows(rows - row))
+        starts[windows++] = window_start(row, rows);
+
+    int64_t a_step = source->a_depth_stride, target_step = source->b_depth_step * WINDOW;
+    for (int64_t index = 0; index < source->segment_count; index++) {
+        Segment segment = source->segments[index];
+        const Real *a = source->a + segment.a;
+        Real *place = target + segment.b * WINDOW;
+        for (; segment.length > 0; segment.length--, a += a_step, place += target_step) {
+            for (int64_t row = 0; row < rows; row += LINE)
+                __builtin_prefetch(a + PREFETCH_DEPTHS * a_step + row);
+            for (int64_t window = 0; window < windows; window++)
+                __builtin_memcpy(place + window * window_stride, a + starts[window],
+                                 WINDOW * sizeof(Real));
+        }
+    }
+}
