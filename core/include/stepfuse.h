@@ -52,4 +52,44 @@ STEPFUSE_API void stepfuse_compilation_free(StepfuseCompilation *compilation);
 /* The name of the index-th TensorFlow op that can be lowered, or NULL past the last. */
 STEPFUSE_API const char *stepfuse_op_name(int32_t index);
 
+/* ---- The runtime. All of it is safe to call from several threads at once. ---- */
+
+typedef struct {
+    int32_t vector_bytes;
+    int32_t core_count;   /* within this process's affinity and CPU quota */
+    uint64_t identity[4]; /* differs between CPUs that run different instructions */
+} StepfuseProcessor;
+
+STEPFUSE_API void stepfuse_describe_processor(StepfuseProcessor *processor);
+
+/* A slot holds the specializations of one graph. The op names a slot by its number, and runs the
+ * first program there that fits its inputs. Returns zero when memory runs out. */
+STEPFUSE_API int64_t stepfuse_slot_new(void);
+
+/* Adds a compiled library to a slot. Returns NULL, or why it could not. */
+STEPFUSE_API const char *stepfuse_slot_load(int64_t number, const char *path);
+
+/* One input of a call, as the op saw it. A resource that is no assigned variable has dtype zero. */
+typedef struct {
+    int32_t dtype, rank, is_variable;
+    int64_t extents[8];
+} StepfuseInput;
+
+/* Returns how many calls no program has fitted since this was last asked. If there were any, it
+ * describes the `count` inputs of the last one. */
+STEPFUSE_API int64_t stepfuse_slot_take_misses(int64_t number, StepfuseInput *inputs,
+                                               int32_t count);
+
+/* Frees the scratch memory that no call is using. */
+STEPFUSE_API void stepfuse_release_memory(void);
+
+/* ---- The TensorFlow op. ---- */
+
+/* Registers the ops with the libtensorflow_framework at `path`, which is already loaded. Call it
+ * once. Returns NULL, or the name of what is missing. */
+STEPFUSE_API const char *stepfuse_register_ops(const char *path);
+
+/* How many op calls have run a program to its end. */
+STEPFUSE_API int64_t stepfuse_native_calls(void);
+
 #endif

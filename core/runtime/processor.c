@@ -3,7 +3,18 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+#include "include/stepfuse.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__APPLE__)
+#include <sys/sysctl.h>
+#else
+#include <sys/auxv.h>
+#endif
 
 int32_t processor_vector_bytes(void)
 {
@@ -44,7 +55,7 @@ static double quota_in_cores(void)
     return quota > 0 && period > 0 ? quota / period : 0;
 }
 
-int32_t processor_count(void)
+static int32_t core_count(void)
 {
     long count = sysconf(_SC_NPROCESSORS_ONLN);
 #if defined(__linux__)
@@ -69,4 +80,32 @@ void processor_flush_denormals(void)
     __asm__ volatile("mrs %0, fpcr" : "=r"(control));
     __asm__ volatile("msr fpcr, %0" : : "r"(control | FLUSH_TO_ZERO));
 #endif
+}
+
+static void identify(uint64_t identity[4])
+{
+#if defined(__x86_64__)
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    __get_cpuid(1, &a, &b, &c, &d);
+    identity[0] = (uint64_t)a << 32 | c;
+    __get_cpuid_count(7, 0, &a, &b, &c, &d);
+    identity[1] = (uint64_t)b << 32 | c;
+    identity[2] = d;
+    __get_cpuid(0x80000001, &a, &b, &c, &d);
+    identity[3] = c;
+#elif defined(__APPLE__)
+    size_t size = sizeof identity[0];
+    sysctlbyname("hw.cpufamily", identity, &size, NULL, 0);
+#else
+    identity[0] = getauxval(AT_HWCAP);
+    identity[1] = getauxval(AT_HWCAP2);
+#endif
+}
+
+void stepfuse_describe_processor(StepfuseProcessor *processor)
+{
+    memset(processor, 0, sizeof *processor);
+    processor->vector_bytes = processor_vector_bytes();
+    processor->core_count = core_count();
+    identify(processor->identity);
 }

@@ -7,9 +7,6 @@
 /* The widest vectors, in bytes, that this CPU runs and that we have routines for. */
 int32_t processor_vector_bytes(void);
 
-/* The cores that this process may keep busy, given its affinity and its CPU quota. */
-int32_t processor_count(void);
-
 /* Makes this thread flush denormals to zero, as TensorFlow's kernels do. */
 void processor_flush_denormals(void);
 

@@ -1,0 +1,198 @@
+/* The only file that knows TensorFlow's C++ ABI. The wheels do not export the C API for variables,
+ * so this calls the C++ functions behind it by their mangled names. */
+#include "tf/variable.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+/* tensorflow::Tensor */
+typedef struct {
+    char shape[16];
+    int64_t element_count;
+    void *buffer;
+} Tensor;
+
+/* absl::Status is one word, returned through a hidden pointer. C returns a large struct the same
+ * way. A TF_Status holds nothing but that word. */
+typedef struct {
+    uintptr_t word, unused[3];
+} ReturnedStatus;
+
+typedef struct {
+    void (*destroy)(Variable *), (*destroy_and_free)(Variable *), (*notify_deleted)(Variable *);
+} VirtualTable;
+
+/* tensorflow::Var */
+struct Variable {
+    const VirtualTable *virtual_table;
+    atomic_int_fast32_t reference_count;
+    void *weak_references;
+    bool is_initialized, copy_on_read;
+    intptr_t mutex;
+    Tensor tensor;
+};
+
+static struct {
+    bool resolved;
+    atomic_bool verified;
+    const void *const *virtual_table;
+    const Tensor *(*input)(TF_OpKernelContext *, int);
+    const void *(*handle_from_input)(TF_OpKernelContext *, int);
+    ReturnedStatus (*lookup_resource)(TF_OpKernelContext *, const void *, Variable **);
+    bool (*is_unshared)(const Tensor *);
+    TF_Tensor *(*wrap)(const Tensor *, TF_Status *);
+    ReturnedStatus (*assign)(const TF_Tensor *, Tensor *);
+    void (*lock[2])(intptr_t *), (*unlock[2])(intptr_t *); /* shared, exclusive */
+} cxx;
+
+/* Abseil's namespace carries the date of its release, and it renamed its mutex's methods. */
+static bool resolve_abseil(void *library, const char *release)
+{
+    const struct {
+        const char *before, *after, *or_after;
+        void *target;
+    } rows[] = {
+        {"_ZN", "5Mutex10ReaderLockEv", "5Mutex11lock_sharedEv", &cxx.lock[0]},
+        {"_ZN", "5Mutex12ReaderUnlockEv", "5Mutex13unlock_sharedEv", &cxx.unlock[0]},
+        {"_ZN", "5Mutex4LockEv", "5Mutex4lockEv", &cxx.lock[1]},
+        {"_ZN", "5Mutex6UnlockEv", "5Mutex6unlockEv", &cxx.unlock[1]},
+        {"_ZN10tensorflow26TF_TensorFromTensorShallowERKNS_6TensorEPN", "6StatusE", "", &cxx.wrap},
+    };
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+        char name[128], other[128];
+        snprintf(name, sizeof name, "%s4absl12lts_%s%s", rows[i].before, release, rows[i].after);
+        snprintf(other, sizeof other, "%s4absl12lts_%s%s", rows[i].before, release,
+                 rows[i].or_after);
+        if (!api_lookup(library, name, rows[i].target) &&
+            !api_lookup(library, other, rows[i].target))
+            return false;
+    }
+    return true;
+}
+
+void variable_resolve(void *library)
+{
+    static const char *const releases[] = {"20230802", "20240116", "20240722", "20250127",
+                                           "20250512", "20250814", "20260107"};
+    bool found = false;
+    for (size_t i = 0; !found && i < sizeof releases / sizeof *releases; i++)
+        found = resolve_abseil(library, releases[i]);
+    cxx.resolved =
+        found && api_lookup(library, "_ZTVN10tensorflow3VarE", &cxx.virtual_table) &&
+        api_lookup(library, "_ZNK10tensorflow15OpKernelContext5inputEi", &cxx.input) &&
+        api_lookup(library, "_ZN10tensorflow15HandleFromInputEPNS_15OpKernelContextEi",
+                   &cxx.handle_from_input) &&
+        api_lookup(library,
+                   "_ZN10tensorflow14LookupResourceEPNS_15OpKernelContextERKNS_14ResourceHandleE"
+                   "PPNS_12ResourceBaseE",
+                   &cxx.lookup_resource) &&
+        api_lookup(library, "_ZNK10tensorflow6Tensor13RefCountIsOneEv", &cxx.is_unshared) &&
+        api_lookup(library, "_ZN10tensorflow17TF_TensorToTensorEPK9TF_TensorPNS_6TensorE",
+                   &cxx.assign);
+}
+
+/* The encoding differs between releases, so a TF_Status reads it and frees it. */
+static bool succeeded(ReturnedStatus returned)
+{
+    TF_Status *status = tf.NewStatus();
+    memcpy(status, &returned.word, sizeof returned.word);
+    bool ok = tf.GetCode(status) == TF_OK;
+    tf.DeleteStatus(status);
+    return ok;
+}
+
+static Variable *look_up(TF_OpKernelContext *context, int input)
+{
+    Variable *resource = NULL;
+    if (cxx.input(context, input)->element_count != 1 ||
+        !succeeded(cxx.lookup_resource(context, cxx.handle_from_input(context, input), &resource)))
+        return NULL;
+    /* An object points past the two words that head its class's table. */
+    if ((const void *)resource->virtual_table == cxx.virtual_table + 2)
+        return resource;
+    variable_release(resource);
+    return NULL;
+}
+
+static bool has_expected_layout(TF_OpKernelContext *context)
+{
+    Variable *variable = cxx.resolved ? look_up(context, 0) : NULL;
+    if (!variable)
+        return false;
+    const Tensor *value = cxx.input(context, 1);
+    /* With another layout even the count may lie elsewhere, so we keep our reference. */
+    if (variable->reference_count != 2 || !variable->is_initialized || variable->copy_on_read ||
+        variable->mutex != 0 || variable->tensor.buffer != value->buffer ||
+        variable->tensor.element_count != value->element_count)
+        return false;
+    variable_release(variable);
+    return true;
+}
+
+void variable_probe(void *kernel, TF_OpKernelContext *context)
+{
+    (void)kernel;
+    cxx.verified = has_expected_layout(context);
+    if (!cxx.verified) {
+        TF_Status *status = tf.NewStatus();
+        tf.SetStatus(status, TF_INVALID_ARGUMENT, "variables are not laid out as expected");
+        tf.OpKernelContext_Failure(context, status);
+        tf.DeleteStatus(status);
+    }
+}
+
+Variable *variable_find(TF_OpKernelContext *context, int input)
+{
+    return cxx.verified ? look_up(context, input) : NULL;
+}
+
+void variable_release(Variable *variable)
+{
+    if (atomic_fetch_sub(&variable->reference_count, 1) == 1) {
+        variable->virtual_table->notify_deleted(variable);
+        variable->virtual_table->destroy_and_free(variable);
+    }
+}
+
+void variable_lock(Variable *variable, bool exclusive)
+{
+    cxx.lock[exclusive](&variable->mutex);
+}
+
+void variable_unlock(Variable *variable, bool exclusive)
+{
+    cxx.unlock[exclusive](&variable->mutex);
+}
+
+/* Takes a view of a shared buffer, and returns a view of the copy that now replaces it. */
+static TF_Tensor *unshare(Variable *variable, TF_Tensor *shared)
+{
+    enum { TENSORFLOW_MAX_RANK = 254 };
+    int64_t extents[TENSORFLOW_MAX_RANK];
+    int rank = tf.NumDims(shared);
+    for (int axis = 0; axis < rank; axis++)
+        extents[axis] = tf.Dim(shared, axis);
+    TF_Tensor *copy = api_new_tensor(tf.TensorType(shared), extents, rank);
+    if (copy) {
+        memcpy(tf.TensorData(copy), tf.TensorData(shared), tf.TensorByteSize(shared));
+        if (!succeeded(cxx.assign(copy, &variable->tensor))) {
+            tf.DeleteTensor(copy);
+            copy = NULL;
+        }
+    }
+    tf.DeleteTensor(shared);
+    return copy;
+}
+
+TF_Tensor *variable_view(Variable *variable, bool for_writing, TF_Status *status)
+{
+    if (!variable->is_initialized)
+        return NULL;
+    bool must_copy =
+        for_writing && variable->tensor.element_count > 0 && !cxx.is_unshared(&variable->tensor);
+    TF_Tensor *view = cxx.wrap(&variable->tensor, status);
+    /* Elements without a size, such as strings, cannot be copied as bytes. No program takes them. */
+    bool is_plain = view && tf.DataTypeSize(tf.TensorType(view)) > 0;
+    return must_copy && is_plain ? unshare(variable, view) : view;
+}
