@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/*)
 CONFIGURE = cmake -G Ninja --log-level=WARNING
+# Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
+INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps tf_keras
 
 .PHONY: dev test check test-c test-python lint demo bench clean
 
@@ -28,6 +30,7 @@ $(BIN)/python:
 
 test: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu,test]"
+	$(INSTALL_KERAS_2)
 	PATH="$(BIN):$$PATH" $(MAKE) check
 
 check: test-c test-python lint
@@ -55,6 +58,7 @@ demo: $(BIN)/python
 
 bench: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu,bench]"
+	$(INSTALL_KERAS_2)
 	$(BIN)/python bench/run.py
 
 clean:

@@ -1,0 +1,87 @@
+"""The benchmark's rows: each workload, its peers and its targets."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+BENCH = Path(__file__).parent
+# Over the whole programs, counting everything but imports.
+PROGRAMS_COLD_TARGET, PROGRAMS_WARM_TARGET = 4, 6
+# Under stepfuse, the first row's step takes at most this multiple of the second's.
+RELATIVE_TARGETS = [("regularized_resnet l2", "regularized_resnet plain", 1.05)]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str  # The script, without its suffix, and its arguments.
+    target: float  # The least speed-up over stock.
+    tolerance: float = 1e-3  # Relative, on the values.
+    memory: float | None = 1.1  # The most peak memory, as a multiple of stock's.
+    compile_s: tuple[float, float] | None = None  # The most, from a cold and a warm cache.
+    remedies: tuple[str, ...] = ()  # Forms of tuned_tensorflow.py.
+    rewrites: dict[str, str] = field(default_factory=dict)  # Functions of rewrites.py, by library.
+    peer_targets: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def is_program(self):
+        return self.name.startswith("programs/")
+
+    def command(self):
+        script, *arguments = self.name.split()
+        return [str(BENCH / f"{script}.py"), *arguments]
+
+    def peers(self):
+        tuned, rewrites = str(BENCH / "tuned_tensorflow.py"), str(BENCH / "rewrites.py")
+        commands = {remedy: [tuned, remedy, *self.command()] for remedy in self.remedies}
+        return commands | {library: [rewrites, name] for library, name in self.rewrites.items()}
+
+
+def _both(name):
+    return {"jax": f"{name}_jax", "torch": f"{name}_torch"}
+
+
+_XLA, _BOTH = ("xla",), ("xla", "steps")
+_BRANCHING = {"remedies": _BOTH, "rewrites": {"jax": "branching_layer_jax"}}
+_RESNET = {"tolerance": 0.005, "memory": 1.0, "compile_s": (4, 4), "remedies": _XLA}
+
+ROWS = [
+    Row(
+        "small_batch exact",
+        10,
+        compile_s=(1, 0.05),
+        remedies=_BOTH,
+        rewrites=_both("small_batch"),
+        peer_targets={"jax": 1},
+    ),
+    Row("small_batch dropout", 10, remedies=_BOTH),
+    Row("small_batch_keras2 exact", 8),
+    Row("small_batch_keras2 dropout", 8),
+    Row("eager_fit function", 8, remedies=_XLA, rewrites=_both("eager_fit")),
+    Row("eager_fit eager", 50, memory=None, rewrites=_both("eager_fit")),
+    Row("eager_fit session", 2.5, memory=None),
+    Row("eager_inline", 50, memory=None),
+    Row("branching_layer where", 15, **_BRANCHING),
+    Row("branching_layer loop", 35, **_BRANCHING),
+    Row("branching_layer map_fn", 90, **_BRANCHING),
+    Row("looped_augmentation layer", 70, remedies=_XLA),
+    Row("looped_augmentation map_fn", 70, remedies=_XLA),
+    Row("looped_augmentation pipeline", 50),
+    Row("looped_augmentation random", 50, tolerance=0.2),
+    Row("looped_augmentation none", 2, remedies=_XLA, rewrites={"torch": "lstm_torch"}),
+    Row("per_call predict", 500, memory=None),
+    Row("per_call call", 25, memory=None),
+    Row("per_call train_on_batch", 12, memory=None),
+    Row("per_call tape", 30, memory=None),
+    Row(
+        "regularized_resnet l2",
+        2,
+        rewrites={"torch": "regularized_resnet_torch"},
+        peer_targets={"torch": 1.8},
+        **_RESNET,
+    ),
+    Row("regularized_resnet plain", 2, **_RESNET),
+    Row("small_convnet", 3, tolerance=0.005, memory=None),
+    *(
+        Row(f"programs/{path.stem}", 1, tolerance=0.005, memory=None)
+        for path in sorted(BENCH.glob("programs/*.py"))
+    ),
+]
