@@ -61,6 +61,11 @@ static inline int64_t range_length(Range range)
     return range.end - range.first;
 }
 
+static inline Range overlap(Range a, Range b)
+{
+    return (Range){larger(a.first, b.first), smaller(a.end, b.end)};
+}
+
 /* The first `length` of `rest` from `first` on, or as much as there is. */
 static inline Range range_piece(Range rest, int64_t first, int64_t length)
 {
@@ -75,6 +80,11 @@ static inline Range share_range(int64_t total, int64_t granule, int64_t index, i
     int64_t granules = divide_up(total, granule);
     return (Range){granules * index / count * granule,
                    smaller(granules * (index + 1) / count * granule, total)};
+}
+
+static inline void hand_over(const sf_epilogue *epilogue, sf_block block)
+{
+    epilogue->kernel(epilogue->arguments, &block);
 }
 
 static inline int32_t count_shares(const sf_run *run, double vector_operations)

@@ -12,13 +12,76 @@ enum {
     ROUTINE_EPILOGUE = 2, /* has one result, and can hand it to an sf_epilogue */
 };
 
+/* A routine for both floating types. The float64 one is the float32 one plus 1. */
+#define REAL_ROUTINES(X, constant, name, flags)                                                    \
+    X(constant##_F32, name##_f32, flags) X(constant##_F64, name##_f64, flags)
+
 /* matmul: (batch, rows, columns, depth, a[batch, rows, depth], b[batch, depth, columns])
  *         -> [batch, rows, columns] */
-#define ROUTINES(X)                                                                                \
-    X(MATMUL_F32, matmul_f32, ROUTINE_STRIDED | ROUTINE_EPILOGUE)                                  \
-    X(MATMUL_F64, matmul_f64, ROUTINE_STRIDED | ROUTINE_EPILOGUE)
+#define PRODUCT_ROUTINES(X) REAL_ROUTINES(X, MATMUL, matmul, ROUTINE_STRIDED | ROUTINE_EPILOGUE)
+
+/* `stream` stands for three integers: a Philox key, and its counter's low and high halves.
+ * random_bits:        (stream, count) -> u32[count]
+ * random_permutation: (stream, count) -> i64[count]
+ * random_normal, truncated_normal: (stream, count) -> [count]
+ * random_gamma, random_poisson: (stream, samples, count, f64[count]) -> f64[samples, count]
+ * random_binomial: (stream, samples, count, trials f64[count], chances f64[count],
+ *                  whether those were float32) -> f64[samples, count]
+ * pick_categories: (rows, classes, samples, weights f64[rows, classes], uniform f64[rows, samples])
+ *                  -> i64[rows, samples], and f64[classes] to work in */
+#define RANDOM_ROUTINES(X)                                                                         \
+    X(RANDOM_BITS, random_bits, ROUTINE_PLAIN)                                                     \
+    X(RANDOM_PERMUTATION, random_permutation, ROUTINE_PLAIN)                                       \
+    REAL_ROUTINES(X, RANDOM_NORMAL, random_normal, ROUTINE_PLAIN)                                  \
+    REAL_ROUTINES(X, TRUNCATED_NORMAL, truncated_normal, ROUTINE_PLAIN)                            \
+    X(RANDOM_GAMMA, random_gamma, ROUTINE_PLAIN)                                                   \
+    X(RANDOM_POISSON, random_poisson, ROUTINE_PLAIN)                                               \
+    X(RANDOM_BINOMIAL, random_binomial, ROUTINE_PLAIN)                                             \
+    X(PICK_CATEGORIES, pick_categories, ROUTINE_PLAIN)
+
+/* Each of these starts with the integers of a Window, below. Its input is [batch, height, width,
+ * channels] and its output [batch, output height, output width, output channels].
+ * convolution:                 (window, input, filter) -> output
+ * convolution_input_gradient:  (window, output gradient, filter) -> input gradient
+ * convolution_filter_gradient: (window, input, output gradient) -> filter gradient
+ * The filter is [rows, columns, channels / groups, output channels]. The `grouped` routines take
+ * any number of groups, and the others one. The `depthwise` ones take a group for each channel,
+ * with one output each. max_pool, sum_pool: (window, input) -> output max_pool_gradient:  (window,
+ * input, output gradient) -> input gradient sum_pool_gradient:  (window, output gradient) -> input
+ * gradient */
+#define WINDOW_ROUTINES(X)                                                                         \
+    REAL_ROUTINES(X, CONVOLUTION, convolution, ROUTINE_EPILOGUE)                                   \
+    REAL_ROUTINES(X, CONVOLUTION_INPUT_GRADIENT, convolution_input_gradient, ROUTINE_EPILOGUE)     \
+    REAL_ROUTINES(X, CONVOLUTION_FILTER_GRADIENT, convolution_filter_gradient, ROUTINE_EPILOGUE)   \
+    REAL_ROUTINES(X, GROUPED, grouped, ROUTINE_PLAIN)                                              \
+    REAL_ROUTINES(X, GROUPED_INPUT_GRADIENT, grouped_input_gradient, ROUTINE_PLAIN)                \
+    REAL_ROUTINES(X, GROUPED_FILTER_GRADIENT, grouped_filter_gradient, ROUTINE_PLAIN)              \
+    REAL_ROUTINES(X, DEPTHWISE, depthwise, ROUTINE_EPILOGUE)                                       \
+    REAL_ROUTINES(X, DEPTHWISE_INPUT_GRADIENT, depthwise_input_gradient, ROUTINE_EPILOGUE)         \
+    REAL_ROUTINES(X, DEPTHWISE_FILTER_GRADIENT, depthwise_filter_gradient, ROUTINE_PLAIN)          \
+    REAL_ROUTINES(X, MAX_POOL, max_pool, ROUTINE_EPILOGUE)                                         \
+    REAL_ROUTINES(X, MAX_POOL_GRADIENT, max_pool_gradient, ROUTINE_PLAIN)                          \
+    REAL_ROUTINES(X, SUM_POOL, sum_pool, ROUTINE_EPILOGUE)                                         \
+    REAL_ROUTINES(X, SUM_POOL_GRADIENT, sum_pool_gradient, ROUTINE_EPILOGUE)
+
+#define ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X)
 
 #define AS_ROUTINE_ENUM(name, ...) ROUTINE_##name,
 typedef enum { ROUTINES(AS_ROUTINE_ENUM) ROUTINE_COUNT } Routine;
+
+/* How a window slides along one axis. Output position p and tap t meet the input at
+ * `p * stride + t * dilation - padding`, and are left out where that is outside it. */
+enum { AXIS_INPUT, AXIS_OUTPUT, AXIS_TAPS, AXIS_STRIDE, AXIS_DILATION, AXIS_PADDING, AXIS_FIELDS };
+
+/* The positions of a Window's arguments. */
+enum {
+    WINDOW_BATCH,
+    WINDOW_CHANNELS,
+    WINDOW_OUTPUT_CHANNELS,
+    WINDOW_GROUPS,
+    WINDOW_DOWN,
+    WINDOW_ACROSS = WINDOW_DOWN + AXIS_FIELDS,
+    WINDOW_FIELDS = WINDOW_ACROSS + AXIS_FIELDS,
+};
 
 #endif

@@ -83,7 +83,7 @@ static void check_matmul(int batch, int rows, int columns, int depth, Layout lef
     pass_operand(arguments + 4, &a);
     pass_operand(arguments + 8, &b);
     check_routine(&(RoutineCase){ROUTINE_MATMUL_F32, element_bytes, arguments, 12, batch * rows,
-                                 columns, true, 0, expected});
+                                 columns, true, expected});
     free(b_row);
     free(expected);
     free_tensor(a.storage);

@@ -168,7 +168,6 @@ typedef struct {
     int result_argument;
     int64_t rows, columns;
     bool takes_epilogue;
-    double tolerance;
     const double *expected;
 } RoutineCase;
 
@@ -187,7 +186,7 @@ static inline void check_call(const RoutineCase *test, const KernelSet *set, boo
     set->routines[test->routine + (test->element_bytes == 8)](&run, test->arguments,
                                                               has_epilogue ? &epilogue : 0);
     for (int64_t index = 0; index < result.count; index++)
-        REQUIRE(__builtin_fabs(element(result, index) - test->expected[index]) <= test->tolerance);
+        REQUIRE(element(result, index) == test->expected[index]);
     free_tensor(result);
 }
 

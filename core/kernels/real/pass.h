@@ -51,9 +51,4 @@ typedef struct {
 #define multiply_run REAL_NAME(multiply_run)
 void multiply_run(Pass *pass, Run *run);
 
-static inline void hand_over(const sf_epilogue *epilogue, sf_block block)
-{
-    epilogue->kernel(epilogue->arguments, &block);
-}
-
 #endif

@@ -22,6 +22,21 @@ typedef struct {
     int32_t b, length;
 } Segment;
 
+/* Adds a segment to a list, joining it to the last if it carries on from there by the given steps.
+ * Returns the new count. */
+static inline int64_t append_segment(Segment *segments, int64_t count, Segment next, int64_t a_step,
+                                     int64_t b_step)
+{
+    Segment *last = &segments[count ? count - 1 : 0];
+    if (count && last->a + last->length * a_step == next.a &&
+        last->b + last->length * b_step == next.b) {
+        last->length += next.length;
+        return count;
+    }
+    segments[count] = next;
+    return count + 1;
+}
+
 /* Part of b, as strips of `strip_vectors` vectors whose columns are adjacent in memory. With a
  * `column_stride` other than 1 it is instead the depths that are adjacent, in a as well. */
 typedef struct {
