@@ -206,10 +206,11 @@ static sf_int32 run_program(Call *call)
     alignas(SF_ALIGNMENT) int64_t counter[SF_ALIGNMENT / sizeof(int64_t)] = {0};
     int64_t index = call->kernel->counter;
     if (index >= 0) {
-        if (index >= call->input_count || !read_scalar(call, (int32_t)index, counter) ||
+        if (index > call->input_count || !read_scalar(call, (int32_t)index, counter) ||
             !read_scalar(call, call->input_count, &call->runs_wanted) || call->runs_wanted < 1)
             return NOTHING_FITS;
-        call->data[index] = counter;
+        if (index < call->input_count)
+            call->data[index] = counter;
     }
     sf_run run = {.inputs = call->data,
                   .extents = call->extents,

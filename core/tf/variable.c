@@ -36,10 +36,13 @@ struct Variable {
 static struct {
     bool resolved;
     atomic_bool verified;
+    uintptr_t ok; /* the word of a status that is no error */
     const void *const *virtual_table;
     const Tensor *(*input)(TF_OpKernelContext *, int);
     const void *(*handle_from_input)(TF_OpKernelContext *, int);
     ReturnedStatus (*lookup_resource)(TF_OpKernelContext *, const void *, Variable **);
+    ReturnedStatus (*validate_device)(TF_OpKernelContext *, const void *);
+    size_t (*byte_count)(const Tensor *);
     bool (*is_unshared)(const Tensor *);
     TF_Tensor *(*wrap)(const Tensor *, TF_Status *);
     ReturnedStatus (*assign)(const TF_Tensor *, Tensor *);
@@ -75,6 +78,9 @@ void variable_resolve(void *library)
 {
     static const char *const releases[] = {"20230802", "20240116", "20240722", "20250127",
                                            "20250512", "20250814", "20260107"};
+    TF_Status *status = tf.NewStatus();
+    memcpy(&cxx.ok, status, sizeof cxx.ok);
+    tf.DeleteStatus(status);
     bool found = false;
     for (size_t i = 0; !found && i < sizeof releases / sizeof *releases; i++)
         found = resolve_abseil(library, releases[i]);
@@ -87,27 +93,43 @@ void variable_resolve(void *library)
                    "_ZN10tensorflow14LookupResourceEPNS_15OpKernelContextERKNS_14ResourceHandleE"
                    "PPNS_12ResourceBaseE",
                    &cxx.lookup_resource) &&
+        api_lookup(library,
+                   "_ZN10tensorflow8internal14ValidateDeviceEPNS_15OpKernelContextERKNS_14"
+                   "ResourceHandleE",
+                   &cxx.validate_device) &&
+        api_lookup(library, "_ZNK10tensorflow6Tensor10TotalBytesEv", &cxx.byte_count) &&
         api_lookup(library, "_ZNK10tensorflow6Tensor13RefCountIsOneEv", &cxx.is_unshared) &&
         api_lookup(library, "_ZN10tensorflow17TF_TensorToTensorEPK9TF_TensorPNS_6TensorE",
                    &cxx.assign);
 }
 
-/* The encoding differs between releases, so a TF_Status reads it and frees it. */
+/* The encoding differs between releases, so a TF_Status frees what is not its own OK. */
 static bool succeeded(ReturnedStatus returned)
 {
+    if (returned.word == cxx.ok)
+        return true;
     TF_Status *status = tf.NewStatus();
     memcpy(status, &returned.word, sizeof returned.word);
-    bool ok = tf.GetCode(status) == TF_OK;
     tf.DeleteStatus(status);
-    return ok;
+    return false;
 }
 
 static Variable *look_up(TF_OpKernelContext *context, int input)
 {
-    Variable *resource = NULL;
-    if (cxx.input(context, input)->element_count != 1 ||
-        !succeeded(cxx.lookup_resource(context, cxx.handle_from_input(context, input), &resource)))
+    const Tensor *tensor = cxx.input(context, input);
+    if (tensor->element_count != 1)
         return NULL;
+    const char *handle = cxx.handle_from_input(context, input);
+    /* An eager variable belongs to its handle, whose last member points to it. A session's has a
+     * name instead, and that member is null. */
+    Variable *resource = ((Variable *const *)(handle + cxx.byte_count(tensor)))[-1];
+    if (resource) {
+        if (!succeeded(cxx.validate_device(context, handle)))
+            return NULL;
+        atomic_fetch_add(&resource->reference_count, 1);
+    } else if (!succeeded(cxx.lookup_resource(context, handle, &resource))) {
+        return NULL;
+    }
     /* An object points past the two words that head its class's table. */
     if ((const void *)resource->virtual_table == cxx.virtual_table + 2)
         return resource;
@@ -192,7 +214,8 @@ TF_Tensor *variable_view(Variable *variable, bool for_writing, TF_Status *status
     bool must_copy =
         for_writing && variable->tensor.element_count > 0 && !cxx.is_unshared(&variable->tensor);
     TF_Tensor *view = cxx.wrap(&variable->tensor, status);
-    /* Elements without a size, such as strings, cannot be copied as bytes. No program takes them. */
+    /* Elements without a size, such as strings, cannot be copied as bytes. No program takes them.
+     */
     bool is_plain = view && tf.DataTypeSize(tf.TensorType(view)) > 0;
     return must_copy && is_plain ? unshare(variable, view) : view;
 }

@@ -13,8 +13,22 @@ _FUNCTIONS = f"{_PYTHON}.eager.polymorphic_function"
 # Our name: "module:attribute", then the attributes that we rely on it to have.
 _NAMES = {
     # The engine.
+    "AtomicFunction": f"{_FUNCTIONS}.atomic_function:AtomicFunction call_flat call_preflattened",
+    "InterpolateRuntimeError": f"{_FUNCTIONS}.atomic_function:InterpolateRuntimeError",
+    "EagerTensor": f"{_PYTHON}.framework.ops:EagerTensor _numpy _shape_tuple _datatype_enum",
+    "ResourceVariable": f"{_PYTHON}.ops.resource_variable_ops:ResourceVariable",
+    "Weakref": "tensorflow.core.function.trace_type.default_types:Weakref",
+    "execute": f"{_PYTHON}.pywrap_tfe:TFE_Py_Execute",
+    "framework_ops": f"{_PYTHON}.framework.ops uid get_default_graph",
+    "gen_dataset_ops": f"{_PYTHON}.ops.gen_dataset_ops map_dataset dataset_to_graph_v2",
+    "gen_experimental_dataset_ops": f"{_PYTHON}.ops.gen_experimental_dataset_ops dataset_from_graph",
+    "get_resource_handle_data": f"{_PYTHON}.ops.handle_data_util:get_resource_handle_data",
+    "op_def_registry": f"{_PYTHON}.framework.op_def_registry get",
+    "set_handle_data": f"{_PYTHON}.ops.handle_data_util:set_handle_data",
+    "tapes_are_idle": f"{_PYTHON}.pywrap_tfe:TFE_Py_TapeSetIsEmpty",
+    "trace_type": "tensorflow.core.function.trace_type from_value",
     "context": f"{_PYTHON}.eager.context context",
-    "Function": f"{_FUNCTIONS}.polymorphic_function:Function __call__",
+    "Function": f"{_FUNCTIONS}.polymorphic_function:Function __call__ _run_functions_eagerly",
     # Keras.
     # Eager code.
     # Sessions.

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -19,8 +20,12 @@ class Decline:
 
 @dataclass(slots=True)
 class Counters:
-    native_calls: int = 0
     compile_s: float = 0.0
+    read_native_calls: Callable[[], int] = int  # The op counts them, once it is loaded.
+
+    @property
+    def native_calls(self) -> int:
+        return self.read_native_calls()
 
 
 counters = Counters()
@@ -48,5 +53,9 @@ def warn(message: str) -> None:
 
 def write(path: Path) -> None:
     """Write the JSON of `stepfuse run --report`."""
-    content = asdict(counters) | {"declined": [asdict(entry) for entry in declined]}
+    content = {
+        "native_calls": counters.native_calls,
+        "compile_s": counters.compile_s,
+        "declined": [asdict(entry) for entry in list(declined)],
+    }
     path.write_text(json.dumps(content, indent=2) + "\n")

@@ -14,6 +14,7 @@ TENSORFLOW_VERSIONS = ("2.19", "2.20", "2.21")
 # Our module, whose `install()` is called once, and the libraries that it waits for.
 HOOKS: dict[str, tuple[str, ...]] = {
     # TensorFlow.
+    "stepfuse.hooks.function": ("tensorflow",),
     # Keras.
     # Eager code.
 }

@@ -1,0 +1,53 @@
+"""Counts the ops that TensorFlow would dispatch in one call."""
+
+from collections.abc import Iterable
+
+import tensorflow as tf
+
+from stepfuse.graph.model import Function, Node
+
+USUAL_TRIPS = 100
+_FREE_OPS = frozenset({"Const", "Identity", "IdentityN", "NoOp"})
+_INDEX_DTYPES = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
+
+
+class OpCounter:
+    """`unknown_trips` stands for the length of a loop whose bound is not a constant."""
+
+    def __init__(self, unknown_trips: int = USUAL_TRIPS) -> None:
+        self._unknown_trips = unknown_trips
+        self._counts: dict[Function, float] = {}
+
+    def count(self, nodes: Iterable[Node]) -> float:
+        return sum(self._of_node(node) for node in nodes if node.op not in _FREE_OPS)
+
+    def trips(self, node: Node) -> int:
+        """A loop's bound is usually the largest integer that enters it or its condition."""
+        if "body" not in node.callees:
+            return 1
+        near = [value.node for value in node.inputs]
+        near += [inner for condition in node.callees["cond"] for inner in condition.nodes]
+        bound = max(map(_scalar_integer, near), default=0)
+        return bound if bound > 1 else self._unknown_trips
+
+    def _of_function(self, function: Function) -> float:
+        if function not in self._counts:
+            self._counts[function] = self.count(function.nodes)
+        return self._counts[function]
+
+    def _of_node(self, node: Node) -> float:
+        if not node.callees:
+            return 1
+        counts = [self._of_function(callee) for callee in node.functions()]
+        # Each value that enters a loop or a branch passes through ops of its own.
+        plumbing = 0 if "f" in node.callees else len(node.inputs)
+        if "body" in node.callees:
+            return self.trips(node) * (plumbing + sum(counts))
+        return plumbing + sum(counts) / max(len(counts), 1)
+
+
+def _scalar_integer(node: Node) -> int:
+    if node.op != "Const" or node.dtypes[0] not in _INDEX_DTYPES:
+        return 0
+    tensor = node.definition.attr["value"].tensor
+    return 0 if tensor.tensor_shape.dim else max((*tensor.int_val, *tensor.int64_val, 0))

@@ -1,0 +1,116 @@
+"""Writes a function as the graph text of docs/graph-text.md."""
+
+from typing import Any
+
+from stepfuse.graph.attributes import attribute_text, counted, is_large
+from stepfuse.graph.model import ARGUMENT, Function, Node, Value, is_set
+from stepfuse.graph.signature import Signature
+
+_INPUT = "_Input"
+
+# A node's op, itself as the origin, and the rest of its line.
+_Line = tuple[str, Node, str]
+
+
+class Export:
+    """One function's text. A program's inputs are `constants`, then the arguments in `used`."""
+
+    def __init__(self, entry: Function) -> None:
+        self.constants: list[Any] = []  # TensorProtos too large for the text.
+        self.origins: list[Node] = []
+        self._constant_places: dict[bytes, int] = {}
+        self._attribute_texts: dict[bytes, str | None] = {}
+        self._numbers: dict[object, int] = {}
+        self._callees: list[str] = []
+
+        read = {value for node in entry.nodes for value in node.inputs}.union(entry.results)
+        self.used = [place for place, value in enumerate(entry.arguments) if value in read]
+        self._arguments = [entry.arguments[place] for place in self.used]
+        self.origins += [value.node for value in self._arguments]
+        self._entry = self._body_text(*self._body(entry, self._arguments))
+
+    def text(self, signature: Signature) -> bytes:
+        """The whole text, given the types of the arguments in `used`."""
+        lines = [
+            f"input tensor {tensor.dtype} {counted([a.size for a in tensor.tensor_shape.dim])}"
+            for tensor in self.constants
+        ]
+        indices: list[int] = []
+        for entry in signature:
+            if entry.same_as is not None:
+                indices.append(indices[entry.same_as])
+                continue
+            indices.append(len(lines))
+            kind = "variable" if entry.is_variable else "tensor"
+            lines.append(f"input {kind} {entry.dtype} {counted(entry.extents)}")
+        lines += [*self._callees, "function"]
+        lines += [f"node {_INPUT} {at} {_from_outside(index)}" for at, index in enumerate(indices)]
+        return "\n".join([*lines, self._entry, ""]).encode()
+
+    def _number(self, function: Function) -> int:
+        """Export a callee. Equal bodies are written once, unless they hold random streams."""
+        if function not in self._numbers:
+            lines, results = self._body(function, function.arguments)
+            lines[:0] = [
+                (ARGUMENT, value.node, _from_outside(index))
+                for index, value in enumerate(function.arguments)
+            ]
+            content = (results, *((op, rest) for op, _, rest in lines))
+            key = function if function.random_seeds else content
+            if key not in self._numbers:
+                self._numbers[key] = len(self._callees)
+                self._callees.append("function\n" + self._body_text(lines, results))
+            self._numbers[function] = self._numbers[key]
+        return self._numbers[function]
+
+    def _body(self, function: Function, arguments: list[Value]) -> tuple[list[_Line], str]:
+        names = {value: f"{number}:0" for number, value in enumerate(arguments)}
+        lines: list[_Line] = []
+        for node in function.nodes:
+            if node.op == "NoOp":
+                continue
+            for output in range(len(node.dtypes)):
+                names[Value(node, output)] = f"{len(arguments) + len(lines)}:{output}"
+            if node.op == "Const" and is_large(tensor := node.definition.attr["value"].tensor):
+                lines.append((_INPUT, node, _from_outside(self._lift(tensor))))
+            else:
+                inputs = counted([names[value] for value in node.inputs])
+                rest = f"{len(node.dtypes)} {inputs} {counted(self._attributes(node))}"
+                lines.append((node.op, node, rest))
+        return lines, counted([names[value] for value in function.results])
+
+    def _body_text(self, lines: list[_Line], results: str) -> str:
+        first = len(self.origins)
+        self.origins += [node for _, node, _ in lines]
+        texts = [f"node {op} {at} {rest}" for at, (op, _, rest) in enumerate(lines, first)]
+        return "\n".join([*texts, f"return {results}"])
+
+    def _lift(self, tensor: Any) -> int:
+        place = self._constant_places.setdefault(tensor.SerializeToString(), len(self.constants))
+        if place == len(self.constants):
+            self.constants.append(tensor)
+        return place
+
+    def _attributes(self, node: Node) -> list[str]:
+        attributes = node.definition.attr
+        texts = [
+            f"{name} functions {counted([self._number(callee) for callee in callees])}"
+            for name, callees in node.callees.items()
+        ]
+        if node.callees and any(
+            is_set(holder.definition.attr, "_noinline") for holder in (node, *node.functions())
+        ):
+            texts.append("_noinline ints 1 1")
+        for name in sorted(attributes):
+            if name[0] == "_" or name in node.callees or name == "config_proto":
+                continue
+            value = attributes[name]
+            if (key := value.SerializeToString()) not in self._attribute_texts:
+                self._attribute_texts[key] = attribute_text(value)
+            if text := self._attribute_texts[key]:
+                texts.append(f"{name} {text}")
+        return texts
+
+
+def _from_outside(index: int) -> str:
+    return f"1 0 1 index ints 1 {index}"

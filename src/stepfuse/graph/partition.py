@@ -1,0 +1,196 @@
+"""Rewrites a function so that our op runs each chosen region.
+
+The op is guarded: when it fails, or has no program for its inputs, an `If` after it runs the
+region's original nodes. So TensorFlow raises its own errors and leaves its own partial state.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from stepfuse.graph.model import Function, Node
+from stepfuse.graph.regions import Region
+from stepfuse.graph.signature import RESOURCE
+from stepfuse.graph.support import calls_xla
+
+STATEFUL_OP, STATELESS_OP = "StepfuseCall", "StepfuseStatelessCall"
+# Ends the name of each function that we make from one of the user's.
+SUFFIX = re.compile(r"_stepfuse\d+")
+
+_ENTERED_OPS = frozenset({"Case", "If", "While", "PartitionedCall"})
+_BOOL = tf.bool.as_datatype_enum
+_serial = itertools.count()
+
+
+class Site(NamedTuple):
+    """A region, and what its op needs."""
+
+    region: Region
+    slot: int
+    constants: Sequence[Any]
+    seeds: Sequence[int]
+
+
+def entered_callees(node: Node) -> list[Function]:
+    """The functions of a node that TensorFlow runs op by op, so that regions can be put in them."""
+    op = node.op.removeprefix("Stateless").removeprefix("Stateful")
+    return node.functions() if op in _ENTERED_OPS and not calls_xla(node) else []
+
+
+class Partition:
+    """`definitions` are the new FunctionDefs, callees first. `name` is the new entry's."""
+
+    def __init__(self, entry: Function, sites: Mapping[Function, Sequence[Site]]) -> None:
+        self.definitions: list[Any] = []
+        self._sites = sites
+        self._names: dict[Function, str] = {}
+        self.name = self._name_of(entry)
+
+    def _name_of(self, function: Function) -> str:
+        if function not in self._names:
+            self._names[function] = self._rewrite(function)
+        return self._names[function]
+
+    def _rewrite(self, function: Function) -> str:
+        sites = self._sites.get(function, ())
+        taken = {node for site in sites for node in site.region.members}
+        staying = [node for node in function.nodes if node not in taken]
+        callees = (callee for node in staying for callee in entered_callees(node))
+        changed = {c.name: self._name_of(c) for c in callees if self._name_of(c) != c.name}
+        if not sites and not changed:
+            return function.name
+
+        renames = {}
+        for number, site in enumerate(sites):
+            guard = f"stepfuse_{number}/guard"
+            renames |= {f"^{node.name}": f"^{guard}" for node in site.region.members}
+            for index, value in enumerate(site.region.body.results):
+                renames[value.reference] = f"{guard}:output:{index}"
+
+        new = self._new_function(function)
+        name = new.signature.name
+        new.CopyFrom(function.definition)
+        new.signature.name = name
+        new.ClearField("node_def")
+        for node in _still_needed(function, staying, sites):
+            _redirect(_copy_node(new, node, renames, node.controls), node, changed)
+        for number, site in enumerate(sites):
+            self._add_site(new, f"stepfuse_{number}", site, renames)
+        for key, reference in function.definition.ret.items():
+            new.ret[key] = renames.get(reference, reference)
+        for key, target in function.definition.control_ret.items():
+            new.control_ret[key] = renames.get(f"^{target}", f"^{target}")[1:]
+        return name
+
+    def _new_function(self, model: Function) -> Any:
+        new = type(model.definition)()
+        new.signature.name = f"{model.name}_stepfuse{next(_serial)}"
+        self.definitions.append(new)
+        return new
+
+    def _add_site(self, owner: Any, scope: str, site: Site, renames: dict[str, str]) -> None:
+        body = site.region.body
+        inputs = [renames.get(value.reference, value.reference) for value in body.arguments]
+        input_dtypes = [value.dtype for value in body.arguments]
+        output_dtypes = [value.dtype for value in body.results]
+
+        has_state = RESOURCE in input_dtypes or bool(site.seeds)
+        call = owner.node_def.add(name=scope, op=STATEFUL_OP if has_state else STATELESS_OP)
+        for index, tensor in enumerate(site.constants):
+            constant = owner.node_def.add(name=f"{scope}/constant_{index}", op="Const")
+            constant.attr["dtype"].type = tensor.dtype
+            constant.attr["value"].tensor.CopyFrom(tensor)
+            call.input.append(f"{constant.name}:output:0")
+        call.input.extend(inputs + _control_inputs(site.region.controls, renames))
+        _set_list(call, "Tin", type=[tensor.dtype for tensor in site.constants] + input_dtypes)
+        _set_list(call, "Tout", type=[*output_dtypes, _BOOL])
+        _set_list(call, "seeds", i=site.seeds)
+        call.attr["slot"].i = site.slot
+        call.attr["guarded"].b = True
+
+        *outputs, succeeded = (f"{scope}:outputs:{i}" for i in range(len(output_dtypes) + 1))
+        is_stateful = any(node.is_stateful for node in body.nodes)
+        guard = owner.node_def.add(name=f"{scope}/guard", op="If" if is_stateful else "StatelessIf")
+        guard.input.extend([succeeded, *inputs, *outputs])
+        guard.attr["Tcond"].type = _BOOL
+        _set_list(guard, "Tin", type=input_dtypes + output_dtypes)
+        _set_list(guard, "Tout", type=output_dtypes)
+        guard.attr["then_branch"].func.name = self._passing_branch(body)
+        guard.attr["else_branch"].func.name = self._replaying_branch(body)
+
+    def _branch(self, body: Function) -> Any:
+        """A function of the region's arguments and the op's outputs."""
+        branch = self._new_function(body)
+        for index, value in enumerate(body.arguments + body.results):
+            branch.signature.input_arg.add(name=f"stepfuse_input_{index}", type=value.dtype)
+        for index, value in enumerate(body.results):
+            branch.signature.output_arg.add(name=f"stepfuse_output_{index}", type=value.dtype)
+        return branch
+
+    def _passing_branch(self, body: Function) -> str:
+        branch = self._branch(body)
+        given = branch.signature.input_arg[len(body.arguments) :]
+        for output, argument in zip(branch.signature.output_arg, given, strict=True):
+            branch.ret[output.name] = argument.name
+        return branch.signature.name
+
+    def _replaying_branch(self, body: Function) -> str:
+        branch = self._branch(body)
+        arguments = zip(body.arguments, branch.signature.input_arg, strict=False)
+        renames = {value.reference: argument.name for value, argument in arguments}
+        inside = set(body.nodes)
+        for node in body.nodes:
+            _copy_node(branch, node, renames, filter(inside.__contains__, node.controls))
+            if node.is_stateful:
+                branch.signature.is_stateful = True
+                branch.signature.control_output.append(node.name)
+                branch.control_ret[node.name] = node.name
+        for output, value in zip(branch.signature.output_arg, body.results, strict=True):
+            branch.ret[output.name] = value.reference
+        return branch.signature.name
+
+
+def _still_needed(function: Function, staying: list[Node], sites: Sequence[Site]) -> Iterator[Node]:
+    """Leave out the constants and shape arithmetic that only regions, which have copies, use."""
+    copies = {node for site in sites for node in site.region.body.nodes}
+    needed = {value.node for value in function.results}
+    for site in sites:
+        needed.update(site.region.controls, (value.node for value in site.region.body.arguments))
+    for node in reversed(staying):
+        if node in needed or node not in copies:
+            needed.update(node.predecessors())
+            yield node
+
+
+def _control_inputs(nodes: Iterable[Node], renames: dict[str, str]) -> list[str]:
+    return list(dict.fromkeys(renames.get(f"^{node.name}", f"^{node.name}") for node in nodes))
+
+
+def _copy_node(owner: Any, node: Node, renames: dict[str, str], controls: Iterable[Node]) -> Any:
+    copy = owner.node_def.add()
+    copy.CopyFrom(node.definition)
+    copy.attr.pop("_class", None)  # It may name a node that has moved.
+    copy.input[:] = [renames.get(value.reference, value.reference) for value in node.inputs]
+    copy.input.extend(_control_inputs(controls, renames))
+    return copy
+
+
+def _redirect(copy: Any, node: Node, changed: dict[str, str]) -> None:
+    if not entered_callees(node):
+        return
+    if copy.op != node.op:
+        copy.op = changed.get(copy.op, copy.op)
+        return
+    for name in node.callees:
+        attribute = copy.attr[name]
+        for target in [attribute.func] if attribute.HasField("func") else attribute.list.func:
+            target.name = changed.get(target.name, target.name)
+
+
+def _set_list(node: Any, name: str, **items: Any) -> None:
+    values = node.attr[name].list
+    values.CopyFrom(type(values)(**items))
+    values.SetInParent()

@@ -1,0 +1,105 @@
+"""Finds the regions of a function that can each be one native op."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from stepfuse.graph.model import Function, Node, Value
+from stepfuse.graph.signature import RESOURCE
+from stepfuse.graph.support import PLAIN_DTYPES, Support
+
+_SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+_INDEX_DTYPES = frozenset(dtype.as_datatype_enum for dtype in (tf.int32, tf.int64, tf.bool))
+
+
+@dataclass(eq=False)
+class Region:
+    body: Function  # The members, and copies of the constants and shape arithmetic that they use.
+    members: set[Node]
+    controls: list[Node]  # What must run first, outside it.
+
+
+def find_regions(function: Function, support: Support) -> list[Region]:
+    """No path leaves a region and comes back to it, and only plain tensors cross its edge."""
+    staying = set(filter(support.is_blocked, function.nodes))
+    copied = _copied_nodes(function, staying)
+    while True:
+        regions = _regions(function, _stages(function, staying, copied), copied)
+        misfits = {node for region in regions for node in _misfits(region)}
+        if not misfits:
+            return regions
+        staying |= misfits
+        copied -= misfits
+
+
+def _copied_nodes(function: Function, staying: set[Node]) -> set[Node]:
+    """Constants and arithmetic on shapes. A region folds its own copy when it is specialized."""
+    copied: set[Node] = set()
+    for node in function.nodes:
+        if node in staying or node.is_stateful or node.callees or node.controls:
+            continue
+        derived = all(value.node in copied for value in node.inputs)
+        is_index = bool(node.dtypes) and _INDEX_DTYPES.issuperset(node.dtypes)
+        if node.op == "Const" or node.op in _SHAPE_OPS or (derived and is_index):
+            copied.add(node)
+    return copied
+
+
+def _stages(function: Function, staying: set[Node], copied: set[Node]) -> list[list[Node]]:
+    """Groups of native nodes, which alternate with groups of TensorFlow's.
+
+    Each node goes as late as it can, which keeps a variable's read with its use.
+    """
+    distance: dict[Node, int] = defaultdict(int)  # In groups, from the end.
+    groups = defaultdict(list)
+    for node in reversed(function.nodes):
+        if node not in copied:
+            distance[node] += (distance[node] + (node in staying)) % 2
+            if node not in staying:
+                groups[distance[node]].append(node)
+        for earlier in node.predecessors():
+            distance[earlier] = max(distance[earlier], distance[node])
+    return [groups[key] for key in sorted(groups, reverse=True)]
+
+
+def _with_copies(nodes: set[Node], copied: set[Node]) -> set[Node]:
+    """`nodes`, and the nodes of `copied` that they need."""
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        for earlier in pending.pop().predecessors():
+            if earlier in copied and earlier not in found:
+                found.add(earlier)
+                pending.append(earlier)
+    return found
+
+
+def _regions(function: Function, stages: list[list[Node]], copied: set[Node]) -> list[Region]:
+    place = {node: index for index, node in enumerate(function.nodes)}
+    stage_of = {node: index for index, stage in enumerate(stages) for node in stage}
+    contents = [sorted(_with_copies(set(stage), copied), key=place.__getitem__) for stage in stages]
+    outside = {node for node in function.nodes if node not in stage_of and node not in copied}
+    outside |= {value.node for value in function.results if value.node in copied}
+
+    leaving = set(function.results)
+    for index, nodes in enumerate([*contents, _with_copies(outside, copied)]):
+        leaving.update(v for node in nodes for v in node.inputs if stage_of.get(v.node) != index)
+
+    regions = []
+    for stage, nodes in zip(stages, contents, strict=True):
+        inside, members = set(nodes), set(stage)
+        arguments = dict.fromkeys(v for node in nodes for v in node.inputs if v.node not in inside)
+        controls = dict.fromkeys(c for node in nodes for c in node.controls if c not in inside)
+        outputs = (Value(n, i) for n in nodes if n in members for i in range(len(n.dtypes)))
+        results = [value for value in outputs if value in leaving]
+        body = Function(function.definition, list(arguments), nodes, results)
+        regions.append(Region(body, members, list(controls)))
+    return regions
+
+
+def _misfits(region: Region) -> set[Node]:
+    """The nodes that would carry a list, a string or the like across the region's edge."""
+    body = region.body
+    barred = {v for v in body.arguments if v.dtype not in PLAIN_DTYPES and v.dtype != RESOURCE}
+    readers = {node for node in body.nodes if not barred.isdisjoint(node.inputs)}
+    return readers | {value.node for value in body.results if value.dtype not in PLAIN_DTYPES}

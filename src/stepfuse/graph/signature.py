@@ -1,0 +1,101 @@
+"""The dtypes and shapes that a program is specialized on."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from stepfuse.graph.model import Value
+from stepfuse.private import EagerTensor, get_resource_handle_data
+
+RESOURCE = tf.resource.as_datatype_enum
+
+
+class InputType(NamedTuple):
+    dtype: int
+    extents: tuple[int, ...]  # Below zero: a symbol, as in the graph text.
+    is_variable: bool = False
+    same_as: int | None = None  # An earlier input that is this same variable.
+
+
+Signature = tuple[InputType, ...]
+
+
+def of_tensors(tensors: Sequence[Any]) -> Signature | None:
+    """The signature of a call, or None if an input is neither an eager tensor nor a variable."""
+    types = []
+    first_place: dict[int, int] = {}
+    for place, tensor in enumerate(tensors):
+        if type(tensor) is not EagerTensor:
+            return None
+        if (dtype := tensor._datatype_enum()) != RESOURCE:
+            types.append(InputType(dtype, tensor._shape_tuple()))
+        elif variable := _variable_type(tensor._handle_data):
+            first = first_place.setdefault(id(tensor), place)
+            types.append(variable if first == place else variable._replace(same_as=first))
+        else:
+            return None
+    return with_symbols([tuple(types)])
+
+
+def of_values(values: Sequence[Value]) -> Signature | None:
+    """The signature as far as tracing knew it, or None if it did not know a rank."""
+    types = []
+    for value in values:
+        if (operation := value.node.operation()) is None or value.output >= len(operation.outputs):
+            return None
+        tensor = operation.outputs[value.output]
+        if value.dtype == RESOURCE:
+            known = _variable_type(get_resource_handle_data(tensor))
+        else:
+            known = _known_type(value.dtype, tensor.shape.as_proto(), is_variable=False)
+        if known is None:
+            return None
+        types.append(known)
+    return with_symbols([tuple(types)])
+
+
+def _variable_type(handle_data: Any) -> InputType | None:
+    if not handle_data or len(handle_data.shape_and_type) != 1:
+        return None
+    content = handle_data.shape_and_type[0]
+    return _known_type(content.dtype, content.shape, is_variable=True)
+
+
+def _known_type(dtype: int, shape: Any, is_variable: bool) -> InputType | None:
+    if shape.unknown_rank:
+        return None
+    return InputType(dtype, tuple(axis.size for axis in shape.dim), is_variable)
+
+
+def has_symbols(signature: Signature) -> bool:
+    return any(extent < 0 for entry in signature for extent in entry.extents)
+
+
+def family(signature: Signature) -> Signature:
+    """What signatures must have in common for one program to serve them."""
+    return tuple(entry._replace(extents=(0,) * len(entry.extents)) for entry in signature)
+
+
+def with_symbols(seen: Sequence[Signature]) -> Signature:
+    """The narrowest signature that covers these, which are of one family.
+
+    Extents that have always been equal share a symbol. An unknown one has its own.
+    """
+    if len(seen) == 1 and not has_symbols(seen[0]):
+        return seen[0]
+    symbols: dict[object, int] = {}
+    covering: list[InputType] = []
+    for entries in zip(*seen, strict=True):
+        if (first := entries[0].same_as) is not None:
+            covering.append(covering[first]._replace(same_as=first))
+            continue
+        extents = []
+        for history in zip(*(entry.extents for entry in entries), strict=True):
+            if 0 <= min(history) == max(history):
+                extents.append(history[0])
+            else:
+                name = history if min(history) >= 0 else object()
+                extents.append(symbols.setdefault(name, -1 - len(symbols)))
+        covering.append(entries[0]._replace(extents=tuple(extents)))
+    return tuple(covering)

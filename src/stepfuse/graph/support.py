@@ -1,0 +1,81 @@
+"""Which nodes must stay with TensorFlow, and why."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from stepfuse.graph.model import Function, Node, is_set
+
+_NUMBERS = "float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
+# What may enter and leave a program. Lists, optionals and messages exist only inside one.
+PLAIN_DTYPES = frozenset(tf.as_dtype(name).as_datatype_enum for name in _NUMBERS.split())
+_INNER_DTYPES = PLAIN_DTYPES | {t.as_datatype_enum for t in (tf.resource, tf.variant, tf.string)}
+
+
+class Obstacle(NamedTuple):
+    node: Node
+    reason: str
+    detail: str = ""
+
+
+class Support:
+    """What can be told before compiling, and what the compiler has declined since."""
+
+    def __init__(self, lowered_ops: Collection[str], host: str) -> None:
+        self._lowered_ops = lowered_ops
+        self._host = tf.DeviceSpec.from_string(host)
+        self._banned: dict[Node, Obstacle] = {}
+        self._blocked: dict[Function, bool] = {}
+        self._is_local: dict[str, bool] = {"": True}
+
+    def ban(self, obstacle: Obstacle) -> bool:
+        """Returns whether this is news."""
+        is_new = obstacle.node not in self._banned
+        self._banned[obstacle.node] = obstacle
+        self._blocked.clear()
+        return is_new
+
+    def obstacles(self, function: Function) -> Iterator[Obstacle]:
+        if function.uses_xla and (draw := _first_draw(function)):
+            yield Obstacle(draw, "xla_random", "XLA draws other numbers")
+        yield from filter(None, map(self._obstacle, function.walk()))
+
+    def is_blocked(self, node: Node) -> bool:
+        """Whether there is an obstacle in the node or in anything that it calls."""
+        return bool(self._obstacle(node)) or any(map(self._holds_obstacle, node.functions()))
+
+    def _holds_obstacle(self, function: Function) -> bool:
+        if function not in self._blocked:
+            self._blocked[function] = any(map(self.is_blocked, function.nodes))
+        return self._blocked[function]
+
+    def _obstacle(self, node: Node) -> Obstacle | None:
+        if node in self._banned:
+            return self._banned[node]
+        if node.op not in self._lowered_ops and node.op != "NoOp":
+            return Obstacle(node, "unsupported_op")
+        if not _INNER_DTYPES.issuperset(node.dtypes):
+            names = ", ".join(tf.as_dtype(dtype).name for dtype in node.dtypes)
+            return Obstacle(node, "unsupported_dtype", names)
+        if not self._runs_here(device := node.definition.device):
+            return Obstacle(node, "device", device)
+        if node.callees and calls_xla(node) and any(map(_first_draw, node.functions())):
+            return Obstacle(node, "xla_random", "XLA draws other numbers")
+        return None
+
+    def _runs_here(self, device: str) -> bool:
+        if device not in self._is_local:
+            asked = self._host.make_merged_spec(tf.DeviceSpec.from_string(device))
+            self._is_local[device] = asked.replace(device_index=0) == self._host
+        return self._is_local[device]
+
+
+def calls_xla(node: Node) -> bool:
+    marked = is_set(node.definition.attr, "_XlaMustCompile")
+    return marked or any(callee.uses_xla for callee in node.functions())
+
+
+def _first_draw(function: Function) -> Node | None:
+    words = ("Random", "Rng", "TruncatedNormal", "Multinomial", "Shuffle")
+    return next((node for node in function.walk() if any(w in node.op for w in words)), None)

@@ -1,0 +1,40 @@
+"""Eager calls of traced functions. Tapes, outer traces and saved models never come this way."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from stepfuse.hooks import shortcut
+from stepfuse.native.function import NativeFunction
+from stepfuse.private import AtomicFunction, context, framework_ops
+from stepfuse.settings import settings
+
+
+def install() -> None:
+    stock_call = AtomicFunction.call_preflattened
+    first_watched = framework_ops.uid()
+
+    def adopt(atomic: Any) -> NativeFunction:
+        native = NativeFunction.of(atomic)
+        # A function's name ends in the count of things that TensorFlow had made before it.
+        serial = re.search(rb"\d+$", atomic.name)
+        native.ran_on_stock |= serial is not None and int(serial[0]) < first_watched
+        return native
+
+    @functools.wraps(stock_call)
+    def call_preflattened(atomic: Any, inputs: Sequence[Any]) -> Any:
+        state = context.context()._thread_local_data
+        if not state.is_eager:
+            return stock_call(atomic, inputs)
+        native = vars(atomic).get("_stepfuse") or adopt(atomic)
+        wanted = settings.enabled and (not state.device_name or "CPU" in state.device_name)
+        if not wanted and not native.holds_streams:
+            native.ran_on_stock = True
+            return stock_call(atomic, inputs)
+        outputs = native(inputs)
+        shortcut.observe(atomic, native, inputs)
+        return atomic.function_type.pack_output(outputs)
+
+    AtomicFunction.call_preflattened = call_preflattened
+    shortcut.install()

@@ -1,0 +1,115 @@
+"""Bindings for core/include/stepfuse.h."""
+
+import ctypes
+import functools
+import itertools
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepfuse import report
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def _structure(**fields: Any) -> Any:
+    return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
+
+
+_Options = _structure(vector_bytes=c_int32, thread_count=c_int32, graph_rewrites=c_int32)
+_Compilation = _structure(
+    decline_reason=c_char_p,
+    decline_detail=c_char_p,
+    decline_origin=c_int32,
+    decline_entry_origin=c_int32,
+    source=c_char_p,
+    part_count=c_int32,
+    ir_text=c_char_p,
+    checks=ctypes.c_void_p,
+    check_count=c_int32,
+    seeds=POINTER(c_int64),
+    seed_count=c_int32,
+    operation_count=c_double,
+    byte_count=c_double,
+)
+_Processor = _structure(vector_bytes=c_int32, core_count=c_int32, identity=c_uint64 * 4)
+Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 8)
+
+# The result, then the parameters.
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "compile": (POINTER(_Compilation), c_char_p, c_size_t, POINTER(_Options)),
+    "compilation_free": (None, POINTER(_Compilation)),
+    "op_name": (c_char_p, c_int32),
+    "describe_processor": (None, POINTER(_Processor)),
+    "slot_new": (c_int64,),
+    "slot_load": (c_char_p, c_int64, c_char_p),
+    "slot_take_misses": (c_int64, c_int64, POINTER(Input), c_int32),
+    "release_memory": (None,),
+    "register_ops": (c_char_p, c_char_p),
+    "native_calls": (c_int64,),
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(PACKAGE / "libstepfuse.so"))
+    report.counters.read_native_calls = lambda: function("native_calls")()
+    return library
+
+
+@functools.cache
+def function(name: str) -> Any:
+    """The C function `stepfuse_<name>`."""
+    found = getattr(_library(), f"stepfuse_{name}")
+    found.restype, *found.argtypes = _PROTOTYPES[name]
+    return found
+
+
+@functools.cache
+def processor() -> Any:
+    described = _Processor()
+    function("describe_processor")(described)
+    return described
+
+
+@functools.cache
+def lowered_ops() -> frozenset[str]:
+    """The TensorFlow ops that the compiler knows."""
+    names = itertools.takewhile(bool, map(function("op_name"), itertools.count()))
+    return frozenset(name.decode() for name in names)
+
+
+class Declined(Exception):
+    """The compiler leaves a graph to TensorFlow. `origin` is the node at fault, or -1."""
+
+    def __init__(self, reason: str, detail: str, origin: int = -1) -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail, self.origin = reason, detail, origin
+
+
+@dataclass(frozen=True)
+class Compilation:
+    source: bytes
+    part_count: int
+    seeds: tuple[int, ...]  # Two for each stateful random op.
+    operation_count: float
+    byte_count: float
+
+
+def compile_graph(text: bytes, thread_count: int, graph_rewrites: bool) -> Compilation:
+    options = _Options(processor().vector_bytes, thread_count, graph_rewrites)
+    pointer = function("compile")(text, len(text), options)
+    if not pointer:
+        raise Declined("too_large", "the compiler ran out of memory")
+    try:
+        result = pointer.contents
+        if result.decline_reason:
+            detail = (result.decline_detail or b"").decode(errors="replace")
+            raise Declined(result.decline_reason.decode(), detail, result.decline_origin)
+        seeds = tuple(result.seeds[i] for i in range(2 * result.seed_count))
+        return Compilation(
+            result.source, result.part_count, seeds, result.operation_count, result.byte_count
+        )
+    finally:
+        function("compilation_free")(pointer)

@@ -1,0 +1,172 @@
+"""A graph that stays with TensorFlow, with native regions in it."""
+
+import contextlib
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.graph import signature as signatures
+from stepfuse.graph.cost import OpCounter
+from stepfuse.graph.model import ARGUMENT, Function
+from stepfuse.graph.partition import SUFFIX, Partition, Site, entered_callees
+from stepfuse.graph.regions import Region, find_regions
+from stepfuse.graph.signature import InputType, Signature
+from stepfuse.graph.support import Obstacle, Support
+from stepfuse.native import core, loader, ops, policy
+from stepfuse.native.specializer import Specializer, Variant
+from stepfuse.private import InterpolateRuntimeError, context, set_handle_data
+from stepfuse.settings import settings
+
+MOST_PLANS = 8  # A node that the compiler declines is left out, and the graph is split again.
+
+
+class NativeRegion:
+    """A region that runs about `runs` times in each call of the whole function."""
+
+    def __init__(self, region: Region, saving: float, runs: float, graph_rewrites: bool) -> None:
+        self.region = region
+        self.runs = runs
+        self.slot = loader.new_slot()
+        self.specializer = Specializer(region.body, saving, graph_rewrites, self.slot)
+        self._seeds = [0, 0] * len(region.body.random_seeds)
+        self._credit = 0.0
+        self._seen: Any = None
+
+    def site(self) -> Site:
+        return Site(self.region, self.slot, self.specializer.export.constants, self._seeds)
+
+    def prepare(self, calls: float, allow_symbols: bool) -> Variant | None:
+        """Compile for the shapes that tracing knew. Without those, wait for a call to show them."""
+        self._credit = calls * self.runs
+        signature = signatures.of_values(self.region.body.arguments)
+        if signature is None or (signatures.has_symbols(signature) and not allow_symbols):
+            return None
+        variant = self._advance(signature, 0)
+        if variant.binary:
+            self._seeds = list(variant.binary.seeds)
+        return variant
+
+    def learn(self) -> Variant | None:
+        """Count the calls that found no program, and compile for their shapes when that pays."""
+        count = len(self.region.body.arguments)
+        if self._seen is None:
+            self._seen = (core.Input * (len(self.specializer.export.constants) + count))()
+        misses = core.function("slot_take_misses")(self.slot, self._seen, len(self._seen))
+        if not misses:
+            return None
+        seen = self._seen[len(self._seen) - count :]
+        if not all(entry.dtype and entry.rank <= len(entry.extents) for entry in seen):
+            return None
+        signature = tuple(
+            InputType(entry.dtype, tuple(entry.extents[: entry.rank]), bool(entry.is_variable))
+            for entry in seen
+        )
+        return self._advance(signature, misses * policy.PAST_CALL_WEIGHT)
+
+    def _advance(self, signature: Signature, calls: float) -> Variant:
+        variant = self.specializer.variant_for(signature)
+        self.specializer.advance(variant, calls + self._credit)
+        self._credit = 0
+        return variant
+
+
+class Planner:
+    """Splits one function, again and again as the compiler declines more of its nodes."""
+
+    def __init__(self, function: Function, support: Support, graph_rewrites: bool) -> None:
+        self.function = function
+        self._support = support
+        self._graph_rewrites = graph_rewrites
+        self._counter = OpCounter()
+        self._plan_count = 0
+
+    def keep_seeded_ops(self) -> None:
+        """Leave seeded random ops to TensorFlow's kernels, which then hold their streams."""
+        for node in self.function.walk():
+            if any(node.seeds() or ()):
+                self._support.ban(Obstacle(node, "seeded_random"))
+
+    def regions(self) -> dict[Function, list[NativeRegion]]:
+        """The regions that are worth an op, in the function and in what stays of its callees."""
+        found: dict[Function, list[NativeRegion]] = {}
+        pending = [] if self.function.uses_xla else [(self.function, 1.0)]
+        while pending:
+            function, runs = pending.pop()
+            if function in found:
+                continue
+            found[function] = self._worthwhile(function, runs)
+            taken = {node for entry in found[function] for node in entry.region.members}
+            for node in function.nodes:
+                if node not in taken:
+                    trips = self._counter.trips(node)
+                    pending += [(callee, runs * trips) for callee in entered_callees(node)]
+        return found
+
+    def _worthwhile(self, function: Function, runs: float) -> list[NativeRegion]:
+        chosen = []
+        for region in find_regions(function, self._support):
+            op_count = self._counter.count(region.members)
+            saving = op_count * policy.OP_SAVING - policy.REGION_COST
+            if saving > 0 or (settings.always and op_count):
+                chosen.append(NativeRegion(region, saving, runs, self._graph_rewrites))
+        return chosen
+
+    def plan(self, calls: float, can_learn: bool) -> "Partitioned | None":
+        """Unless it `can_learn` shapes from calls, keep only the regions that compile now."""
+        while True:
+            self._plan_count += 1
+            found = self.regions()
+            every = [region for regions in found.values() for region in regions]
+            variants = {region: region.prepare(calls, not can_learn) for region in every}
+            if not sum(self.exclude(region, variant) for region, variant in variants.items()):
+                break
+        kept = [r for r, v in variants.items() if (v and v.binary) or (can_learn and not _dead(v))]
+        if not kept or ops.problem():
+            return None
+        sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
+        return Partitioned(Partition(self.function, sites), kept)
+
+    def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
+        """Ban the node for which a region was declined. Returns whether to split again."""
+        if variant is None or region.specializer.binary_count or self._plan_count >= MOST_PLANS:
+            return False
+        obstacle = region.specializer.obstacle(variant)
+        return bool(obstacle and obstacle.node.op != ARGUMENT and self._support.ban(obstacle))
+
+
+def _dead(variant: Variant | None) -> bool:
+    return variant is not None and variant.decline is not None
+
+
+class Partitioned:
+    """The rewritten functions, which TensorFlow knows for as long as this object lives."""
+
+    def __init__(self, partition: Partition, regions: list[NativeRegion]) -> None:
+        self.name = partition.name
+        self.regions = regions
+        for definition in partition.definitions:
+            context.context().add_function_def(definition)
+        names = [definition.signature.name for definition in partition.definitions]
+        weakref.finalize(self, _remove_functions, context.context(), names).atexit = False
+
+    def call(self, original: Any, inputs: Sequence[Any]) -> list[Any]:
+        """Call it in place of the AtomicFunction `original`, whose lines an error then names."""
+        types = original.function_type.flat_outputs
+        with InterpolateRuntimeError(original):
+            try:
+                outputs = context.context().call_function(self.name.encode(), inputs, len(types))
+            except tf.errors.OpError as error:
+                error._message = SUFFIX.sub("", error.message)
+                raise
+        for output, output_type in zip(outputs or (), types, strict=True):
+            if handle_data := output_type.dtype._handle_data:
+                set_handle_data(output, handle_data.shape_inference)
+        return outputs or []
+
+
+def _remove_functions(owner: Any, names: list[str]) -> None:
+    for name in names:
+        with contextlib.suppress(tf.errors.OpError):
+            owner.remove_function(name)

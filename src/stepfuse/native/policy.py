@@ -1,0 +1,36 @@
+"""When compiling pays. It is decided by counting, never by the clock, so that a run repeats.
+
+The figures are rough, in microseconds.
+"""
+
+from stepfuse.native import core
+
+CALL_SAVING = 80.0  # TensorFlow's own cost of calling a function.
+REGION_COST = 15.0  # Our op and its guard, inside a graph.
+OP_SAVING = 1.5
+_SAVING_PER_OPERATION = 5e-6
+_SAVING_PER_BYTE = 5e-5
+LEAST_BUILD_COST = 200_000.0
+_COST_PER_SOURCE_BYTE = 8.0
+
+# A function that has been called n times is taken to have 3n calls still to come.
+PAST_CALL_WEIGHT = 4
+
+# Seeded random streams cannot be taken over later, so such a function is judged at its first
+# call, as if this many were coming. Only so many functions get that benefit of the doubt.
+SEEDED_CALLS = 5000
+SEEDED_LEAST_OPS = 6
+MOST_SEEDED_BETS = 16
+
+EXACT_SIGNATURES = 3  # Further shapes share a program with run-time extents.
+MOST_PROGRAMS = 8
+MOST_SIGNATURES = 64
+
+
+def calls_to_pay(compilation: core.Compilation, dispatch_saving: float) -> float:
+    """After how many calls the time saved makes up for running the C compiler."""
+    saving = dispatch_saving + compilation.operation_count * _SAVING_PER_OPERATION
+    saving += compilation.byte_count * _SAVING_PER_BYTE
+    side_by_side = min(compilation.part_count, core.processor().core_count)
+    cost = LEAST_BUILD_COST + len(compilation.source) * _COST_PER_SOURCE_BYTE / side_by_side
+    return cost / max(saving, 1.0)

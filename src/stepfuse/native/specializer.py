@@ -1,0 +1,163 @@
+"""Chooses the signatures for which one graph is compiled, and compiles each when it pays."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stepfuse import report
+from stepfuse.graph.export import Export
+from stepfuse.graph.model import Function
+from stepfuse.graph.signature import Signature, family, has_symbols, with_symbols
+from stepfuse.graph.support import Obstacle
+from stepfuse.native import core, loader, ops, policy
+from stepfuse.native.program import Binary
+from stepfuse.settings import settings
+
+
+@dataclass(eq=False)
+class Variant:
+    """One signature, on its way to being a binary or being declined."""
+
+    signature: Signature
+    credit: float = 0.0  # In calls.
+    price: float | None = None  # The credit at which it is settled. None until it is lowered.
+    compilation: core.Compilation | None = None
+    binary: Binary | None = None
+    decline: core.Declined | None = None
+    is_settled: bool = False
+
+
+@contextlib.contextmanager
+def compile_time() -> Iterator[None]:
+    began = time.perf_counter()
+    try:
+        yield
+    finally:
+        report.counters.compile_s += time.perf_counter() - began
+
+
+def report_obstacle(obstacle: Obstacle) -> None:
+    report.decline(obstacle.reason, obstacle.node.op, *obstacle.node.location(), obstacle.detail)
+
+
+def report_decline(function: Function, decline: core.Declined) -> None:
+    """For a decline that no one node caused."""
+    file, line = function.nodes[0].location() if function.nodes else (None, None)
+    report.decline(decline.reason, None, file, line, decline.detail)
+
+
+class Specializer:
+    """`saving` is the dispatch time that a native call saves. Binaries go into `slot`, if given."""
+
+    def __init__(
+        self, function: Function, saving: float, graph_rewrites: bool, slot: int | None = None
+    ) -> None:
+        self.function = function
+        self.binary_count = 0
+        self._saving = saving
+        self._graph_rewrites = graph_rewrites and not function.uses_xla
+        self._slot = slot
+        self._variants: dict[Signature, Variant] = {}
+        self._history: dict[Signature, list[Signature]] = {}  # By family.
+
+    @functools.cached_property
+    def export(self) -> Export:
+        with compile_time():
+            return Export(self.function)
+
+    def variant_for(self, signature: Signature) -> Variant:
+        """The first few shapes are compiled exactly. Later ones share run-time extents."""
+        if signature in self._variants:
+            return self._variants[signature]
+        seen = self._history.setdefault(family(signature), [])
+        if len(seen) < policy.EXACT_SIGNATURES:
+            seen.append(signature)
+            return self._variant(signature)
+        before, general = with_symbols(seen), with_symbols([*seen, signature])
+        if general != before:
+            seen.append(signature)
+        shared = self._variant(general)
+        if narrower := self._variants.get(before):
+            shared.credit = max(shared.credit, narrower.credit)
+        return self._variant(signature) if shared.decline else shared
+
+    def advance(self, variant: Variant, calls: float, force: bool = False) -> None:
+        """Credit it with `calls`. Once that pays, compile it or report why not."""
+        variant.credit += calls
+        if variant.is_settled:
+            return
+        if variant.price is None:
+            self._lower(variant)
+        if force or settings.always or variant.credit >= (variant.price or 0):
+            self._settle(variant, force)
+
+    def retire(self, variant: Variant) -> None:
+        """Stop using a binary that fails where TensorFlow does not."""
+        variant.binary = None
+        variant.decline = core.Declined(
+            "failed_natively", "TensorFlow ran what the program refused"
+        )
+        if not has_symbols(variant.signature):
+            report_decline(self.function, variant.decline)
+
+    def obstacle(self, variant: Variant) -> Obstacle | None:
+        """The node that the compiler declined, if it named one."""
+        decline = variant.decline
+        if decline is None or not 0 <= decline.origin < len(self.export.origins):
+            return None
+        return Obstacle(self.export.origins[decline.origin], decline.reason, decline.detail)
+
+    def _variant(self, signature: Signature) -> Variant:
+        if signature not in self._variants:
+            variant = Variant(signature)
+            if len(self._variants) >= policy.MOST_SIGNATURES and not self.function.seeded:
+                variant.price = 0
+                variant.decline = core.Declined("recompile_limit", "too many different shapes")
+                return variant
+            self._variants[signature] = variant
+        return self._variants[signature]
+
+    def _lower(self, variant: Variant) -> None:
+        export = self.export
+        with compile_time():
+            try:
+                text = export.text(variant.signature)
+                compilation = core.compile_graph(text, ops.thread_count(), self._graph_rewrites)
+            except core.Declined as decline:
+                variant.decline = decline.with_traceback(None)
+                variant.price = policy.LEAST_BUILD_COST / max(self._saving, 1.0)
+                return
+            variant.compilation = compilation
+            is_free = loader.is_ready(compilation)
+            variant.price = 0 if is_free else policy.calls_to_pay(compilation, self._saving)
+
+    def _settle(self, variant: Variant, force: bool) -> None:
+        if variant.compilation:
+            try:
+                if self.binary_count >= policy.MOST_PROGRAMS and not force:
+                    raise core.Declined("recompile_limit", "too many different shapes")
+                variant.binary = self._load(variant.signature, variant.compilation)
+            except core.Declined as decline:
+                variant.decline = decline.with_traceback(None)
+        variant.compilation, variant.is_settled = None, True
+        if obstacle := self.obstacle(variant):
+            report_obstacle(obstacle)
+        elif variant.decline:
+            report_decline(self.function, variant.decline)
+
+    def _load(self, signature: Signature, compilation: core.Compilation) -> Binary:
+        with compile_time():
+            ops.require()
+            slot, source_path = loader.load(compilation, self._slot)
+        self.binary_count += 1
+        return Binary(
+            self.function,
+            signature,
+            slot,
+            source_path,
+            compilation.seeds,
+            compilation.operation_count,
+            compilation.byte_count,
+        )
