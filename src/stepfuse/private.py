@@ -8,6 +8,7 @@ import pkgutil
 from typing import Any
 
 _PYTHON = "tensorflow.python"
+_ADAPTERS = "keras.src.trainers.data_adapters"
 _FUNCTIONS = f"{_PYTHON}.eager.polymorphic_function"
 
 # Our name: "module:attribute", then the attributes that we rely on it to have.
@@ -30,6 +31,14 @@ _NAMES = {
     "context": f"{_PYTHON}.eager.context context",
     "Function": f"{_FUNCTIONS}.polymorphic_function:Function __call__ _run_functions_eagerly",
     # Keras.
+    "ArrayDataAdapter": f"{_ADAPTERS}.array_data_adapter:ArrayDataAdapter get_tf_dataset",
+    "convert_to_sliceable": f"{_ADAPTERS}.array_slicing:convert_to_sliceable",
+    "iterator_get_next": f"{_PYTHON}.ops.gen_dataset_ops:iterator_get_next",
+    "keras2_adapters": "tf_keras.src.engine.data_adapter ALL_ADAPTER_CLS DataHandler"
+    " TensorLikeDataAdapter get_data_handler _make_class_weight_map_fn _process_tensorlike",
+    "keras2_training": "tf_keras.src.engine.training flatten_metrics_in_order",
+    "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order",
+    "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator",
     # Eager code.
     # Sessions.
     # Profiling.

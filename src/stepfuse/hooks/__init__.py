@@ -16,6 +16,8 @@ HOOKS: dict[str, tuple[str, ...]] = {
     # TensorFlow.
     "stepfuse.hooks.function": ("tensorflow",),
     # Keras.
+    "stepfuse.hooks.keras.keras3": ("tensorflow", "keras"),
+    "stepfuse.hooks.keras.keras2": ("tensorflow", "tf_keras"),
     # Eager code.
 }
 

@@ -1,0 +1,130 @@
+"""Sources of batches. A feed stands where Keras's loops expect an iterator."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.hooks.keras.tensors import adopt, describe, to_tensor
+from stepfuse.private import iterator_get_next
+
+Shapes = tuple[Any, ...]  # For each tensor of a batch, its extents, or None if its rank is unknown.
+
+
+class Feed:
+    """Hands out batches as flat lists of tensors."""
+
+    full_batches_left = 0  # How many can be read straight from arrays.
+
+    def __init__(self, structure: Any, declared_shapes: Shapes) -> None:
+        self._structure = tf.nest.map_structure(
+            lambda leaf: getattr(leaf, "dtype", None), structure
+        )
+        self.layout = repr(self._structure)
+        self.declared_shapes = declared_shapes  # As the Dataset's `element_spec` has them.
+        self.ready: list[Any] = []  # The result of steps that ran ahead of Keras's loop, if any.
+
+    def take(self) -> list[Any] | None:
+        """The next batch, or None at the end."""
+        raise NotImplementedError
+
+    def spec(self, shapes: Shapes) -> Any:
+        """The structure of a batch, holding TensorSpecs of these shapes."""
+        remaining = iter(shapes)
+        return tf.nest.map_structure(
+            lambda dtype: dtype and tf.TensorSpec(next(remaining), dtype), self._structure
+        )
+
+    def __next__(self) -> "Feed":
+        # Keras 3's `predict` fetches the batch itself, only to pass it on to its function.
+        return self
+
+
+class SingleBatch(Feed):
+    """The arguments of a `*_on_batch` call. Raises NotPlain unless they are dense arrays."""
+
+    def __init__(self, data: Any) -> None:
+        leaves: list[Any] = []
+        describe(data, leaves)
+        self._batch: list[Any] | None = [to_tensor(leaf) for leaf in leaves]
+        tensors = iter(self._batch)
+        data = tf.nest.map_structure(lambda leaf: None if leaf is None else next(tensors), data)
+        super().__init__(data, tuple(tuple(leaf.shape) for leaf in leaves))
+
+    def take(self) -> list[Any] | None:
+        batch, self._batch = self._batch, None
+        return batch
+
+
+class DatasetFeed(Feed):
+    """A tf.data iterator, read one batch at a time and never ahead: its pipeline could tell."""
+
+    def __init__(self, iterator: Any) -> None:
+        specs = tf.nest.flatten(iterator.element_spec)
+        shapes = tuple(None if spec.shape.rank is None else tuple(spec.shape) for spec in specs)
+        super().__init__(iterator.element_spec, shapes)
+        self._iterator = iterator
+        self._dtypes = [spec.dtype.as_datatype_enum for spec in specs]
+        self._unknown_shapes = [None] * len(specs)
+        self._ended = False
+
+    @staticmethod
+    def accepts(iterator: Any) -> bool:
+        return isinstance(iterator, tf.data.Iterator) and all(
+            type(spec) is tf.TensorSpec for spec in tf.nest.flatten(iterator.element_spec)
+        )
+
+    def take(self) -> list[Any] | None:
+        if not self._ended:
+            resource = self._iterator._iterator_resource
+            try:
+                return iterator_get_next(resource, self._dtypes, self._unknown_shapes)
+            except tf.errors.OutOfRangeError:
+                self._ended = True
+        return None
+
+
+class ArrayFeed(Feed):
+    """Batches of rows of whole tensors. Each of `orders` numbers the rows for one pass."""
+
+    def __init__(self, data: Any, batch_size: int, orders: Iterator[Any]) -> None:
+        self.tensors = tf.nest.flatten(data)
+        self._views = [np.asarray(memoryview(tensor)) for tensor in self.tensors]
+        self.full_shapes = tuple((batch_size, *view.shape[1:]) for view in self._views)
+        self.full_batches, rest = divmod(len(self._views[0]), batch_size)
+        varying = tuple((None, *shape[1:]) for shape in self.full_shapes)
+        super().__init__(data, varying if rest else self.full_shapes)
+        self._batch_size = batch_size
+        self._orders = orders
+        self._order: Any = ()
+        self._table: Any = None
+        self.position = 0  # In batches, within this pass.
+
+    @property
+    def full_batches_left(self) -> int:  # type: ignore[override]
+        return max(self.full_batches - self.position, 0) if self._has_batch() else 0
+
+    def table(self) -> Any:
+        """The row numbers of this pass's full batches, one batch to a row."""
+        if self._table is None:
+            rows = self._order[: self.full_batches * self._batch_size]
+            self._table = adopt(rows.reshape(-1, self._batch_size))
+        return self._table
+
+    def take(self) -> list[Any] | None:
+        if not self._has_batch():
+            return None
+        first = self.position * self._batch_size
+        rows = self._order[first : first + self._batch_size]
+        self.position += 1
+        return [adopt(view.take(rows, axis=0)) for view in self._views]
+
+    def _has_batch(self) -> bool:
+        if self.position * self._batch_size >= len(self._order):
+            self._order, self._table, self.position = next(self._orders, ()), None, 0
+        return len(self._order) > 0
+
+
+def shapes_of(batch: Sequence[Any]) -> Shapes:
+    return tuple([tensor._shape_tuple() for tensor in batch])

@@ -1,0 +1,147 @@
+"""The stand-in for a model's `train_function`, `test_function` or `predict_function`."""
+
+import time
+from collections.abc import Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.hooks.keras import runs
+from stepfuse.hooks.keras.dialect import Dialect
+from stepfuse.hooks.keras.feeds import ArrayFeed, Feed, Shapes, shapes_of
+from stepfuse.hooks.keras.metrics import Metrics
+from stepfuse.hooks.keras.step import Step
+
+# Keras's loop gets a turn this often, which is as often as its progress bar redraws.
+TURN_SECONDS = 0.05
+# With fewer, reading straight from the arrays saves less than its own trace costs.
+FEWEST_BATCHES_TO_REPEAT = 4
+
+
+class StepFunction:
+    """Runs the traces of Keras's own step function on the batches of a feed.
+
+    All that we remember about a model is here, so it goes when Keras drops the function: on
+    `compile`, while saving, or with the model.
+    """
+
+    dialect: Dialect
+    traces_declared_shapes: bool  # Whether Keras traces for a Dataset's spec, or for each batch.
+    fetches_blindly = False  # Whether Keras's graph starts on a step before it has a batch.
+
+    def __init__(self, model: Any, mode: str, stock: Any) -> None:
+        self.__wrapped__ = stock
+        self.model = model
+        self.mode = mode
+        self.shortcuts: dict[Hashable, Any] = {}
+        self._by_shapes: dict[tuple[str, Shapes], Step] = {}
+        self._by_trace: dict[Any, Step] = {}
+        self._metrics: Metrics | None = None
+        self._expected = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+    def trace(self, spec: Any) -> Any:
+        """The concrete function that Keras would run on a batch of this spec."""
+        raise NotImplementedError
+
+    def metrics(self) -> Metrics:
+        if self._metrics is None or not self._metrics.are_current():
+            self._metrics = Metrics(self.model, self.dialect)
+        return self._metrics
+
+    def expect(self, steps: int) -> None:
+        self._expected += steps
+
+    def execute(self, feed: Feed, steps: int) -> tuple[int, Any]:
+        """Run `steps` steps, or as many as there are batches. Returns that count and the result."""
+        if feed.ready:
+            return steps, feed.ready.pop()
+        done = 0
+        while done < steps and (advance := self._advance(feed, steps - done)):
+            count, step, outputs = advance
+            done += count
+        if done < steps and self.fetches_blindly and self.mode != runs.PREDICT:
+            self._step(feed, feed.declared_shapes).run_past_the_end()
+        return done, step.direct.pack(outputs) if done else None
+
+    def run_ahead(self, feed: Feed, limit: float) -> int:
+        """Run up to `limit` steps that nothing watches, and return their count.
+
+        Keras's next call of this function on `feed` gets their result.
+        """
+        joins = self.mode == runs.PREDICT
+        if joins:
+            limit = min(limit, feed.full_batches_left)
+        stop_flag = self.dialect.stop_flags.get(self.mode)
+        deadline = time.perf_counter() + TURN_SECONDS
+        done, parts = 0, []
+        while done < limit and not (stop_flag and getattr(self.model, stop_flag)):
+            if not (advance := self._advance(feed, limit - done)):
+                break
+            count, step, outputs = advance
+            done += count
+            parts.append(outputs)
+            if time.perf_counter() > deadline or (joins and not step.returns_rows):
+                break
+        if joins and done > 1:
+            outputs = [tf.concat(list(column), 0) for column in zip(*parts, strict=True)]
+        if done:
+            feed.ready.append(step.direct.pack(outputs))
+        return done
+
+    def _advance(self, feed: Feed, limit: float) -> tuple[int, Step, list[Any]] | None:
+        """Make one call. Returns the count of steps, the last step and its outputs."""
+        expected, self._expected = self._expected, 0
+        if limit > 1 and isinstance(feed, ArrayFeed) and self._can_repeat(feed):
+            step = self._step(feed, feed.full_shapes)
+            count, outputs = step.repeat(feed, int(min(limit, feed.full_batches)), expected)
+            if count:
+                return count, step, outputs
+            expected = 0  # Lest both forms be compiled.
+        if (batch := feed.take()) is None:
+            return None
+        step = self._step(feed, shapes_of(batch))
+        if expected:
+            step.direct.native.expect(expected)
+        if run := runs.current.get():
+            run.last_step = step
+        return 1, step, step.run(batch)
+
+    def _can_repeat(self, feed: ArrayFeed) -> bool:
+        enough = feed.full_batches >= FEWEST_BATCHES_TO_REPEAT
+        return enough and self.mode != runs.PREDICT and feed.full_batches_left > 0
+
+    def _step(self, feed: Feed, shapes: Shapes) -> Step:
+        key = feed.layout, feed.declared_shapes if self.traces_declared_shapes else shapes
+        if (step := self._by_shapes.get(key)) is None:
+            concrete = self.trace(feed.spec(key[1]))
+            if concrete not in self._by_trace:
+                self._by_trace[concrete] = Step(concrete)
+            step = self._by_shapes[key] = self._by_trace[concrete]
+        return step
+
+
+def function_of(model: Any, mode: str) -> StepFunction | None:
+    function = vars(model).get(f"{mode}_function")
+    return function if isinstance(function, StepFunction) else None
+
+
+def running_function() -> StepFunction | None:
+    """Our function, if it is what the loop in progress is about to call."""
+    run = runs.current.get()
+    return function_of(run.model, run.mode) if run else None
+
+
+def unwatched_function(data: Any, steps: float | None) -> StepFunction | None:
+    """At the start of an epoch of `steps` over `data`: our function, if it may run ahead."""
+    run, function = runs.current.get(), running_function()
+    if run is None or function is None:
+        return None
+    # Keras keeps one `data` object for all the epochs of a `fit`, and one for its validation.
+    if steps and not vars(data).get("_announced"):
+        data._announced = True
+        epochs = (getattr(run.callbacks, "params", None) or {}).get("epochs", 1)
+        function.expect(int(steps * epochs))
+    return None if function.dialect.is_watched(run) else function

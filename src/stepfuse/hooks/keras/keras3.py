@@ -1,0 +1,210 @@
+"""The seams of Keras 3: its step functions, its array adapter and its epoch iterator."""
+
+import copy
+import inspect
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.hooks.keras import runs, seams
+from stepfuse.hooks.keras.dialect import Dialect
+from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
+from stepfuse.hooks.keras.function import StepFunction, running_function, unwatched_function
+from stepfuse.hooks.keras.orders import Shuffler
+from stepfuse.hooks.keras.seams import Method
+from stepfuse.hooks.keras.tensors import NotPlain, is_numeric, to_tensor
+from stepfuse.private import ArrayDataAdapter, KerasTrainer, TFEpochIterator, convert_to_sliceable
+
+DIALECT = Dialect(
+    package="keras",
+    model=KerasTrainer,
+    callback=keras.callbacks.Callback,
+    callback_list=keras.callbacks.CallbackList,
+    progress_bar=keras.callbacks.ProgbarLogger,
+    savers=(keras.callbacks.ModelCheckpoint, keras.callbacks.BackupAndRestore),
+    holders=("_layers", "_metrics", "_variables"),
+    stop_flags={
+        runs.TRAIN: "stop_training",
+        runs.TEST: "stop_evaluating",
+        runs.PREDICT: "stop_predicting",
+    },
+    to_python=float,
+    sorts_logs=True,
+    flatten_logs=lambda model, logs: model._flatten_metrics_in_order(logs),
+)
+
+
+def install() -> None:
+    if keras.backend.backend() != "tensorflow":
+        return
+    seams.install(DIALECT, _stand_in, frozenset({"return_dict"}))
+    seams.patch(ArrayDataAdapter, "get_tf_dataset", _without_dataset)
+    seams.patch(TFEpochIterator, "_enumerate_iterator", _running_ahead)
+
+
+class UpdateFunction(StepFunction):
+    """Takes a tf.data iterator, or a Python iterator of batches."""
+
+    dialect = DIALECT
+
+    def __init__(self, model: Any, mode: str, stock: Any, one_step: Any) -> None:
+        super().__init__(model, mode, stock)
+        self._one_step = one_step
+        # Before 3.16 the batch is fetched inside a graph, even for one step per execution.
+        in_graph = "get_next_as_optional" not in stock.__code__.co_names
+        self.traces_declared_shapes = in_graph or model.steps_per_execution > 1
+        self.fetches_blindly = in_graph and model.steps_per_execution == 1
+
+    def trace(self, spec: Any) -> Any:
+        return self._one_step.get_concrete_function(spec)
+
+    def __call__(self, iterator: Any) -> Any:
+        if isinstance(iterator, Feed):
+            count, logs = self.execute(iterator, self.model.steps_per_execution)
+            if not count:
+                raise StopIteration
+            return logs
+        if runs.is_active() and DatasetFeed.accepts(iterator):
+            return self(DatasetFeed(iterator))
+        if not (runs.is_active() and inspect.isgenerator(iterator)):
+            return self.__wrapped__(iterator)
+        for data in itertools.islice(iterator, self.model.steps_per_execution):
+            try:
+                feed = SingleBatch(data)
+            except NotPlain:
+                logs = self.__wrapped__(iter([data]))
+            else:
+                logs = self.execute(feed, 1)[1]
+        return logs
+
+
+class PredictFunction(StepFunction):
+    """Takes a list of one batch."""
+
+    dialect = DIALECT
+    traces_declared_shapes = False
+
+    def trace(self, spec: Any) -> Any:
+        return self.__wrapped__.get_concrete_function([spec])
+
+    def __call__(self, data: Any) -> Any:
+        feed = data[0]
+        if not isinstance(feed, Feed):
+            if runs.current.get() is None or not runs.is_active():
+                return self.__wrapped__(data)
+            try:
+                feed = SingleBatch(feed)
+            except NotPlain:
+                return self.__wrapped__(data)
+        count, outputs = self.execute(feed, 1)
+        if not count:
+            raise StopIteration
+        return outputs
+
+
+def _stand_in(model: Any, mode: str, stock: Any) -> StepFunction | None:
+    if mode == runs.PREDICT:
+        is_own = DIALECT.owns(getattr(stock, "python_function", None))
+        return (
+            PredictFunction(model, mode, stock)
+            if is_own and model.steps_per_execution == 1
+            else None
+        )
+    if not (inspect.isfunction(stock) and DIALECT.owns(stock)):
+        return None
+    one_step: Any = inspect.getclosurevars(stock).nonlocals.get("one_step_on_data")
+    one_step = inspect.unwrap(one_step, stop=lambda link: hasattr(link, "get_concrete_function"))
+    if not hasattr(one_step, "get_concrete_function"):
+        return None
+    return UpdateFunction(model, mode, stock, one_step)
+
+
+class Arrays:
+    """Stands for the Dataset that Keras would make of arrays."""
+
+    def __init__(self, adapter: Any, make_dataset: Method) -> None:
+        self._adapter = adapter
+        self._make_dataset = make_dataset
+        self._orders = _orders(adapter)
+
+    def __iter__(self) -> Any:
+        if running_function() is None:
+            return iter(self._make_dataset(self._adapter))
+        one_pass = itertools.islice(self._orders, 1)
+        return ArrayFeed(self._adapter._inputs, self._adapter._batch_size, one_pass)
+
+
+def _orders(adapter: Any) -> Iterator[Any]:
+    """The order of the rows for each new iterator."""
+    rows = np.arange(adapter._num_samples, dtype=np.int64)
+    if not adapter._shuffle or len(rows) == 1:
+        return itertools.repeat(rows)
+    if hasattr(adapter, "_tf_shuffle"):  # From 3.16 the order is fixed when the Dataset is made.
+        return itertools.repeat(adapter._tf_shuffle(rows).numpy())
+    shuffler = Shuffler(len(rows))  # Each iterator starts the stream afresh.
+    return map(shuffler.order, itertools.repeat(0) if shuffler.is_seeded else itertools.count())
+
+
+def _without_dataset(stock: Method) -> Method:
+    def get_tf_dataset(self: Any) -> Any:
+        run = runs.current.get()
+        if run is None or runs.is_distributed(run.model) or not _is_simple(self):
+            return stock(self)
+        adapter = copy.copy(self)
+        adapter._inputs = keras.tree.lists_to_tuples(
+            keras.tree.map_structure(_convert, self._inputs)
+        )
+        if all(map(is_numeric, tf.nest.flatten(adapter._inputs))):
+            return Arrays(adapter, stock)
+        return stock(adapter)
+
+    return get_tf_dataset
+
+
+def _is_simple(adapter: Any) -> bool:
+    return bool(
+        adapter._shuffle != "batch"
+        and adapter._num_samples > 0
+        and isinstance(adapter._batch_size, int | np.integer)
+        and adapter._batch_size > 0
+        and getattr(adapter, "_num_data_shards", 1) == 1
+    )
+
+
+def _convert(array: Any) -> Any:
+    """As Keras prepares an array for its Dataset, but with one copy for the cast and the tensor."""
+    if type(array) is np.ndarray and array.dtype.kind == "f":
+        return to_tensor(array, keras.config.floatx())
+    converted = convert_to_sliceable(array, target_backend="tensorflow")
+    return to_tensor(converted) if is_numeric(converted) else array
+
+
+def _running_ahead(stock: Method) -> Method:
+    def enumerate_iterator(self: Any) -> Iterator[tuple[Any, ...]]:
+        executions = stock(self)
+        if running_function() is None:
+            yield from executions
+            return
+        function = unwatched_function(self, self.num_batches)
+        feed = None
+        for *steps, iterator in executions:
+            feed = feed or (DatasetFeed(iterator) if DatasetFeed.accepts(iterator) else iterator)
+            if function and self.steps_per_execution == 1 and isinstance(feed, Feed):
+                extra = max(function.run_ahead(feed, _steps_left(self, steps[0])) - 1, 0)
+                for _ in range(extra):
+                    next(executions)
+                steps[-1] += extra
+            yield *steps, feed
+
+    return enumerate_iterator
+
+
+def _steps_left(epoch: Any, step: int) -> float:
+    """In the epoch, counting `step`, which Keras's iterator has just counted as seen."""
+    in_data = epoch._num_batches - epoch._steps_seen + 1 if epoch._num_batches else math.inf
+    return min(in_data, epoch.steps_per_epoch - step if epoch.steps_per_epoch else math.inf)

@@ -1,0 +1,60 @@
+"""Resetting and reading a model's metrics without walking its layers or running op by op."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.hooks.keras.dialect import Dialect
+from stepfuse.hooks.keras.step import Step, Traced, trace
+
+CALLS_BEFORE_TRACING = 16
+_METHODS = ("reset_state", "reset_states", "result")
+
+
+class Metrics:
+    """The metrics that a model had when this was made."""
+
+    def __init__(self, model: Any, dialect: Dialect) -> None:
+        self._model = model
+        self._dialect = dialect
+        self._listed = list(model.metrics)
+        every = _with_parts(self._listed)
+        self.are_traceable = all(
+            dialect.owns(getattr(metric, name))
+            for metric in every
+            for name in _METHODS
+            if hasattr(metric, name)
+        )
+        owners = [*model._flatten_layers(), *every]
+        self._holders = [getattr(owner, name, ()) for owner in owners for name in dialect.holders]
+        self._own_list = not dialect.owns(type(model).metrics.fget)
+        self._stamp = self._take_stamp()
+        self._calls: collections.Counter[Callable[..., Any]] = collections.Counter()
+        self._traced: dict[Callable[..., Any], Traced] = {}
+
+    def are_current(self) -> bool:
+        if self._own_list and list(map(id, self._model.metrics)) != list(map(id, self._listed)):
+            return False
+        return self._stamp == self._take_stamp()
+
+    def call(self, method: Callable[[Any], Any]) -> Any:
+        """Call Keras's `reset_metrics` or `get_metrics_result`, as a graph once it is hot."""
+        if (traced := self._traced.get(method)) is None:
+            self._calls[method] += 1
+            if self._calls[method] < CALLS_BEFORE_TRACING or not self.are_traceable:
+                return method(self._model)
+            traced = self._traced[method] = trace(lambda: method(self._model))
+        return traced.pack(traced([]))
+
+    def _take_stamp(self) -> tuple[int, int]:
+        return Step.made, sum(map(len, self._holders))
+
+
+def _with_parts(metrics: list[Any]) -> list[Any]:
+    found = list(metrics)
+    for metric in metrics:
+        for name in ("metrics", "_metrics"):
+            found += _with_parts(tf.nest.flatten(list(getattr(metric, name, ()))))
+    return found
