@@ -28,6 +28,8 @@ set(objects $<TARGET_OBJECTS:core>)
 # The routines are built once for each instruction set; the runtime picks one by the CPU.
 file(GLOB kernel_sources CONFIGURE_DEPENDS core/kernels/*.c)
 file(GLOB real_sources CONFIGURE_DEPENDS core/kernels/real/*.c)
+# Instrumenting the unrolled tiles takes minutes; their tests put guard pages around each operand.
+set_source_files_properties(core/kernels/real/tiles.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-g1")
 function(add_kernels set vector_bytes)
   add_library(kernels_${set} OBJECT EXCLUDE_FROM_ALL ${kernel_sources})
   foreach(bits 32 64)

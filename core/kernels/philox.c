@@ -106,6 +106,16 @@ DEFINE_ROUTINE(random_bits)
     run_shares(run, fill_share, arguments, count_shares(run, operations));
 }
 
+DEFINE_ROUTINE(random_long_bits)
+{
+    sf_argument as_words[] = {arguments[0],
+                              arguments[1],
+                              arguments[2],
+                              {.integer = 2 * arguments[3].integer},
+                              arguments[4]};
+    KERNEL_NAME(random_bits)(run, as_words, 0);
+}
+
 DEFINE_ROUTINE(random_permutation)
 {
     int64_t count = arguments[3].integer, *positions = arguments[4].pointer;

@@ -22,6 +22,7 @@ enum {
 
 /* `stream` stands for three integers: a Philox key, and its counter's low and high halves.
  * random_bits:        (stream, count) -> u32[count]
+ * random_long_bits:   (stream, count) -> u64[count], each from two words, the low one first
  * random_permutation: (stream, count) -> i64[count]
  * random_normal, truncated_normal: (stream, count) -> [count]
  * random_gamma, random_poisson: (stream, samples, count, f64[count]) -> f64[samples, count]
@@ -31,6 +32,7 @@ enum {
  *                  -> i64[rows, samples], and f64[classes] to work in */
 #define RANDOM_ROUTINES(X)                                                                         \
     X(RANDOM_BITS, random_bits, ROUTINE_PLAIN)                                                     \
+    X(RANDOM_LONG_BITS, random_long_bits, ROUTINE_PLAIN)                                           \
     X(RANDOM_PERMUTATION, random_permutation, ROUTINE_PLAIN)                                       \
     REAL_ROUTINES(X, RANDOM_NORMAL, random_normal, ROUTINE_PLAIN)                                  \
     REAL_ROUTINES(X, TRUNCATED_NORMAL, truncated_normal, ROUTINE_PLAIN)                            \

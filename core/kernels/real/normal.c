@@ -19,7 +19,7 @@ static void draw_normal(const sf_run *run, const void *context, int32_t share, i
     for (int64_t first = own.first; first < own.end; first += CHUNK_DRAWS) {
         int64_t draws = smaller(CHUNK_DRAWS, own.end - first), pairs = divide_up(draws, 2);
         uint32_t words[CHUNK_DRAWS / 2 * PAIR_WORDS];
-        Real values[CHUNK_DRAWS];
+        Real values[CHUNK_DRAWS] = {0};
         fill_words(skip_blocks(read_philox(arguments), first / BLOCK_DRAWS), words,
                    pairs * PAIR_WORDS);
         for (int64_t pair = 0; pair < pairs; pair++)

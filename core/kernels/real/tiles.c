@@ -66,7 +66,7 @@ SF_INLINE void multiply_strip(const Tile *tile, const Panel *panel, const Real *
                                         Real *c, int64_t strips, int columns)                      \
     {                                                                                              \
         for (; strips > 0; strips--, b += panel->strip_stride, c += columns)                       \
-            multiply_strip(tile, panel, b, c, columns, rows, vectors ? vectors : 1, !vectors);     \
+            multiply_strip(tile, panel, b, c, columns, rows, vectors + !vectors, !vectors);        \
     }
 SHAPES(AS_TILE_FUNCTION)
 
