@@ -41,7 +41,14 @@ _NAMES = {
     "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator",
     # Eager code.
     # Sessions.
+    "BaseSession": f"{_PYTHON}.client.session:BaseSession _do_run",
     # Profiling.
+    "DatasetV2": f"{_PYTHON}.data.ops.dataset_ops:DatasetV2",
+    "pywrap_profiler": f"{_PYTHON}.profiler.internal._pywrap_profiler ProfilerSession",
+    "tracing_compilation": f"{_FUNCTIONS}.tracing_compilation _create_concrete_function",
+    "xplane": "tensorflow.tsl.profiler.protobuf.xplane_pb2 XSpace",
+    "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction _call_flat",
+    "DatasetFunction": f"{_PYTHON}.data.ops.structured_function:StructuredFunctionWrapper",
 }
 
 

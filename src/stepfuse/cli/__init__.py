@@ -5,6 +5,7 @@ import importlib
 
 COMMANDS = {
     "run": "run a script, with its hot TensorFlow code compiled",
+    "why": "run a script on stock TensorFlow, and say which lines make it slow",
 }
 
 

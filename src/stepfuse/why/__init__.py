@@ -1,0 +1,1 @@
+"""`stepfuse why`: watches a script on stock TensorFlow, and says which lines make it slow."""

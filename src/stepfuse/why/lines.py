@@ -1,0 +1,90 @@
+"""Lines of the user's own source, and the statements around them."""
+
+import ast
+import functools
+import linecache
+from collections.abc import Iterable
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+from stepfuse.user_code import is_user_file
+
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_DEEPEST_STACK = 32
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.number}"
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
+
+Stack = tuple[Line, ...]  # Innermost first.
+
+
+def is_user_source(name: str) -> bool:
+    """Code that `exec` made has no line to show, so its caller stands for it."""
+    return not name.startswith("<") and is_user_file(name)
+
+
+def frames_from(frame: FrameType | None) -> list[FrameType]:
+    """The frame and its callers, as far as the one that started the script."""
+    frames = []
+    while frame and frame.f_globals.get("__name__") != "stepfuse.cli.script":
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def user_stack(frames: Iterable[FrameType]) -> Stack:
+    lines = (
+        Line(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
+        for frame in frames
+        if is_user_source(frame.f_code.co_filename)
+    )
+    return tuple(dict.fromkeys(lines))[:_DEEPEST_STACK]  # Recursion makes no new stacks.
+
+
+def outermost_loop(stack: Stack) -> Line | None:
+    """The first line of the outermost Python loop that the stack is in."""
+    for line in reversed(stack):
+        for node in _nodes_around(line):
+            if isinstance(node, _LOOPS):
+                return Line(line.file, node.lineno)
+    return None
+
+
+def line_passing(keyword: str, stack: Stack) -> Line | None:
+    """The innermost line at which one of the stack's calls is given this keyword argument."""
+    for line in stack:
+        for node in _nodes_around(line):
+            for argument in node.keywords if isinstance(node, ast.Call) else ():
+                if argument.arg == keyword:
+                    return Line(line.file, argument.lineno)
+    return None
+
+
+@functools.cache
+def _nodes_around(line: Line) -> list[ast.stmt | ast.expr]:
+    """The statements and expressions that span the line, outermost first."""
+    return [
+        node
+        for node in _nodes_of(line.file)
+        if node.lineno <= line.number <= (node.end_lineno or node.lineno)
+    ]
+
+
+@functools.cache
+def _nodes_of(file: str) -> list[ast.stmt | ast.expr]:
+    try:
+        tree = ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError):  # It was edited while it ran.
+        return []
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.expr)]

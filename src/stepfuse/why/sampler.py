@@ -1,0 +1,180 @@
+"""Looks at the main thread's stack every few milliseconds, and charges it the time that passed."""
+
+import enum
+import functools
+import gc
+import sys
+import threading
+import time
+from pathlib import Path
+from types import FrameType
+
+from stepfuse.why.lines import frames_from, is_user_source, user_stack
+from stepfuse.why.record import Activity, Record, Sample
+
+_INTERVAL_S = 0.003
+# We need the GIL to look. If we waited Python's usual 5 ms for it, we would nearly always get it
+# when an op lets go of it, and never see the Python between ops.
+_SWITCH_INTERVAL_S = 2e-4
+
+_BUILDING = {
+    *("symbolic_call", "_functional_construction_call", "build_wrapper", "_maybe_build"),
+    *("_symbolic_build", "compile", "add_weight", "load_model", "load_weights", "load_data"),
+}
+_CALLING = {
+    ("polymorphic_function.py", "_call"),
+    ("concrete_function.py", "__call__"),
+    ("session.py", "run"),
+}
+_STEPS = {"train_step", "test_step", "predict_step"}
+
+
+class _Role(enum.Flag):
+    NONE = 0
+    USER = enum.auto()
+    TENSORFLOW = enum.auto()
+    KERAS = enum.auto()
+    START_UP = enum.auto()
+    CONSTRUCTOR = enum.auto()
+    TRACING = enum.auto()
+    INPUT = enum.auto()
+    DATASET = enum.auto()
+    FUNCTION = enum.auto()
+    LAYER = enum.auto()
+    STEP = enum.auto()
+
+
+_OWNERS = _Role.USER | _Role.TENSORFLOW | _Role.KERAS
+
+
+class Sampler:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._main = threading.get_ident()
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._sample, name="stepfuse-sampler", daemon=True)
+        self.running_s = 0.0  # The time so far, less start-up and each function's first trace.
+
+    def start(self) -> None:
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._ended.set()
+        self._thread.join()
+
+    def _sample(self) -> None:
+        before = time.perf_counter()
+        while not self._ended.wait(_INTERVAL_S):
+            now = time.perf_counter()
+            self._charge(now - before)
+            before = now
+
+    def _charge(self, seconds: float) -> None:
+        record = self._record
+        threads = _frames_of_threads()
+        sample = _classify(record, threads.pop(self._main))
+        record.activity = sample.activity
+        if not _is_preparing(record):
+            self.running_s += seconds
+        if record.reading_profile:  # That time is ours.
+            return
+        record.samples[sample] += seconds
+        if sample.activity is Activity.DISPATCH and record.window_calls is not None:
+            record.eager_seen_s += seconds
+        if sample.activity in (Activity.INPUT, Activity.GRAPH):
+            for frames in threads.values():
+                if _runs_for_tensorflow(frames) and (stack := user_stack(frames)):
+                    record.other_threads_s[stack[0]] += seconds
+
+
+def _frames_of_threads() -> dict[int, list[FrameType]]:
+    # Before Python 3.12, making a frame object can start a collection. A finalizer then lets the
+    # other thread run on and free the frame, and the interpreter crashes.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return {thread: frames_from(frame) for thread, frame in sys._current_frames().items()}
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _is_preparing(record: Record) -> bool:
+    if traces := record.tracing:
+        return not traces.is_repeated
+    if call := record.call:
+        return call.is_first and not call.function.profile.has_loop
+    return record.activity in (Activity.START_UP, Activity.TRACING)
+
+
+def _runs_for_tensorflow(frames: list[FrameType]) -> bool:
+    """Whether this thread runs a generator or a `py_function`."""
+    return any(frame.f_code.co_filename.endswith("script_ops.py") for frame in frames)
+
+
+def _classify(record: Record, frames: list[FrameType]) -> Sample:
+    roles = [_role(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]
+    present = functools.reduce(_Role.__or__, set(roles), _Role.NONE)
+    call = record.call
+    activity = Activity.GRAPH if call else _activity(roles, present)
+    return Sample(
+        user_stack(frames),
+        activity,
+        call.function if call else None,
+        record.in_keras,
+        in_function=_Role.FUNCTION in present,
+        in_layer=_Role.LAYER in present,
+        in_step=_Role.STEP in present and not call,
+    )
+
+
+def _activity(roles: list[_Role], present: _Role) -> Activity:
+    libraries = [role for role in roles if role & (_Role.TENSORFLOW | _Role.KERAS)]
+    if _Role.START_UP in present or (libraries and _Role.CONSTRUCTOR in libraries[-1]):
+        return Activity.START_UP
+    if _Role.TRACING in present:
+        return Activity.TRACING
+    if _Role.INPUT in present:
+        return Activity.INPUT
+    if _Role.DATASET in present:
+        return Activity.DATASET
+    owner = next((role for role in roles if role & _OWNERS), _Role.START_UP)
+    if _Role.TENSORFLOW in owner:
+        return Activity.DISPATCH
+    if _Role.KERAS in owner:
+        return Activity.LIBRARY
+    return Activity.SCRIPT if _Role.USER in owner else Activity.START_UP
+
+
+@functools.lru_cache(maxsize=20_000)
+def _role(file: str, name: str) -> _Role:
+    step = _Role.STEP if name in _STEPS else _Role.NONE
+    parts = Path(file).parts
+    if is_user_source(file):
+        return _Role.USER | step
+    if name == "_find_and_load":  # An import.
+        return _Role.START_UP
+    if "keras" in parts or "tf_keras" in parts:
+        return _Role.KERAS | step | _keras_role(parts[-1], name)
+    if "tensorflow" not in parts:
+        return _Role.NONE
+    if name in ("func_graph_from_py_func", "_create_concrete_function", "_initialize"):
+        return _Role.TENSORFLOW | _Role.TRACING
+    if name.startswith("iterator_get_next"):
+        return _Role.TENSORFLOW | _Role.INPUT
+    if parts[-1].endswith("dataset_ops.py") and parts[-1].startswith("gen_"):
+        return _Role.TENSORFLOW | _Role.DATASET
+    if (parts[-1], name) in _CALLING:
+        return _Role.TENSORFLOW | _Role.FUNCTION
+    return _Role.TENSORFLOW
+
+
+def _keras_role(file: str, name: str) -> _Role:
+    if name in _BUILDING:
+        return _Role.START_UP
+    if name == "__init__":
+        return _Role.CONSTRUCTOR
+    if name == "__call__" and file in ("layer.py", "base_layer.py"):
+        return _Role.LAYER
+    return _Role.NONE

@@ -1,0 +1,179 @@
+"""Wrappers that count calls and traces, and note which line made each layer and dataset."""
+
+import inspect
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from stepfuse import private
+from stepfuse.why.lines import Line, Stack, frames_from, is_user_source, user_stack
+from stepfuse.why.record import Call, Function, KerasCalls, Record, Stage, Traces
+
+_KERAS_METHODS = (
+    *("fit", "evaluate", "predict"),
+    *("train_on_batch", "test_on_batch", "predict_on_batch"),
+)
+_MOST_LAYERS = 20_000
+_LONGEST_TYPE = 80
+
+Wrapped = Callable[..., Any]
+
+
+class Seams:
+    """Each method takes what `wrapt` gives a wrapper. Only the main thread is recorded."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._main = threading.get_ident()
+        self._functions = weakref.WeakKeyDictionary[Any, Function]()
+        self._retraced = weakref.WeakKeyDictionary[Any, Traces]()
+
+    def wrap_tensorflow(self) -> None:
+        wrap = wrapt.wrap_function_wrapper
+        wrap(private.ConcreteFunction, "_call_flat", self._call_function)
+        wrap(private.BaseSession, "_do_run", self._run_session)
+        wrap(private.tracing_compilation, "_create_concrete_function", self._trace)
+        wrap(private.DatasetFunction, "__init__", self._make_stage)
+        wrap(private.DatasetV2, "__init__", self._make_dataset)
+
+    def wrap_keras(self, keras: ModuleType) -> None:
+        for method in _KERAS_METHODS:
+            wrapt.wrap_function_wrapper(keras.Model, method, self._call_keras)
+        wrapt.wrap_function_wrapper(keras.layers.Layer, "__init__", self._make_layer)
+        wrapt.wrap_function_wrapper(keras.layers.Layer, "add_weight", self._add_weight)
+
+    def _is_busy(self) -> bool:
+        return bool(
+            self._record.call or self._record.tracing or threading.get_ident() != self._main
+        )
+
+    def _call_function(self, wrapped: Wrapped, concrete: Any, args: Any, kwargs: Any) -> Any:
+        if self._is_busy() or not private.context.executing_eagerly():
+            return wrapped(*args, **kwargs)
+        function = self._functions.get(concrete)
+        if not function:
+            function = self._functions[concrete] = _describe(concrete, args[0] if args else ())
+        try:
+            return self._run(function, concrete, wrapped, args, kwargs)
+        finally:
+            if function.calls == 1 and concrete in self._retraced:
+                self._retraced[concrete].later_s += function.first_call_s
+
+    def _run_session(self, wrapped: Wrapped, session: Any, args: Any, kwargs: Any) -> Any:
+        if self._is_busy():
+            return wrapped(*args, **kwargs)
+        if session not in self._functions:
+            self._functions[session] = Function("Session.run", _stack(), None)
+        return self._run(self._functions[session], session, wrapped, args, kwargs)
+
+    def _run(
+        self, function: Function, source: Any, wrapped: Wrapped, args: Any, kwargs: Any
+    ) -> Any:
+        record = self._record
+        function.calls += 1
+        if record.in_keras:
+            record.in_keras.steps += 1
+        call = Call(function, source, function.calls == 1, time.time_ns())
+        try:
+            record.call = call
+            if (calls := record.window_calls) is not None:
+                calls.append(call)
+            return wrapped(*args, **kwargs)
+        finally:
+            record.call, call.end = None, time.time_ns()
+            function.total_s += (call.end - call.start) / 1e9
+            if function.calls == 1:
+                function.first_call_s = function.total_s
+
+    def _trace(self, wrapped: Wrapped, _module: Any, args: Any, kwargs: Any) -> Any:
+        if self._is_busy():
+            return wrapped(*args, **kwargs)
+        function_type, _, _, options = args
+        traces = self._traces_of(options.python_function, options.name)
+        _note_arguments(traces, function_type)
+        traces.count += 1
+        traces.stack = _stack()
+        start = time.perf_counter()
+        try:
+            self._record.tracing = traces
+            concrete = wrapped(*args, **kwargs)
+        finally:
+            self._record.tracing = None
+        if traces.count > 1:
+            traces.later_s += time.perf_counter() - start
+            self._retraced[concrete] = traces
+        return concrete
+
+    def _traces_of(self, python_function: Any, name: str) -> Traces:
+        """The user's functions are told apart by their code, and a library's by their caller."""
+        code = getattr(inspect.unwrap(python_function), "__code__", None)
+        definition = None
+        if code and is_user_source(code.co_filename):
+            definition = Line(code.co_filename, code.co_firstlineno)
+        return self._record.traces.setdefault(
+            (name, definition or _stack()), Traces(name, definition)
+        )
+
+    def _call_keras(self, wrapped: Wrapped, _model: Any, args: Any, kwargs: Any) -> Any:
+        record, stack = self._record, _stack()
+        outer = record.in_keras
+        if self._is_busy() or (outer and outer.stack == stack):  # Such as fit's own evaluate.
+            return wrapped(*args, **kwargs)
+        key, data = (wrapped.__name__, stack), args[0] if args else kwargs.get("x")
+        on_arrays = hasattr(data, "shape") or isinstance(data, list | tuple | dict)
+        calls = record.keras_calls.setdefault(key, KerasCalls(*key, on_arrays))
+        calls.count += 1
+        try:
+            record.in_keras = calls
+            return wrapped(*args, **kwargs)
+        finally:
+            record.in_keras = outer
+
+    def _make_layer(self, wrapped: Wrapped, layer: Any, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs)
+        lines = self._record.layer_lines
+        if len(lines) < _MOST_LAYERS and (stack := _stack()):
+            lines[layer.name] = stack[0]
+
+    def _add_weight(self, wrapped: Wrapped, layer: Any, args: Any, kwargs: Any) -> Any:
+        if kwargs.get("regularizer") and (line := self._record.layer_lines.get(layer.name)):
+            self._record.regularized_lines[line] += 1
+        return wrapped(*args, **kwargs)
+
+    def _make_stage(self, wrapped: Wrapped, wrapper: Any, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs)
+        name = args[1] if len(args) > 1 else kwargs["transformation_name"]
+        if stack := _stack():
+            self._record.stages[name, stack[0]] = Stage(name, stack[0], wrapper.function)
+
+    def _make_dataset(self, wrapped: Wrapped, dataset: Any, args: Any, kwargs: Any) -> None:
+        wrapped(*args, **kwargs)
+        if stack := _stack():
+            kind = type(dataset).__name__.strip("_").partition("Dataset")[0]
+            self._record.dataset_lines.setdefault(kind, stack[0])
+
+
+def _stack() -> Stack:
+    return user_stack(frames_from(sys._getframe()))
+
+
+def _describe(concrete: Any, inputs: Any) -> Function:
+    batch_size = next((tensor.shape[0] for tensor in inputs if tensor.shape.rank), None)
+    return Function(concrete.graph.name, _stack(), batch_size)
+
+
+def _note_arguments(traces: Traces, function_type: Any) -> None:
+    for name, parameter in function_type.parameters.items():
+        kind = parameter.type_constraint
+        now = repr(getattr(kind, "value", kind))  # A Python value stands for itself.
+        before = traces.arguments.get(name, now)
+        traces.arguments[name] = now
+        if before != now:
+            traces.changes[name] += 1
+            traces.examples[name] = before[:_LONGEST_TYPE], now[:_LONGEST_TYPE]

@@ -1,0 +1,11 @@
+import tensorflow as tf
+
+
+@tf.function
+def step(matrix):
+    return tf.matmul(matrix, matrix)  # At fault.
+
+
+matrix = tf.ones((1000, 1000))
+while True:
+    step(matrix)

@@ -1,0 +1,6 @@
+import keras
+import numpy as np
+
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse", run_eagerly=True)
+model.fit(np.ones((64_000, 4)), np.ones(64_000), verbose=0)  # At fault.
