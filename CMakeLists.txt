@@ -92,4 +92,8 @@ if(NOT SKBUILD)
     endforeach()
   endif()
   add_custom_target(tests DEPENDS ${test_targets})
+
+  add_library(kernel_bench MODULE EXCLUDE_FROM_ALL bench/kernels.c)
+  target_compile_options(kernel_bench PRIVATE -march=native)
+  target_link_libraries(kernel_bench archive)
 endif()

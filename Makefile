@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/*)
+C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/* bench/*.c)
 CONFIGURE = cmake -G Ninja --log-level=WARNING
 # Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
 INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps tf_keras
