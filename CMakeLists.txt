@@ -11,7 +11,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 
 include_directories(core)
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
 # Strict C11 hides POSIX; these bring it back on Linux and macOS.
 add_compile_definitions(_GNU_SOURCE _DARWIN_C_SOURCE)
 link_libraries(Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,0 +1,345 @@
+/* Elementwise arithmetic, comparisons and logic. */
+#include <string.h>
+
+#include "lower/site.h"
+
+static bool is_float(const Node *x)
+{
+    return dtype_in(x->dtype, FLOATS);
+}
+
+static Node *square(Node *x)
+{
+    return multiply(x, x);
+}
+
+static Node *reciprocal(Node *x)
+{
+    return divide(like(x, 1), x);
+}
+
+static Node *magnitude(Node *x)
+{
+    return is_float(x) ? unary(OP_MAGNITUDE, x) : maximum(x, unary(OP_NEGATE, x));
+}
+
+static Node *sign(Node *x)
+{
+    Node *zero = like(x, 0);
+    Node *otherwise = is_float(x) ? choose(equal(x, x), zero, x) : zero;
+    return choose(less(zero, x), like(x, 1), choose(less(x, zero), like(x, -1), otherwise));
+}
+
+static Node *infinity_like(const Node *x)
+{
+    return identity_of(program_of(x), OP_MINIMUM, x->dtype);
+}
+
+static Node *zero_where_zero(Node *tested, Node *value)
+{
+    return choose(equal(tested, like(tested, 0)), like(value, 0), value);
+}
+
+static Node *clamp_shift(Node *amount)
+{
+    Node *most = like(amount, 8 * dtype_info[amount->dtype].bytes - 1);
+    return minimum(maximum(amount, like(amount, 0)), most);
+}
+
+UNARY_FORMULA(lower_unary, unary((Op)site->variant, x))
+UNARY_FORMULA(lower_rounding, is_float(x) ? unary((Op)site->variant, x) : x)
+UNARY_FORMULA(lower_abs, dtype_in(x->dtype, UNSIGNED) ? x : magnitude(x))
+UNARY_FORMULA(lower_sign, sign(x))
+UNARY_FORMULA(lower_square, square(x))
+UNARY_FORMULA(lower_reciprocal, reciprocal(x))
+UNARY_FORMULA(lower_rsqrt, reciprocal(unary(OP_SQRT, x)))
+UNARY_FORMULA(lower_is_nan, not_equal(x, x))
+UNARY_FORMULA(lower_is_inf, equal(unary(OP_MAGNITUDE, x), infinity_like(x)))
+UNARY_FORMULA(lower_is_finite, less(unary(OP_MAGNITUDE, x), infinity_like(x)))
+UNARY_FORMULA(lower_not, binary(OP_XOR, x, like(x, -1)))
+BINARY_FORMULA(lower_binary, binary((Op)site->variant, x, y))
+BINARY_FORMULA(lower_mirrored, binary((Op)site->variant, y, x))
+BINARY_FORMULA(lower_shift, binary((Op)site->variant, x, clamp_shift(y)))
+BINARY_FORMULA(lower_squared_difference, square(subtract(x, y)))
+BINARY_FORMULA(lower_divide_no_nan, zero_where_zero(y, divide(x, y)))
+BINARY_FORMULA(lower_multiply_no_nan, zero_where_zero(y, multiply(x, y)))
+BINARY_FORMULA(lower_xdivy, zero_where_zero(x, divide(x, y)))
+BINARY_FORMULA(lower_xlogy, zero_where_zero(x, multiply(x, unary(OP_LOG, y))))
+BINARY_FORMULA(lower_xlog1py, zero_where_zero(x, multiply(x, unary(OP_LOG1P, y))))
+BINARY_FORMULA(lower_sqrt_gradient, divide(multiply(like(x, 0.5), conform(y, x->shape)), x))
+BINARY_FORMULA(lower_rsqrt_gradient,
+               multiply(multiply(like(x, -0.5), square(x)), multiply(conform(y, x->shape), x)))
+BINARY_FORMULA(lower_reciprocal_gradient,
+               unary(OP_NEGATE, multiply(conform(y, x->shape), square(x))))
+BINARY_FORMULA(lower_approximately_equal,
+               less(magnitude(subtract(x, y)), like(x, float_attribute(site, "tolerance", 1e-5))))
+
+static void lower_cast(Site *site)
+{
+    Node *x = input(site, 0);
+    Dtype dtype = dtype_attribute(site, "DstT", DTYPE_COUNT);
+    if (int_attribute(site, "Truncate", false) && x->dtype == F64 && dtype == F32)
+        decline(site->context, DECLINE_ATTRIBUTE, "Truncate");
+    output(site, 0, cast(x, dtype));
+}
+
+static void lower_equality(Site *site)
+{
+    Node *x = input(site, 0), *y = input(site, 1);
+    bool always_fits = same_shape(&x->shape, &y->shape) || static_size(&x->shape) == 1 ||
+                       static_size(&y->shape) == 1;
+    bool is_static = static_size(&x->shape) >= 0 && static_size(&y->shape) >= 0;
+    if (!int_attribute(site, "incompatible_shape_error", true) && !always_fits && !is_static)
+        decline(site->context, DECLINE_ATTRIBUTE,
+                "incompatible_shape_error, with run-time extents");
+    output(site, 0, binary((Op)site->variant, x, y));
+}
+
+/* Grappler regroups constants, so that (x + 1e8) - 1e8 is x, when nothing else uses the sum. */
+static Node *regroup_constants(const Site *site, Node *x, Node *term)
+{
+    const GraphNode *inner = site->function->nodes.items[site->node->inputs[0].node];
+    bool is_sum = !strcmp(inner->op, "AddV2") || !strcmp(inner->op, "Sub");
+    if (!is_sum || inner->consumer_count != 1 || !is_constant(term) ||
+        (x->op != OP_ADD && x->op != OP_SUBTRACT) || !is_constant(x->inputs[1]))
+        return NULL;
+    return add(x->inputs[0], binary(x->op, site->variant == OP_ADD ? term : unary(OP_NEGATE, term),
+                                    x->inputs[1]));
+}
+
+static void lower_sum(Site *site)
+{
+    Node *x = input(site, 0), *y = input(site, 1), *rewritten = NULL;
+    if (site->program->options.graph_rewrites && is_float(x)) {
+        rewritten = regroup_constants(site, x, y);
+        if (site->variant == OP_SUBTRACT && x->op == OP_EXP && is_filled_with(y, 1))
+            rewritten =
+                broadcast_to(unary(OP_EXPM1, x->inputs[0]), broadcast_shapes(&x->shape, &y->shape));
+    }
+    output(site, 0, rewritten ? rewritten : binary((Op)site->variant, x, y));
+}
+
+static void lower_log(Site *site)
+{
+    Node *x = input(site, 0), *logits = site->inputs[0]->logits;
+    if (site->program->options.graph_rewrites && logits)
+        output(site, 0, log_softmax(logits));
+    else if (site->program->options.graph_rewrites && x->op == OP_ADD &&
+             is_filled_with(x->inputs[1], 1))
+        output(site, 0, unary(OP_LOG1P, x->inputs[0]));
+    else
+        output(site, 0, unary(OP_LOG, x));
+}
+
+static Node *integer_division(Op op, Node *x, Node *y, int error_code)
+{
+    Node *result = binary(op, x, y);
+    Node *is_empty = equal(size_of(result), index_constant(program_of(x), 0));
+    require_that(either(is_empty, reduce_all(OP_AND, not_equal(y, like(y, 0)))), error_code,
+                 "Integer division by zero", NULL, NULL);
+    return result;
+}
+
+static Node *truncated_remainder(Node *x, Node *y, int error_code)
+{
+    return is_float(x) ? binary(OP_FMOD, x, y) : integer_division(OP_REMAINDER, x, y, error_code);
+}
+
+/* Where rounding toward zero went up, so that flooring differs. */
+static Node *rounded_up(Node *remainder, Node *y)
+{
+    Node *zero = like(y, 0);
+    return both(not_equal(remainder, zero), not_equal(less(y, zero), less(remainder, zero)));
+}
+
+static void lower_divide(Site *site)
+{
+    Node *x = input(site, 0), *y = input(site, 1);
+    if (!is_float(x))
+        output(site, 0, integer_division(OP_QUOTIENT, x, y, INVALID_ARGUMENT));
+    else if (site->program->options.graph_rewrites && is_constant(y) && !is_listed(x) &&
+             !strcmp(((GraphNode *)site->function->nodes.items[site->node->inputs[1].node])->op,
+                     "Const"))
+        output(site, 0, multiply(x, reciprocal(y))); /* as Grappler does */
+    else
+        output(site, 0, divide(x, y));
+}
+
+static void lower_truncate_divide(Site *site)
+{
+    Node *x = input(site, 0), *y = input(site, 1);
+    if (!is_float(x)) {
+        output(site, 0, integer_division(OP_QUOTIENT, x, y, INTERNAL));
+        return;
+    }
+    Node *ratio = divide(x, y);
+    output(site, 0, choose(less(ratio, like(x, 0)), unary(OP_CEIL, ratio), unary(OP_FLOOR, ratio)));
+}
+
+static void lower_floor_divide(Site *site)
+{
+    Node *x = input(site, 0), *y = input(site, 1);
+    if (is_float(x)) {
+        output(site, 0, unary(OP_FLOOR, divide(x, y)));
+        return;
+    }
+    Node *quotient = integer_division(OP_QUOTIENT, x, y, INVALID_ARGUMENT);
+    output(site, 0, subtract(quotient, cast(rounded_up(binary(OP_REMAINDER, x, y), y), x->dtype)));
+}
+
+static void lower_floor_modulo(Site *site)
+{
+    Node *y = input(site, 1), *remainder = truncated_remainder(input(site, 0), y, INVALID_ARGUMENT);
+    output(site, 0, choose(rounded_up(remainder, y), add(remainder, y), remainder));
+}
+
+BINARY_FORMULA(lower_truncate_modulo, truncated_remainder(x, y, site->variant))
+
+/* Whole powers are multiplied out. Grappler also turns halves into square roots. */
+static Node *constant_power(Node *x, double exponent)
+{
+    if (exponent == 0 || exponent == 1)
+        return exponent == 0 ? broadcast_to(like(x, 1), x->shape) : x;
+    if (exponent == 2 || exponent == 3 || exponent == 4)
+        return multiply(square(x), constant_power(x, exponent - 2));
+    if (exponent == -1 && is_float(x))
+        return reciprocal(x);
+    if ((exponent == 0.5 || exponent == -0.5) && program_of(x)->options.graph_rewrites)
+        return exponent > 0 ? unary(OP_SQRT, x) : reciprocal(unary(OP_SQRT, x));
+    return NULL;
+}
+
+static void lower_power(Site *site)
+{
+    Node *x = input(site, 0), *y = input(site, 1);
+    Node *exponent = y->op == OP_BROADCAST ? y->inputs[0] : y;
+    Node *result = is_constant(exponent) ? constant_power(x, real_value(exponent)) : NULL;
+    if (!result && !is_float(x))
+        require(less_equal(like(y, 0), y), "Integers to negative integer powers are not allowed");
+    output(site, 0,
+           result ? broadcast_to(result, broadcast_shapes(&x->shape, &y->shape))
+                  : binary(is_float(x) ? OP_POWER : OP_INTEGER_POWER, x, y));
+}
+
+static int compare_order(const void *a, const void *b)
+{
+    const Node *first = (*(Value *const *)a)->node, *second = (*(Value *const *)b)->node;
+    return first->order != second->order ? first->order - second->order : first->id - second->id;
+}
+
+/* Terms are added as they become available, so that a running sum can move into branches. */
+static void lower_add_n(Site *site)
+{
+    List terms = {(void **)site->inputs, site->node->input_count, 0};
+    Value *sum = input_value(site, 0);
+    FOR_EACH (Value, term, terms)
+        if (!term->node)
+            decline(site->context, DECLINE_VALUE, "handles or strings are added");
+    if (sum->kind == VALUE_TENSOR)
+        list_sort(&terms, compare_order);
+    FOR_EACH (Value, term, terms)
+        sum = term_index ? add_variants(site->program, sum, term) : term;
+    output_value(site, 0, sum);
+}
+
+static void lower_select(Site *site)
+{
+    Node *condition = input(site, 0), *x = input(site, 1), *y = input(site, 2);
+    if (!site->variant) {
+        Shape shape = x->shape;
+        y = conform(y, shape);
+        shape.rank = condition->shape.rank <= 1 && shape.rank ? condition->shape.rank : shape.rank;
+        condition = conform(condition, shape);
+        while (condition->shape.rank < x->shape.rank)
+            condition = expand(condition, condition->shape.rank);
+    }
+    output(site, 0, choose(condition, x, y));
+}
+
+static void lower_clip(Site *site)
+{
+    output(site, 0, maximum(minimum(input(site, 0), input(site, 2)), input(site, 1)));
+}
+
+const Rule arithmetic_rules[] = {
+    {"Abs", lower_abs},
+    {"Acos", lower_unary, OP_ACOS},
+    {"Acosh", lower_unary, OP_ACOSH},
+    {"Add", lower_sum, OP_ADD},
+    {"AddN", lower_add_n},
+    {"AddV2", lower_sum, OP_ADD},
+    {"ApproximateEqual", lower_approximately_equal},
+    {"Asin", lower_unary, OP_ASIN},
+    {"Asinh", lower_unary, OP_ASINH},
+    {"Atan", lower_unary, OP_ATAN},
+    {"Atan2", lower_binary, OP_ATAN2},
+    {"Atanh", lower_unary, OP_ATANH},
+    {"BitwiseAnd", lower_binary, OP_AND},
+    {"BitwiseOr", lower_binary, OP_OR},
+    {"BitwiseXor", lower_binary, OP_XOR},
+    {"Cast", lower_cast},
+    {"Ceil", lower_rounding, OP_CEIL},
+    {"ClipByValue", lower_clip},
+    {"Cos", lower_unary, OP_COS},
+    {"Cosh", lower_unary, OP_COSH},
+    {"Div", lower_divide},
+    {"DivNoNan", lower_divide_no_nan},
+    {"Equal", lower_equality, OP_EQUAL},
+    {"Erf", lower_unary, OP_ERF},
+    {"Erfc", lower_unary, OP_ERFC},
+    {"Exp", lower_unary, OP_EXP},
+    {"Expm1", lower_unary, OP_EXPM1},
+    {"Floor", lower_rounding, OP_FLOOR},
+    {"FloorDiv", lower_floor_divide},
+    {"FloorMod", lower_floor_modulo},
+    {"Greater", lower_mirrored, OP_LESS},
+    {"GreaterEqual", lower_mirrored, OP_LESS_EQUAL},
+    {"Inv", lower_reciprocal},
+    {"InvGrad", lower_reciprocal_gradient},
+    {"Invert", lower_not},
+    {"IsFinite", lower_is_finite},
+    {"IsInf", lower_is_inf},
+    {"IsNan", lower_is_nan},
+    {"LeftShift", lower_shift, OP_SHIFT_LEFT},
+    {"Less", lower_binary, OP_LESS},
+    {"LessEqual", lower_binary, OP_LESS_EQUAL},
+    {"Lgamma", lower_unary, OP_LGAMMA},
+    {"Log", lower_log},
+    {"Log1p", lower_unary, OP_LOG1P},
+    {"LogicalAnd", lower_binary, OP_AND},
+    {"LogicalNot", lower_not},
+    {"LogicalOr", lower_binary, OP_OR},
+    {"Maximum", lower_binary, OP_MAXIMUM},
+    {"Minimum", lower_binary, OP_MINIMUM},
+    {"Mod", lower_truncate_modulo, INVALID_ARGUMENT},
+    {"Mul", lower_binary, OP_MULTIPLY},
+    {"MulNoNan", lower_multiply_no_nan},
+    {"Neg", lower_unary, OP_NEGATE},
+    {"NotEqual", lower_equality, OP_NOT_EQUAL},
+    {"Pow", lower_power},
+    {"RealDiv", lower_divide},
+    {"Reciprocal", lower_reciprocal},
+    {"ReciprocalGrad", lower_reciprocal_gradient},
+    {"RightShift", lower_shift, OP_SHIFT_RIGHT},
+    {"Rint", lower_rounding, OP_RINT},
+    {"Round", lower_rounding, OP_RINT},
+    {"Rsqrt", lower_rsqrt},
+    {"RsqrtGrad", lower_rsqrt_gradient},
+    {"Select", lower_select, false},
+    {"SelectV2", lower_select, true},
+    {"Sign", lower_sign},
+    {"Sin", lower_unary, OP_SIN},
+    {"Sinh", lower_unary, OP_SINH},
+    {"Sqrt", lower_unary, OP_SQRT},
+    {"SqrtGrad", lower_sqrt_gradient},
+    {"Square", lower_square},
+    {"SquaredDifference", lower_squared_difference},
+    {"Sub", lower_sum, OP_SUBTRACT},
+    {"Tan", lower_unary, OP_TAN},
+    {"TruncateDiv", lower_truncate_divide},
+    {"TruncateMod", lower_truncate_modulo, INTERNAL},
+    {"Xdivy", lower_xdivy},
+    {"Xlog1py", lower_xlog1py},
+    {"Xlogy", lower_xlogy},
+    {0},
+};

@@ -1,0 +1,215 @@
+/* While. The body is lowered on the guess that little changes between iterations, and again with a
+ * weaker guess until the guess holds. What never changes is then not carried at all: it stays the
+ * node that it was outside, with its constant shape and value. */
+#include <string.h>
+
+#include "lower/control_flow.h"
+
+typedef struct {
+    bool varies;
+    int varying_axes;
+} Guess;
+
+/* One loop variable, or one of the program's variables. */
+typedef struct {
+    Value *first;   /* as it came in */
+    Value *start;   /* the same, in a structure that every iteration fits */
+    List leaves;    /* of `start` */
+    Guess *guesses; /* for each leaf */
+    Value *argument, *result;
+} Carried;
+
+typedef struct {
+    Site *site;
+    Context *context;
+    int count;
+    Carried *carried;
+    Block *body;
+    Node *node;
+    List inputs;
+} Loop;
+
+static void start_from(Loop *loop, Carried *carried, Value *start)
+{
+    carried->start = start;
+    carried->leaves = (List){0};
+    collect_leaves(loop->context, start, &carried->leaves);
+    carried->guesses = NEW(loop->context, Guess, carried->leaves.count);
+}
+
+/* Whether the body plainly returns its argument. If not, guessing so would only waste a pass. */
+static bool is_passed_on(const Site *site, int index)
+{
+    const Attribute *callee = attribute(site, "body", ATTRIBUTE_FUNCTIONS);
+    const GraphFunction *body =
+        callee->count ? site->lowering->graph->functions.items[callee->numbers[0]] : NULL;
+    if (!body || body->result_count != site->node->input_count)
+        decline(site->context, DECLINE_MALFORMED, "a loop's body has the wrong number of results");
+    Site source = {.node = body->nodes.items[body->results[index].node]};
+    while (!strcmp(source.node->op, "Identity") && source.node->input_count)
+        source.node = body->nodes.items[source.node->inputs[0].node];
+    return !strcmp(source.node->op, "_Argument") && int_attribute(&source, "index", -1) == index;
+}
+
+static Node *new_parameter(Loop *loop, Node *first, Shape shape)
+{
+    list_push(loop->context, &loop->inputs, first);
+    return parameter_new(loop->body, first->dtype, shape);
+}
+
+static Node *new_result(Loop *loop, Node *first, Shape shape)
+{
+    return result_new(loop->node, first->dtype, shape);
+}
+
+/* The carried value with a new slot for each extent and leaf that varies, extents first. */
+static Value *with_slots(Loop *loop, const Carried *carried, Node *(*make)(Loop *, Node *, Shape))
+{
+    Node **leaves = NEW(loop->context, Node *, carried->leaves.count);
+    bool varies = false;
+    FOR_EACH (Node, leaf, carried->leaves) {
+        Guess guess = carried->guesses[leaf_index];
+        Shape shape = leaf->shape;
+        for (int axis = 0; axis < shape.rank; axis++)
+            if (guess.varying_axes >> axis & 1)
+                shape.extents[axis] = make(loop, shape.extents[axis], SCALAR_SHAPE);
+        leaves[leaf_index] = guess.varies ? make(loop, leaf, shape) : leaf;
+        varies |= guess.varies;
+    }
+    return varies ? with_leaves(loop->context, carried->start, &leaves) : carried->start;
+}
+
+static void yield_slots(Loop *loop, const Carried *carried)
+{
+    List leaves = {0};
+    collect_leaves(loop->context, carried->result, &leaves);
+    FOR_EACH (Node, leaf, leaves) {
+        Guess guess = carried->guesses[leaf_index];
+        for (int axis = 0; axis < leaf->shape.rank; axis++)
+            if (guess.varying_axes >> axis & 1)
+                list_push(loop->context, &loop->body->yields, leaf->shape.extents[axis]);
+        if (guess.varies)
+            list_push(loop->context, &loop->body->yields, leaf);
+    }
+}
+
+static Node *lower_condition(const Site *site, const List *values)
+{
+    List results = lower_callee(site, "cond", 0, values);
+    Value *result = results.count == 1 ? results.items[0] : NULL;
+    if (!result || result->kind != VALUE_TENSOR)
+        decline(site->context, DECLINE_MALFORMED, "a loop's condition is not one tensor");
+    return as_condition(result->node);
+}
+
+static void lower_iteration(Loop *loop)
+{
+    Site *site = loop->site;
+    List arguments = {0};
+    loop->inputs.count = 1;
+    loop->body = block_open(site->program, true);
+    for (Carried *carried = loop->carried; carried < loop->carried + loop->count; carried++) {
+        carried->argument = with_slots(loop, carried, new_parameter);
+        list_push(loop->context, &arguments, carried->argument);
+    }
+    restore_variables(site->lowering, &arguments, site->node->input_count);
+    List results = lower_callee(site, "body", 0, &arguments);
+    list_push(loop->context, &loop->body->yields, lower_condition(site, &results));
+    collect_variables(site->lowering, &results);
+    for (int i = 0; i < loop->count; i++)
+        loop->carried[i].result = results.items[i];
+    site->program->current = loop->body->parent;
+}
+
+/* Weakens the guesses about one value to fit the last pass. Returns whether any was wrong. */
+static bool revise(Loop *loop, Carried *carried)
+{
+    Program *program = loop->site->program;
+    Value *wider = widen(program, carried->start, carried->result);
+    bool is_wrong = !same_structure(wider, carried->start);
+    if (is_wrong) {
+        start_from(loop, carried, widen(program, carried->first, wider));
+        carried->argument = carried->start;
+    }
+    program->current = loop->body;
+    carried->result = widen(program, carried->result, carried->start);
+    program->current = loop->body->parent;
+    List before = {0}, after = {0};
+    collect_leaves(loop->context, carried->argument, &before);
+    collect_leaves(loop->context, carried->result, &after);
+    FOR_EACH (Node, leaf, after) {
+        const Node *earlier = before.items[leaf_index];
+        Guess *guess = &carried->guesses[leaf_index], old = *guess;
+        guess->varies |= leaf != earlier;
+        for (int axis = 0; axis < leaf->shape.rank; axis++)
+            guess->varying_axes |= (leaf->shape.extents[axis] != earlier->shape.extents[axis])
+                                   << axis;
+        is_wrong |= guess->varies != old.varies || guess->varying_axes != old.varying_axes;
+    }
+    return is_wrong;
+}
+
+/* Lists are settled after tensors, since their form follows from what is written to them. */
+static bool revise_all(Loop *loop)
+{
+    bool tensor_was_wrong = false, list_was_wrong = false;
+    for (Carried *carried = loop->carried; carried < loop->carried + loop->count; carried++)
+        if (carried->first->kind != VALUE_LIST)
+            tensor_was_wrong |= revise(loop, carried);
+    for (Carried *carried = loop->carried; carried < loop->carried + loop->count; carried++) {
+        if (carried->first->kind == VALUE_LIST && tensor_was_wrong)
+            start_from(loop, carried, carried->first);
+        else if (carried->first->kind == VALUE_LIST)
+            list_was_wrong |= revise(loop, carried);
+    }
+    return tensor_was_wrong || list_was_wrong;
+}
+
+static List run_loop(Site *site, Node *starts, const List *values)
+{
+    Loop loop = {.site = site, .context = site->context, .count = values->count};
+    loop.carried = NEW(loop.context, Carried, loop.count);
+    list_push(loop.context, &loop.inputs, starts);
+    FOR_EACH (Value, value, *values) {
+        Carried *carried = &loop.carried[value_index];
+        carried->first = value;
+        start_from(&loop, carried, value);
+        if (value_index < site->node->input_count && !is_passed_on(site, value_index) &&
+            value->kind == VALUE_TENSOR)
+            carried->guesses[0].varies = true;
+    }
+    do
+        lower_iteration(&loop);
+    while (revise_all(&loop));
+
+    List bodies = {0}, results = {0};
+    list_push(loop.context, &bodies, loop.body);
+    loop.node = control_new(OP_LOOP, (Node **)loop.inputs.items, loop.inputs.count, &bodies);
+    for (int i = 0; i < loop.count; i++) {
+        yield_slots(&loop, &loop.carried[i]);
+        list_push(loop.context, &results, with_slots(&loop, &loop.carried[i], new_result));
+    }
+    restore_variables(site->lowering, &results, site->node->input_count);
+    return results;
+}
+
+static void lower_while(Site *site)
+{
+    List values = {0};
+    for (int i = 0; i < site->node->input_count; i++)
+        list_push(site->context, &values, site->inputs[i]);
+    Node *starts = lower_condition(site, &values);
+    collect_variables(site->lowering, &values);
+    if (!is_filled_with(starts, 0) && site->node->input_count)
+        values = run_loop(site, starts, &values);
+    else if (!is_filled_with(starts, 0))
+        decline(site->context, DECLINE_MALFORMED, "a loop has no variables");
+    for (int i = 0; i < site->node->input_count; i++)
+        output_value(site, i, values.items[i]);
+}
+
+const Rule loop_rules[] = {
+    {"While", lower_while},
+    {"StatelessWhile", lower_while},
+    {0},
+};

@@ -1,0 +1,191 @@
+/* Runs a graph symbolically: calls are inlined, and each op's rule builds its IR. */
+#include "lower/lower.h"
+
+#include <string.h>
+
+#include "lower/site.h"
+
+enum { CALL_DEPTH_LIMIT = 128, STREAM_LIMIT = 100000, SYMBOL_LIMIT = 4096 };
+static const int64_t LOWERED_LIMIT = 3000000;
+
+static const GraphFunction *function_at(const Graph *graph, int64_t number)
+{
+    return graph->functions.items[number];
+}
+
+/* The streams of the node's callees, up to the one numbered `index` in the attribute `last`. */
+static int64_t streams_before(const Graph *graph, const GraphNode *node, const Attribute *last,
+                              int index)
+{
+    int64_t count = 0;
+    for (const Attribute *at = node->attributes; at < node->attributes + node->attribute_count;
+         at++)
+        for (int i = 0; at->kind == ATTRIBUTE_FUNCTIONS && i < at->count; i++) {
+            if (at == last && i == index)
+                return count;
+            count += function_at(graph, at->numbers[i])->stream_count;
+        }
+    return count;
+}
+
+/* TensorFlow inlines calls, so each call site has streams of its own. They are numbered by the
+ * graph's structure alone, and so are the same in every specialization. */
+static void number_streams(Context *context, Graph *graph)
+{
+    FOR_EACH (GraphFunction, function, graph->functions)
+        FOR_EACH (GraphNode, node, function->nodes) {
+            int64_t count = streams_before(graph, node, NULL, 0);
+            if (count && find_attribute(node, "_noinline", ATTRIBUTE_INTS))
+                decline(context, DECLINE_ATTRIBUTE,
+                        "calls that are not inlined share their streams");
+            count += node->rule && node->rule->has_stream;
+            if (count + function->stream_count > STREAM_LIMIT)
+                decline(context, DECLINE_TOO_LARGE, "over %d random ops", STREAM_LIMIT);
+            node->first_stream = function->stream_count;
+            function->stream_count += (int)count;
+        }
+}
+
+static void collect_seeds(Program *program, const Graph *graph, const GraphFunction *function,
+                          int depth)
+{
+    if (depth > CALL_DEPTH_LIMIT)
+        decline(program->context, DECLINE_TOO_DEEP, "calls nest over %d deep", CALL_DEPTH_LIMIT);
+    FOR_EACH (GraphNode, node, function->nodes) {
+        if (node->rule && node->rule->has_stream) {
+            Site site = {.node = node};
+            StepfuseSeed *seed = NEW(program->context, StepfuseSeed, 1);
+            *seed =
+                (StepfuseSeed){int_attribute(&site, "seed", 0), int_attribute(&site, "seed2", 0)};
+            list_push(program->context, &program->seeds, seed);
+        }
+        for (Attribute *at = node->attributes; at < node->attributes + node->attribute_count; at++)
+            for (int i = 0; at->kind == ATTRIBUTE_FUNCTIONS && i < at->count; i++)
+                if (function_at(graph, at->numbers[i])->stream_count)
+                    collect_seeds(program, graph, function_at(graph, at->numbers[i]), depth + 1);
+    }
+}
+
+static Value *referenced(Context *context, Value ***outputs, Reference reference)
+{
+    Value *value = outputs[reference.node][reference.output];
+    if (!value)
+        decline(context, DECLINE_VALUE, "a result that we do not compute is used");
+    return value;
+}
+
+static void lower_node(Site *site, Value ***outputs)
+{
+    const GraphNode *node = site->node;
+    Context *context = site->context;
+    context->origin = node->origin;
+    if (site->lowering->call_depth == 1)
+        context->entry_origin = node->origin;
+    if (!node->rule)
+        decline(context, DECLINE_OP, "%s", node->op);
+    if (++site->lowering->lowered_count > LOWERED_LIMIT)
+        decline(context, DECLINE_TOO_LARGE, "the graph, with its calls inlined, is too large");
+    site->variant = node->rule->variant;
+    site->inputs = NEW(context, Value *, node->input_count);
+    for (int i = 0; i < node->input_count; i++)
+        site->inputs[i] = referenced(context, outputs, node->inputs[i]);
+    site->outputs = NEW(context, Value *, node->output_count);
+    node->rule->lower(site);
+}
+
+List lower_function(Lowering *lowering, const GraphFunction *function, const List *arguments,
+                    int first_stream)
+{
+    Context *context = lowering->program->context;
+    int caller_origin = context->origin;
+    if (++lowering->call_depth > CALL_DEPTH_LIMIT)
+        decline(context, DECLINE_TOO_DEEP, "calls nest over %d deep", CALL_DEPTH_LIMIT);
+    Value ***outputs = NEW(context, Value **, function->nodes.count);
+    FOR_EACH (GraphNode, node, function->nodes) {
+        Site site = {.lowering = lowering,
+                     .program = lowering->program,
+                     .context = context,
+                     .function = function,
+                     .node = node,
+                     .stream = first_stream + node->first_stream,
+                     .arguments = arguments};
+        lower_node(&site, outputs);
+        outputs[node_index] = site.outputs;
+    }
+    List results = {0};
+    for (int i = 0; i < function->result_count; i++)
+        list_push(context, &results, referenced(context, outputs, function->results[i]));
+    lowering->call_depth--;
+    context->origin = caller_origin;
+    return results;
+}
+
+List lower_callee(const Site *site, const char *name, int index, const List *arguments)
+{
+    const Graph *graph = site->lowering->graph;
+    const Attribute *callees = attribute(site, name, ATTRIBUTE_FUNCTIONS);
+    if (index >= callees->count)
+        decline(site->context, DECLINE_MALFORMED, "%s names no function", name);
+    return lower_function(site->lowering, function_at(graph, callees->numbers[index]), arguments,
+                          site->stream + (int)streams_before(graph, site->node, callees, index));
+}
+
+static Node *input_extent(Program *program, int64_t extent)
+{
+    if (extent >= 0)
+        return index_constant(program, extent);
+    if (extent < -SYMBOL_LIMIT)
+        decline(program->context, DECLINE_TOO_LARGE, "over %d run-time extents", SYMBOL_LIMIT);
+    Node *symbol =
+        intern(program, (Node){.op = OP_EXTENT, .dtype = I64, .number = -1 - extent}, PLACE_FREELY);
+    symbol->is_extent = true;
+    program->symbol_count = -extent > program->symbol_count ? (int)-extent : program->symbol_count;
+    return symbol;
+}
+
+static Input *declare_input(Program *program, const GraphInput *declared)
+{
+    Input *input = NEW(program->context, Input, 1);
+    input->is_variable = declared->is_variable;
+    for (int axis = 0; axis < declared->rank; axis++)
+        shape_append(&input->shape, input_extent(program, declared->extents[axis]));
+    input->node =
+        intern(program,
+               (Node){.op = OP_INPUT,
+                      .dtype = dtype_of_number(program->context, declared->dtype),
+                      .shape = declared->rank ? input->shape : SHAPE(index_constant(program, 1)),
+                      .number = program->inputs.count},
+               PLACE_FREELY);
+    return input;
+}
+
+void lower_graph(Program *program, Graph *graph)
+{
+    Context *context = program->context;
+    const GraphFunction *entry = function_at(graph, graph->functions.count - 1);
+    attach_rules(context, graph);
+    number_streams(context, graph);
+    collect_seeds(program, graph, entry, 0);
+    Lowering lowering = {
+        .program = program, .graph = graph, .variables = NEW(context, Node *, graph->inputs.count)};
+    FOR_EACH (GraphInput, declared, graph->inputs) {
+        Input *input = declare_input(program, declared);
+        list_push(context, &program->inputs, input);
+        if (input->is_variable)
+            lowering.variables[declared_index] = reshape(input->node, input->shape);
+    }
+    List results = lower_function(&lowering, entry, &(List){0}, 0);
+    FOR_EACH (Value, result, results) {
+        const GraphNode *producer = entry->nodes.items[entry->results[result_index].node];
+        context->origin = context->entry_origin = producer->origin;
+        if (result->kind != VALUE_TENSOR)
+            decline(context, DECLINE_VALUE,
+                    "a list, optional, handle or string leaves the program");
+        list_push(context, &program->root->yields, result->node);
+    }
+    context->origin = context->entry_origin = -1;
+    FOR_EACH (Input, input, program->inputs)
+        if (input->is_variable &&
+            lowering.variables[input_index] != reshape(input->node, input->shape))
+            input->final_value = lowering.variables[input_index];
+}

@@ -1,0 +1,16 @@
+/* From a TensorFlow graph to the IR. */
+#ifndef STEPFUSE_LOWER_LOWER_H
+#define STEPFUSE_LOWER_LOWER_H
+
+#include "ir/ir.h"
+#include "lower/graph.h"
+
+/* Fills in the program's inputs, seeds and root block. */
+void lower_graph(Program *program, Graph *graph);
+
+/* The index-th row of the op table, or NULL past the last. */
+const Rule *rule_at(int index);
+/* Gives each node of the graph the rule for its op. */
+void attach_rules(Context *context, Graph *graph);
+
+#endif

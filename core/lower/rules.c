@@ -1,0 +1,57 @@
+/* The op table: the rows of every family. */
+#include <string.h>
+
+#include "lower/lower.h"
+#include "lower/site.h"
+
+#define FAMILIES(X)                                                                                \
+    X(activation_rules)                                                                            \
+    X(arithmetic_rules)                                                                            \
+    X(branch_rules)                                                                                \
+    X(check_rules)                                                                                 \
+    X(gather_rules)                                                                                \
+    X(list_rules)                                                                                  \
+    X(loop_rules)                                                                                  \
+    X(matrix_rules)                                                                                \
+    X(optimizer_rules)                                                                             \
+    X(plumbing_rules)                                                                              \
+    X(reduction_rules)                                                                             \
+    X(scatter_rules)                                                                               \
+    X(shape_rules)                                                                                 \
+    X(slice_rules)                                                                                 \
+    X(variable_rules)
+
+#define AS_DECLARATION(rules) extern const Rule rules[];
+FAMILIES(AS_DECLARATION)
+#define AS_ITEM(rules) rules,
+static const Rule *const families[] = {FAMILIES(AS_ITEM) NULL};
+
+enum { TABLE_SLOTS = 2048 };
+
+const Rule *rule_at(int index)
+{
+    for (const Rule *const *family = families; *family; family++)
+        for (const Rule *rule = *family; rule->op; rule++)
+            if (index-- == 0)
+                return rule;
+    return NULL;
+}
+
+static const Rule **slot_for(const Rule **table, const char *op)
+{
+    uint64_t slot = hash_string(op) % TABLE_SLOTS;
+    while (table[slot] && strcmp(table[slot]->op, op) != 0)
+        slot = (slot + 1) % TABLE_SLOTS;
+    return &table[slot];
+}
+
+void attach_rules(Context *context, Graph *graph)
+{
+    const Rule **table = NEW(context, const Rule *, TABLE_SLOTS);
+    for (const Rule *const *family = families; *family; family++)
+        for (const Rule *rule = *family; rule->op; rule++)
+            *slot_for(table, rule->op) = rule;
+    FOR_EACH (GraphFunction, function, graph->functions)
+        FOR_EACH (GraphNode, node, function->nodes)
+            node->rule = *slot_for(table, node->op);
+}

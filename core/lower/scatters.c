@@ -1,0 +1,189 @@
+/* Ops that write at positions given by a tensor. */
+#include "lower/positions.h"
+
+/* A few listed places are written one by one as boxes, with no tensor of indices. */
+static Node *scatter_boxes(Node *base, Node *updates, Node *const *positions, int depth,
+                           Op combiner)
+{
+    int index_rank = updates->shape.rank - (base->shape.rank - depth);
+    Node *count = size_between(program_of(base), &updates->shape, 0, index_rank);
+    if (!is_constant(count) || count->number > SMALL_TENSOR)
+        return NULL;
+    for (int axis = 0; axis < depth; axis++)
+        if (!is_listed(positions[axis]) && count->number > 1)
+            return NULL;
+    Box box = whole_box(base);
+    Shape rows = SHAPE(count);
+    shape_extend(&rows, &base->shape, depth, base->shape.rank);
+    updates = reshape(updates, rows);
+    for (int64_t row = 0; row < count->number; row++) {
+        for (int axis = 0; axis < depth; axis++) {
+            box.starts[axis] = as_index(scalar_at(positions[axis], row));
+            box.shape.extents[axis] = like(count, 1);
+        }
+        Node *update = take(updates, 0, index_constant(program_of(base), row));
+        base = update_box(base, reshape(update, box.shape), &box, combiner);
+    }
+    return base;
+}
+
+/* The first `depth` positions come from indices; the others run over whole axes. */
+static Node *scatter_slices(Node *base, Node *updates, Node *const *positions, int depth,
+                            Op combiner)
+{
+    Node *written = scatter_boxes(base, updates, positions, depth, combiner);
+    return written ? written : scatter(base, updates, positions, combiner);
+}
+
+static Node *scatter_rows_unchecked(Node *base, Node *indices, Node *updates, Op combiner)
+{
+    Shape shape = indices->shape;
+    shape_extend(&shape, &base->shape, 1, base->shape.rank);
+    updates = updates->shape.rank ? conform(updates, shape) : broadcast_to(updates, shape);
+    if (indices->op == OP_RANGE && is_filled_with(indices->inputs[1], 1)) {
+        Box box = whole_box(updates);
+        box.starts[0] = as_index(indices->inputs[0]);
+        return update_box(base, updates, &box, combiner);
+    }
+    Node *positions[SF_MAX_RANK] = {with_rank(indices, shape.rank)};
+    for (int axis = 1; axis < base->shape.rank; axis++)
+        positions[axis] =
+            iota(base->shape.extents[axis], indices->shape.rank + axis - 1, shape.rank);
+    return scatter_slices(base, updates, positions, 1, combiner);
+}
+
+Node *scatter_rows(Node *base, Node *indices, Node *updates, Op combiner)
+{
+    if (!base->shape.rank)
+        decline(context_of(base), DECLINE_SHAPE, "a scalar has no rows");
+    require_within(indices, base->shape.extents[0], "indices");
+    return scatter_rows_unchecked(base, indices, updates, combiner);
+}
+
+static Node *scatter_nd(Node *base, Node *indices, Node *updates, Op combiner)
+{
+    Node *positions[SF_MAX_RANK];
+    if (indices->shape.rank < 2)
+        decline(context_of(base), DECLINE_SHAPE, "a scatter's indices have fewer than two axes");
+    updates = conform(updates, addressed_positions(base, indices, positions));
+    int depth = (int)indices->shape.extents[indices->shape.rank - 1]->number;
+    return scatter_slices(base, updates, positions, depth, combiner);
+}
+
+UNARY_FORMULA(lower_tensor_scatter,
+              scatter_nd(x, input(site, 1), input(site, 2), (Op)site->variant))
+
+static void lower_scatter_into_zeros(Site *site)
+{
+    Node *updates = input(site, 1),
+         *base = zeros(site->program, updates->dtype, shape_input(site, 2));
+    output(site, 0,
+           scatter_nd(base, input(site, 0), updates, updates->dtype == BOOL ? OP_OR : OP_ADD));
+}
+
+static void lower_variable_scatter(Site *site)
+{
+    Node *base = read_variable(site, 0);
+    assign_variable(site, 0, scatter_rows(base, input(site, 1), input(site, 2), (Op)site->variant));
+}
+
+static void lower_variable_scatter_nd(Site *site)
+{
+    Node *base = read_variable(site, 0);
+    assign_variable(site, 0, scatter_nd(base, input(site, 1), input(site, 2), (Op)site->variant));
+}
+
+/* An empty segment holds the type's most extreme finite value, not an infinity. */
+static Node *empty_segment(Op combiner, const Node *data)
+{
+    double largest = data->dtype == F32 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+    if (dtype_in(data->dtype, FLOATS) && (combiner == OP_MAXIMUM || combiner == OP_MINIMUM))
+        return like(data, combiner == OP_MAXIMUM ? -largest : largest);
+    return identity_of(program_of(data), combiner, data->dtype);
+}
+
+/* Rows with a negative segment are dropped: they go to one more row, which is then cut off. */
+static void lower_unsorted_segments(Site *site)
+{
+    Node *data = input(site, 0), *segments = as_index(input(site, 1));
+    Node *count = checked_extent(as_index(scalar_input(site, 2))), *zero = like(count, 0);
+    if (segments->shape.rank > data->shape.rank)
+        decline(site->context, DECLINE_SHAPE, "segments have more axes than their data");
+    Node *highest = reduce_all(OP_MAXIMUM, segments);
+    require_that(less(highest, count), INVALID_ARGUMENT, "segment_ids = {} is out of range [0, {})",
+                 highest, count);
+    Shape shape = SHAPE(add(count, like(count, 1)));
+    shape_extend(&shape, &data->shape, segments->shape.rank, data->shape.rank);
+    Node *base = broadcast_to(empty_segment((Op)site->variant, data), shape);
+    segments = choose(less(segments, zero), count, segments);
+    output(site, 0,
+           slice_axis(scatter_rows_unchecked(base, segments, data, (Op)site->variant), 0, zero,
+                      count));
+}
+
+/* Shapes are stitched from listed scalars, and must stay listed. */
+static Node *stitch_scalars(const Site *site, int count, Node *length)
+{
+    if (!is_constant(length) || length->number > SMALL_TENSOR)
+        return NULL;
+    Node *scalars[SMALL_TENSOR];
+    for (int64_t i = 0; i < length->number; i++)
+        scalars[i] = like(input(site, count), 0);
+    for (int i = 0; i < count; i++) {
+        Node *indices = input(site, i), *data = input(site, count + i);
+        if (!same_shape(&indices->shape, &data->shape) || static_size(&data->shape) < 0)
+            return NULL;
+        for (int64_t j = 0; j < static_size(&data->shape); j++) {
+            Node *index = scalar_at(indices, j);
+            if (!is_constant(index) || index->number < 0 || index->number >= length->number)
+                return NULL;
+            scalars[index->number] = scalar_at(data, j);
+        }
+    }
+    return pack(site->program, input(site, count)->dtype, SHAPE(length), scalars);
+}
+
+static void lower_stitch(Site *site)
+{
+    int count = site->node->input_count / 2;
+    Node *first = input(site, count), *highest = index_constant(site->program, -1);
+    for (int i = 0; i < count; i++)
+        highest = maximum(highest, as_index(reduce_all(OP_MAXIMUM, input(site, i))));
+    Shape shape = SHAPE(add(highest, like(highest, 1)));
+    Node *result = stitch_scalars(site, count, shape.extents[0]);
+    if (!result) {
+        shape_extend(&shape, &first->shape, input(site, 0)->shape.rank, first->shape.rank);
+        result = zeros(site->program, first->dtype, shape);
+        for (int i = 0; i < count; i++)
+            result = scatter_rows(result, input(site, i), input(site, count + i), OP_NONE);
+    }
+    output(site, 0, result);
+}
+
+const Rule scatter_rules[] = {
+    {"DynamicStitch", lower_stitch},
+    {"ParallelDynamicStitch", lower_stitch},
+    {"ResourceScatterAdd", lower_variable_scatter, OP_ADD},
+    {"ResourceScatterDiv", lower_variable_scatter, OP_DIVIDE},
+    {"ResourceScatterMax", lower_variable_scatter, OP_MAXIMUM},
+    {"ResourceScatterMin", lower_variable_scatter, OP_MINIMUM},
+    {"ResourceScatterMul", lower_variable_scatter, OP_MULTIPLY},
+    {"ResourceScatterNdAdd", lower_variable_scatter_nd, OP_ADD},
+    {"ResourceScatterNdMax", lower_variable_scatter_nd, OP_MAXIMUM},
+    {"ResourceScatterNdMin", lower_variable_scatter_nd, OP_MINIMUM},
+    {"ResourceScatterNdSub", lower_variable_scatter_nd, OP_SUBTRACT},
+    {"ResourceScatterNdUpdate", lower_variable_scatter_nd, OP_NONE},
+    {"ResourceScatterSub", lower_variable_scatter, OP_SUBTRACT},
+    {"ResourceScatterUpdate", lower_variable_scatter, OP_NONE},
+    {"ScatterNd", lower_scatter_into_zeros},
+    {"TensorScatterAdd", lower_tensor_scatter, OP_ADD},
+    {"TensorScatterMax", lower_tensor_scatter, OP_MAXIMUM},
+    {"TensorScatterMin", lower_tensor_scatter, OP_MINIMUM},
+    {"TensorScatterSub", lower_tensor_scatter, OP_SUBTRACT},
+    {"TensorScatterUpdate", lower_tensor_scatter, OP_NONE},
+    {"UnsortedSegmentMax", lower_unsorted_segments, OP_MAXIMUM},
+    {"UnsortedSegmentMin", lower_unsorted_segments, OP_MINIMUM},
+    {"UnsortedSegmentProd", lower_unsorted_segments, OP_MULTIPLY},
+    {"UnsortedSegmentSum", lower_unsorted_segments, OP_ADD},
+    {0},
+};

@@ -1,0 +1,257 @@
+/* Ops that read shapes, change them, or make a tensor from one. */
+#include "lower/site.h"
+
+/* An extent that goes through int32 and back is still that extent. */
+static Node *as_reported(const Site *site, Node *extent)
+{
+    Dtype dtype = dtype_attribute(site, "out_type", I32);
+    if (dtype == I32 && is_constant(extent) && extent->number > INT32_MAX)
+        decline(site->context, DECLINE_SHAPE, "an extent does not fit int32");
+    extent->is_extent = !is_constant(extent);
+    return cast(extent, dtype);
+}
+
+static void lower_shape(Site *site)
+{
+    for (int i = 0; i < site->node->input_count; i++) {
+        Shape shape = input(site, i)->shape;
+        for (int axis = 0; axis < shape.rank; axis++)
+            shape.extents[axis] = as_reported(site, shape.extents[axis]);
+        output(site, i,
+               shape_tensor(site->program, &shape, dtype_attribute(site, "out_type", I32)));
+    }
+}
+
+UNARY_FORMULA(lower_size, as_reported(site, size_of(x)))
+UNARY_FORMULA(lower_rank, integer_constant(site->program, I32, x->shape.rank))
+UNARY_FORMULA(lower_ones_like, broadcast_to(like(x, 1), x->shape))
+UNARY_FORMULA(lower_expand, expand(x, axis_input(site, 1, x->shape.rank + 1)))
+
+static void lower_zeros_like(Site *site)
+{
+    Value *value = input_value(site, 0);
+    if (value->kind == VALUE_LIST || value->kind == VALUE_OPTIONAL)
+        output_value(site, 0, zeros_of_variant(site->program, value));
+    else
+        output(site, 0, zeros(site->program, input(site, 0)->dtype, value->node->shape));
+}
+
+static void lower_fill(Site *site)
+{
+    Shape shape = shape_input(site, 0);
+    output(site, 0, broadcast_to(scalar_input(site, 1), shape));
+}
+
+static void lower_empty(Site *site)
+{
+    Dtype dtype = dtype_attribute(site, "dtype", DTYPE_COUNT);
+    output(site, 0, zeros(site->program, dtype, shape_input(site, 0)));
+}
+
+static void lower_reshape(Site *site)
+{
+    Node *x = input(site, 0), *size = size_of(x), *zero = like(size, 0), *one = like(size, 1);
+    Shape asked = integers_input(site, 1), shape = asked;
+    Node *is_inferred[SF_MAX_RANK], *inferred_count = zero;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        is_inferred[axis] = equal(asked.extents[axis], like(size, -1));
+        inferred_count = add(inferred_count, cast(is_inferred[axis], I64));
+        shape.extents[axis] = checked_extent(choose(is_inferred[axis], one, asked.extents[axis]));
+    }
+    require(less_equal(inferred_count, one), "Only one input size may be -1");
+    require_countable(&shape);
+    Node *known = size_between(site->program, &shape, 0, shape.rank);
+    /* TensorFlow infers an extent beside a zero from the other extents. We leave that to it. */
+    if (!is_filled_with(inferred_count, 0))
+        require(either(equal(inferred_count, zero), not_equal(known, zero)),
+                "Reshape cannot infer the missing input size for an empty tensor");
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.extents[axis] =
+            choose(is_inferred[axis], divide_extents(size, known), shape.extents[axis]);
+    Node *new_size = size_between(site->program, &shape, 0, shape.rank);
+    require_that(equal(size, new_size), INVALID_ARGUMENT,
+                 "Input to reshape is a tensor with {} values, but the requested shape has {}",
+                 size, new_size);
+    output(site, 0, reshape(x, shape));
+}
+
+static void lower_squeeze(Site *site)
+{
+    Node *x = input(site, 0), *one = index_constant(site->program, 1);
+    const Attribute *axes = find_attribute(site->node, "squeeze_dims", ATTRIBUTE_INTS);
+    int named = 0;
+    for (int i = 0; axes && i < axes->count; i++)
+        named |= 1 << normal_axis(site, axes->numbers[i], x->shape.rank);
+    Shape required = x->shape, shape = {0};
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        Node *extent = x->shape.extents[axis];
+        if (!named && !is_constant(extent))
+            decline(site->context, DECLINE_NOT_CONSTANT,
+                    "a squeeze's rank is known only at run time");
+        if (named ? named >> axis & 1 : extent == one)
+            required.extents[axis] = one;
+        else
+            shape_append(&shape, extent);
+    }
+    output(site, 0, reshape(conform(x, required), shape));
+}
+
+static void permutation_input(const Site *site, int index, int rank, int *permutation)
+{
+    Shape axes = integers_input(site, index);
+    int seen = 0;
+    for (int i = 0; i < axes.rank; i++) {
+        permutation[i] = normal_axis(site, constant_of(axes.extents[i]), rank);
+        seen |= 1 << permutation[i];
+    }
+    if (axes.rank != rank || seen != (1 << rank) - 1)
+        decline(site->context, DECLINE_SHAPE, "the axes are not a permutation");
+}
+
+static void lower_transpose(Site *site)
+{
+    int permutation[SF_MAX_RANK];
+    permutation_input(site, 1, input(site, 0)->shape.rank, permutation);
+    output(site, 0, transpose(input(site, 0), permutation));
+}
+
+static void lower_invert_permutation(Site *site)
+{
+    Node *x = input(site, 0);
+    expect_rank(x, 1);
+    int64_t count = static_size(&x->shape);
+    if (count >= 0 && count <= SF_MAX_RANK && is_listed(x)) {
+        int permutation[SF_MAX_RANK];
+        Shape inverse = {.rank = (int)count};
+        permutation_input(site, 0, inverse.rank, permutation);
+        for (int i = 0; i < inverse.rank; i++)
+            inverse.extents[permutation[i]] = index_constant(site->program, i);
+        output(site, 0, shape_tensor(site->program, &inverse, x->dtype));
+        return;
+    }
+    Node *positions = cast(iota(x->shape.extents[0], 0, 1), x->dtype);
+    Node *inverse = scatter_rows(broadcast_to(like(x, -1), x->shape), x, positions, OP_NONE);
+    require(less_equal(like(x, 0), inverse), "an index is duplicated in the permutation");
+    output(site, 0, inverse);
+}
+
+static void lower_broadcast_to(Site *site)
+{
+    Node *x = input(site, 0);
+    Shape shape = shape_input(site, 1);
+    for (int axis = 0, skipped = shape.rank - x->shape.rank; axis < x->shape.rank && skipped >= 0;
+         axis++) {
+        Node *from = x->shape.extents[axis], *to = shape.extents[skipped + axis];
+        Node *fits = either(equal(from, to), equal(from, like(from, 1)));
+        if (is_filled_with(fits, 0))
+            decline(site->context, DECLINE_SHAPE, "a tensor does not broadcast to the shape");
+        require_that(fits, INVALID_ARGUMENT, "Unable to broadcast extent {} to {}", from, to);
+    }
+    output(site, 0, broadcast_to(x, shape));
+}
+
+static void lower_broadcast_shapes(Site *site)
+{
+    Shape a = shape_input(site, 0), b = shape_input(site, 1), shape = broadcast_shapes(&a, &b);
+    output(site, 0, shape_tensor(site->program, &shape, input(site, 0)->dtype));
+}
+
+/* The axes along which `shape` is stretched to `full`, with those that are 1 in both. */
+static Value *stretched_axes(Site *site, const Shape *shape, const Shape *full)
+{
+    Shape axes = {0};
+    for (int axis = 0, skipped = full->rank - shape->rank; axis < full->rank; axis++) {
+        if (axis < skipped || is_filled_with(shape->extents[axis - skipped], 1))
+            shape_append(&axes, index_constant(site->program, axis));
+        else if (shape->extents[axis - skipped] != full->extents[axis])
+            return value_new(site->context, (Value){.kind = VALUE_AXES,
+                                                    .node = undefined(site->program, I32, *shape)});
+    }
+    return tensor_value(shape_tensor(site->program, &axes, input(site, 0)->dtype));
+}
+
+static void lower_broadcast_gradient_axes(Site *site)
+{
+    Shape a = shape_input(site, 0), b = shape_input(site, 1), full = broadcast_shapes(&a, &b);
+    if (same_shape(&a, &b))
+        a = b = full = SCALAR_SHAPE;
+    output_value(site, 0, stretched_axes(site, &a, &full));
+    output_value(site, 1, stretched_axes(site, &b, &full));
+}
+
+static void lower_tile(Site *site)
+{
+    Node *x = input(site, 0);
+    Shape repeats = shape_input(site, 1), shape = x->shape;
+    expect_rank(x, repeats.rank);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        Node *extent = shape.extents[axis];
+        shape.extents[axis] = multiply_extents(extent, repeats.extents[axis]);
+        if (is_filled_with(extent, 1) || is_filled_with(repeats.extents[axis], 1)) {
+            x = broadcast_to(x, shape);
+            continue;
+        }
+        x = expand(x, axis);
+        Shape repeated = x->shape;
+        repeated.extents[axis] = repeats.extents[axis];
+        require_countable(&repeated);
+        x = reshape(broadcast_to(x, repeated), shape);
+    }
+    output(site, 0, x);
+}
+
+static Node *range_count(Node *start, Node *limit, Node *step)
+{
+    if (dtype_in(step->dtype, FLOATS)) {
+        Node *count = unary(OP_CEIL, unary(OP_MAGNITUDE, divide(subtract(limit, start), step)));
+        require(less(count, like(count, 0x1p62)),
+                "Requires ((limit - start) / delta) to be finite");
+        return cast(count, I64);
+    }
+    Node *span = subtract(as_index(limit), as_index(start)), *stride = as_index(step);
+    Node *is_down = less(stride, like(stride, 0));
+    span = choose(is_down, unary(OP_NEGATE, span), span);
+    stride = choose(is_down, unary(OP_NEGATE, stride), stride);
+    return binary(OP_QUOTIENT, add(span, subtract(stride, like(stride, 1))), stride);
+}
+
+static void lower_range(Site *site)
+{
+    Node *start = scalar_input(site, 0), *limit = scalar_input(site, 1),
+         *step = scalar_input(site, 2);
+    Node *zero = like(step, 0);
+    require(not_equal(step, zero), "Requires delta != 0");
+    require(choose(less(zero, step), less_equal(start, limit), less_equal(limit, start)),
+            "Requires start <= limit when delta > 0, and start >= limit when delta < 0");
+    Node *count = range_count(start, limit, step);
+    output(site, 0, range(start, step, maximum(count, like(count, 0))));
+}
+
+static void lower_bitcast(Site *site)
+{
+    output(site, 0, bitcast(input(site, 0), dtype_attribute(site, "type", DTYPE_COUNT)));
+}
+
+const Rule shape_rules[] = {
+    {"Bitcast", lower_bitcast},
+    {"BroadcastArgs", lower_broadcast_shapes},
+    {"BroadcastGradientArgs", lower_broadcast_gradient_axes},
+    {"BroadcastTo", lower_broadcast_to},
+    {"ConjugateTranspose", lower_transpose},
+    {"Empty", lower_empty},
+    {"ExpandDims", lower_expand},
+    {"Fill", lower_fill},
+    {"InvertPermutation", lower_invert_permutation},
+    {"OnesLike", lower_ones_like},
+    {"Range", lower_range},
+    {"Rank", lower_rank},
+    {"Reshape", lower_reshape},
+    {"Shape", lower_shape},
+    {"ShapeN", lower_shape},
+    {"Size", lower_size},
+    {"Squeeze", lower_squeeze},
+    {"Tile", lower_tile},
+    {"Transpose", lower_transpose},
+    {"ZerosLike", lower_zeros_like},
+    {0},
+};

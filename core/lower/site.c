@@ -1,0 +1,164 @@
+/* Reads an op's operands and attributes. */
+#include "lower/site.h"
+
+#include <string.h>
+
+Value *input_value(const Site *site, int index)
+{
+    if (index >= site->node->input_count || index < 0)
+        decline(site->context, DECLINE_MALFORMED, "%s lacks operand %d", site->node->op, index);
+    return site->inputs[index];
+}
+
+Value *input_of_kind(const Site *site, int index, ValueKind kind)
+{
+    Value *value = input_value(site, index);
+    if (value->kind != kind)
+        decline(site->context, DECLINE_VALUE, "operand %d of %s is not of a kind that it takes",
+                index, site->node->op);
+    return value;
+}
+
+Node *input(const Site *site, int index)
+{
+    return input_of_kind(site, index, VALUE_TENSOR)->node;
+}
+
+Node *scalar_input(const Site *site, int index)
+{
+    Node *one = index_constant(site->program, 1);
+    return reshape(conform(flatten(input(site, index)), SHAPE(one)), SCALAR_SHAPE);
+}
+
+int64_t constant_of(Node *scalar)
+{
+    if (!is_constant(scalar) || dtype_in(scalar->dtype, FLOATS))
+        decline(context_of(scalar), DECLINE_NOT_CONSTANT, "an operand is known only at run time");
+    return scalar->number;
+}
+
+Shape integers_input(const Site *site, int index)
+{
+    Node *tensor = input(site, index);
+    int64_t count = static_size(&tensor->shape);
+    if (count < 0)
+        decline(site->context, DECLINE_NOT_CONSTANT, "a rank is known only at run time");
+    Shape integers = {0};
+    for (int64_t i = 0; i < count; i++)
+        shape_append(&integers, as_index(scalar_at(tensor, i)));
+    return integers;
+}
+
+Node *checked_extent(Node *extent)
+{
+    Node *zero = like(extent, 0);
+    if (is_constant(extent) && extent->number < 0)
+        decline(context_of(extent), DECLINE_SHAPE, "an extent is negative");
+    require_that(less_equal(zero, extent), INVALID_ARGUMENT, "Dimension {} must be >= 0", extent,
+                 NULL);
+    return maximum(extent, zero);
+}
+
+void require_countable(const Shape *shape)
+{
+    bool is_known = true;
+    for (int axis = 0; axis < shape->rank; axis++)
+        is_known &= is_constant(shape->extents[axis]) || shape->extents[axis]->is_extent;
+    if (is_known || shape->rank < 2)
+        return;
+    Node *size = cast(shape->extents[0], F64);
+    for (int axis = 1; axis < shape->rank; axis++)
+        size = multiply(size, cast(shape->extents[axis], F64));
+    require(less(size, like(size, 0x1p62)), "Encountered overflow when multiplying dimensions");
+}
+
+Shape shape_input(const Site *site, int index)
+{
+    Shape shape = integers_input(site, index);
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.extents[axis] = checked_extent(shape.extents[axis]);
+    require_countable(&shape);
+    return shape;
+}
+
+int normal_axis(const Site *site, int64_t axis, int rank)
+{
+    if (axis < -rank || axis >= rank)
+        decline(site->context, DECLINE_SHAPE, "axis %lld is outside rank %d", (long long)axis,
+                rank);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+int axis_input(const Site *site, int index, int rank)
+{
+    return normal_axis(site, constant_of(scalar_input(site, index)), rank);
+}
+
+void expect_rank(const Node *node, int rank)
+{
+    if (node->shape.rank != rank)
+        decline(context_of(node), DECLINE_SHAPE, "an operand has rank %d, not %d", node->shape.rank,
+                rank);
+}
+
+Node *shape_tensor(Program *program, const Shape *shape, Dtype dtype)
+{
+    Node *scalars[SF_MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++)
+        scalars[axis] = cast(shape->extents[axis], dtype);
+    return pack(program, dtype, SHAPE(index_constant(program, shape->rank)), scalars);
+}
+
+void output_value(Site *site, int index, Value *value)
+{
+    if (index >= site->node->output_count)
+        decline(site->context, DECLINE_MALFORMED, "%s lacks result %d", site->node->op, index);
+    site->outputs[index] = value;
+}
+
+void output(Site *site, int index, Node *node)
+{
+    output_value(site, index, tensor_value(node));
+}
+
+const Attribute *attribute(const Site *site, const char *name, AttributeKind kind)
+{
+    const Attribute *found = find_attribute(site->node, name, kind);
+    if (!found)
+        decline(site->context, DECLINE_MALFORMED, "%s lacks attribute %s", site->node->op, name);
+    return found;
+}
+
+int64_t int_attribute(const Site *site, const char *name, int64_t fallback)
+{
+    const Attribute *found = find_attribute(site->node, name, ATTRIBUTE_INTS);
+    return found && found->count ? found->numbers[0] : fallback;
+}
+
+double float_attribute(const Site *site, const char *name, double fallback)
+{
+    const Attribute *found = find_attribute(site->node, name, ATTRIBUTE_FLOATS);
+    if (found && found->count)
+        memcpy(&fallback, found->numbers, sizeof fallback);
+    return fallback;
+}
+
+const char *string_attribute(const Site *site, const char *name, const char *fallback)
+{
+    const Attribute *found = find_attribute(site->node, name, ATTRIBUTE_STRING);
+    return found ? found->bytes : fallback;
+}
+
+Dtype dtype_of_number(Context *context, int64_t tensorflow_number)
+{
+    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (dtype_info[dtype].tensorflow_number == tensorflow_number)
+            return (Dtype)dtype;
+    decline(context, DECLINE_DTYPE, "DataType %lld", (long long)tensorflow_number);
+}
+
+Dtype dtype_attribute(const Site *site, const char *name, Dtype fallback)
+{
+    int64_t number = fallback == DTYPE_COUNT ? 0 : dtype_info[fallback].tensorflow_number;
+    return dtype_of_number(site->context, int_attribute(site, name, number));
+}

@@ -1,0 +1,112 @@
+/* What the function that lowers one TensorFlow op works with. Every reader below declines the graph
+ * when the operand or attribute is missing or of the wrong kind. */
+#ifndef STEPFUSE_LOWER_SITE_H
+#define STEPFUSE_LOWER_SITE_H
+
+#include "lower/graph.h"
+#include "lower/value.h"
+
+typedef struct {
+    Program *program;
+    const Graph *graph;
+    Node **variables; /* each variable's present value, by input number */
+    int call_depth;
+    int64_t lowered_count;
+} Lowering;
+
+typedef struct {
+    Lowering *lowering;
+    Program *program;
+    Context *context;
+    const GraphFunction *function;
+    const GraphNode *node;
+    int variant; /* from the op's rule */
+    int stream;  /* the op's random stream, or the first of the functions that it calls */
+    const List *arguments;
+    Value **inputs, **outputs;
+} Site;
+
+/* One row of the op table. Each family's rows end with an empty one. */
+struct Rule {
+    const char *op;
+    void (*lower)(Site *site);
+    int variant;     /* tells apart the ops that share a function */
+    bool has_stream; /* a stateful random op, with the attributes `seed` and `seed2` */
+};
+
+/* Defines the lowering of an op from an expression in its operands `x` and `y`. */
+#define UNARY_FORMULA(name, expression)                                                            \
+    static void name(Site *site)                                                                   \
+    {                                                                                              \
+        Node *x = input(site, 0);                                                                  \
+        output(site, 0, expression);                                                               \
+    }
+#define BINARY_FORMULA(name, expression)                                                           \
+    static void name(Site *site)                                                                   \
+    {                                                                                              \
+        Node *x = input(site, 0), *y = input(site, 1);                                             \
+        output(site, 0, expression);                                                               \
+    }
+
+/* ---- Operands and results (site.c) ---- */
+
+Value *input_value(const Site *site, int index);
+Value *input_of_kind(const Site *site, int index, ValueKind kind);
+Node *input(const Site *site, int index);
+/* An operand of one element, as a scalar. */
+Node *scalar_input(const Site *site, int index);
+int64_t constant_of(Node *scalar);
+/* The elements of an integer operand of fixed size, as i64 scalars; at most SF_MAX_RANK. */
+Shape integers_input(const Site *site, int index);
+/* The same as extents, which are required not to be negative. */
+Shape shape_input(const Site *site, int index);
+/* Requires an i64 scalar not to be negative, and returns it in a form that never is. */
+Node *checked_extent(Node *extent);
+/* Requires that the product of the extents does not overflow. */
+void require_countable(const Shape *shape);
+/* An axis from [-rank, rank), counted from 0. */
+int normal_axis(const Site *site, int64_t axis, int rank);
+int axis_input(const Site *site, int index, int rank);
+void expect_rank(const Node *node, int rank);
+/* Scalars as a vector of the given dtype. */
+Node *shape_tensor(Program *program, const Shape *shape, Dtype dtype);
+
+void output_value(Site *site, int index, Value *value);
+void output(Site *site, int index, Node *node);
+
+/* ---- Attributes (site.c) ---- */
+
+const Attribute *attribute(const Site *site, const char *name, AttributeKind kind);
+int64_t int_attribute(const Site *site, const char *name, int64_t fallback);
+double float_attribute(const Site *site, const char *name, double fallback);
+const char *string_attribute(const Site *site, const char *name, const char *fallback);
+/* `fallback` may be DTYPE_COUNT, for an attribute that must be there. */
+Dtype dtype_attribute(const Site *site, const char *name, Dtype fallback);
+Dtype dtype_of_number(Context *context, int64_t tensorflow_number);
+
+/* ---- Variables (variables.c) ---- */
+
+Node *read_variable(const Site *site, int input_index);
+void assign_variable(const Site *site, int input_index, Node *value);
+
+/* ---- Functions (lower.c) ---- */
+
+/* Lowers a function in place, in the current block. Returns its results, as Values. */
+List lower_function(Lowering *lowering, const GraphFunction *function, const List *arguments,
+                    int first_stream);
+/* Lowers a function that the site's attribute names, with the streams that belong to it. */
+List lower_callee(const Site *site, const char *name, int index, const List *arguments);
+
+/* ---- Shared between families ---- */
+
+/* Takes `indices` along `axis`, as GatherV2 does (gathers.c). */
+Node *gather_axis(Node *source, Node *indices, int axis, int batch_rank);
+/* Joins or writes the rows `indices` of `base`, whose bounds it checks (scatters.c). */
+Node *scatter_rows(Node *base, Node *indices, Node *updates, Op combiner);
+/* Zeros of, and the sum of, lists and optionals (lists.c). */
+Value *zeros_of_variant(Program *program, Value *value);
+Value *add_variants(Program *program, Value *a, Value *b);
+/* The logarithm of the softmax along the last axis (activations.c). */
+Node *log_softmax(Node *logits);
+
+#endif

@@ -1,0 +1,263 @@
+/* The plan: every decision about how a program runs. The passes make it, and the emitter prints it.
+ *
+ * Each block becomes a sequence of steps. A scalar is a C local. A tensor is either stored, or
+ * recomputed inside the kernels that use it. */
+#ifndef STEPFUSE_PASSES_PLAN_H
+#define STEPFUSE_PASSES_PLAN_H
+
+#include "ir/build.h"
+
+typedef struct Step Step;
+typedef struct Storage Storage;
+
+/* One use of a stored tensor. */
+typedef struct {
+    Node *tensor;
+    Node *load; /* how a kernel reads it; NULL for any other use */
+    Step *step;
+} Read;
+
+struct Note {
+    bool is_live, is_stored;
+    bool is_repeated; /* some user reads its elements more than once, or wants them in memory */
+    int use_count;
+    int cost, depth, streams; /* of recomputing it: cycles, nodes deep, and whole tensors read */
+    Step *step;
+    Node *alias; /* of a scalar taken from a tensor: the expression that reads it */
+    Node *copy;  /* its stored twin, when a routine cannot read it where it lies */
+    List reads;
+    Storage *storage;
+    const void *visitor; /* the last traversal, or function being printed, that saw it */
+    int name;
+};
+
+/* ---- Kernels: one nest of loops over a domain, which computes several tensors at once ---- */
+
+/* The inputs of a LOAD. */
+enum { LOAD_TENSOR, LOAD_OFFSET, LOAD_VARYING, LOAD_STRIDES };
+
+typedef struct {
+    Node *tensor;     /* what is being defined */
+    Node *place;      /* a LOAD of the element to write */
+    Node *expression; /* of INDEX, LOAD and elementwise nodes, and scalars */
+    Op combiner;
+    bool is_reduction;
+    int total_level; /* a reduction stays in registers through the loops from this one inward */
+    Node *partials;  /* each worker's totals, when they cannot go straight to `tensor` */
+} Store;
+
+/* Adjacent axes of the domain that run as one loop. */
+typedef struct {
+    int first_axis, last_axis;
+} Level;
+
+typedef struct {
+    Shape domain; /* with no extent of 1 */
+    List stores;
+    List nodes; /* the nodes that vary over the domain, inputs first */
+    int level_count;
+    Level levels[SF_MAX_RANK];
+    int lanes;            /* of the innermost loop; 1 is scalar code */
+    int share_count;      /* the workers that split the outermost loop */
+    int64_t share_points; /* with run-time extents: the least points worth a share; else 0 */
+    int point_cost;       /* rough cycles for one step of the innermost loop */
+} Kernel;
+
+/* A routine's operand: a scalar, or where a tensor lies. */
+typedef struct {
+    Node *scalar, *load;
+    int rank;
+    Node *strides[SF_MAX_RANK];
+} Operand;
+
+/* ---- Steps ---- */
+
+typedef enum {
+    STEP_SCALAR,
+    STEP_CHECK,
+    STEP_STREAM,
+    STEP_DECLARE, /* gives a tensor memory, and writes nothing */
+    STEP_COMPUTE, /* a kernel, a routine, or a routine with a kernel as its epilogue */
+    STEP_CONTROL,
+    STEP_COMMIT, /* nothing can fail after this, and no variable is written before it */
+} StepKind;
+
+typedef struct {
+    Step *from, *to;
+    bool is_pointwise; /* it holds element by element, so one kernel may do both steps */
+    bool carries_data;
+} Edge;
+
+/* The loop's slots, as they are numbered in the IR, that count; and the bounds on them. */
+typedef struct {
+    List counters; /* PARAMETER nodes */
+    List bounds;   /* LESS nodes, each of a counter's next value and an invariant */
+} Counting;
+
+struct Step {
+    StepKind kind;
+    Node *node;
+    Sequence *sequence;
+    Node *call;
+    List operands; /* of the call */
+    Kernel *kernel;
+    Read *moved;   /* when the kernel only copies a whole stored tensor */
+    bool is_final; /* a move into a variable or a loop's state, which runs last */
+    bool may_fail;
+    List needs;   /* scalars and checks that come first */
+    List reads;   /* of Read */
+    List defines; /* the tensors that it stores */
+    List predecessors, successors;
+    int order;    /* when the script asked for it */
+    int position; /* in an order that respects the edges */
+    int waiting;
+    int visit;
+    bool is_gone; /* merged into another step, or a move that need not happen */
+
+    Counting *parallel; /* of a loop whose iterations share the cores */
+    int start, end;     /* on the timeline of the whole program */
+    int64_t frame_offset, frame_bytes;
+    int64_t first_buffer, buffer_count;
+};
+
+/* A tensor that a block hands on, and the parameter or input that it will replace. */
+typedef struct {
+    Node *tensor, *replaced;
+} Handover;
+
+struct Sequence {
+    Block *block;
+    Step *owner;
+    List steps;
+    List handovers;
+    List storages; /* those whose lives lie within it */
+    int start, end;
+    double cost; /* rough cycles */
+    const void *scope;
+};
+
+/* ---- Memory ---- */
+
+typedef enum {
+    STORAGE_SCRATCH, /* at a fixed offset in its sequence's frame */
+    STORAGE_BUFFER,  /* of a size known at run time */
+    STORAGE_INPUT,
+    STORAGE_OUTPUT,
+    STORAGE_CONSTANT,
+} StorageKind;
+
+typedef struct {
+    int first, last;
+} Span;
+
+/* Memory that a set of tensors take turns in. */
+struct Storage {
+    Storage *joined; /* the storage that it became part of */
+    StorageKind kind;
+    Node *tensor; /* one of its tensors */
+    Sequence *home;
+    List spans;     /* when it holds a live tensor, in order */
+    int64_t number; /* an offset in bytes, or the number of a buffer, input, output or constant */
+};
+
+typedef struct {
+    Program *program;
+    Context *context;
+    List live;      /* nodes, in id order */
+    List sequences; /* outermost first */
+    List storages;
+    List outputs; /* the tensors that leave the program */
+    int64_t frame_bytes, buffer_count;
+    double operation_count, byte_count;
+    int visit; /* the rest is working memory for searches of the graph */
+    List searched[2];
+    int *positions, position_capacity;
+} Plan;
+
+/* ---- The passes: compiler/compile.c lists their order ---- */
+
+void mark_live(Plan *plan);
+void choose_stored(Plan *plan);
+void make_steps(Plan *plan);
+void connect_steps(Plan *plan);
+void schedule_steps(Plan *plan);
+void order_overwrites(Plan *plan);
+void fuse_steps(Plan *plan);
+void nest_loops(Plan *plan);
+void plan_threads(Plan *plan);
+void place_totals(Plan *plan);
+void share_storage(Plan *plan);
+void parallelize_loops(Plan *plan);
+void pack_memory(Plan *plan);
+
+/* ---- Shared by the passes ---- */
+
+static inline Note *note_of(Node *node)
+{
+    if (!node->note)
+        node->note = NEW(context_of(node), Note, 1);
+    return node->note;
+}
+
+static inline Node *node_at(const List *nodes, int64_t index)
+{
+    return nodes->items[index];
+}
+
+/* Visits every step that is still part of the plan. */
+#define FOR_EACH_STEP(name, plan)                                                                  \
+    FOR_EACH (Sequence, name##_sequence, (plan)->sequences)                                        \
+        FOR_EACH (Step, name, name##_sequence->steps)                                              \
+            if (!name->is_gone)
+
+/* Kernels and their loads (kernels.c) */
+Node *copy_of(Node *source);
+Kernel *kernel_for(Node *tensor);
+Node *scalar_expression(Node *scalar);
+Operand *operand_for(Node *input, bool may_be_strided);
+Node *load_stride(const Node *load, int axis);
+bool same_address(const Node *a, const Node *b);
+/* Whether the load walks its tensor from the start, in step with the domain. */
+bool is_dense(const Node *load, const Shape *domain);
+/* The kernel's store of that tensor, or NULL. */
+Store *store_of(const Kernel *kernel, const Node *tensor);
+/* Lists the varying nodes of the kernel in `kernel->nodes`. */
+void list_kernel_nodes(Context *context, Kernel *kernel);
+
+/* The graph of one sequence's steps (graph.c) */
+void add_edge(Context *context, Edge edge);
+/* Adds the edge unless it closes a cycle. */
+bool try_edge(Plan *plan, Edge edge);
+/* Moves the edges of `second` to `first`, unless a path runs between them through a third step. */
+bool try_contract(Plan *plan, Step *first, Step *second);
+/* The step in `sequence` that is, or contains, `step`; NULL if there is none. */
+Step *enclosing_step(Step *step, const Sequence *sequence);
+
+/* Whether both nodes are UPDATEs of boxes that cannot meet (dependencies.c). */
+bool are_disjoint_updates(const Node *a, const Node *b);
+
+/* Nests (nests.c) */
+/* Whether the node is a load of a tensor that another step made. */
+bool is_memory_load(const Step *step, const Node *node);
+/* The type in which a reduction is carried. */
+Dtype total_dtype(const Store *store);
+
+/* Storage (storage.c) */
+Storage *storage_of(Plan *plan, Node *tensor);
+/* Makes two tensors one in memory, as their primitive requires. */
+void bind_storage(Plan *plan, Node *a, Node *b);
+bool is_writable(const Plan *plan, const Storage *storage);
+/* Whether memory must be found for the tensor when its step runs. */
+bool needs_allocation(Plan *plan, Node *tensor);
+
+/* Loops that count (counting.c) */
+/* How the loop counts, or NULL if its trips are not known before it starts. */
+Counting *find_counting(Node *loop);
+/* What a counter gains in each iteration, or NULL if the parameter is not one. */
+Node *counter_step(const Node *parameter);
+/* The trips of a loop: exact if they are constant, else a guess. */
+double estimate_trips(Node *loop);
+/* The elements of a shape, with a guess for each run-time extent. */
+double estimate_size(const Shape *shape);
+
+#endif
