@@ -89,7 +89,30 @@ STEPFUSE_API void stepfuse_release_memory(void);
  * once. Returns NULL, or the name of what is missing. */
 STEPFUSE_API const char *stepfuse_register_ops(const char *path);
 
-/* How many op calls have run a program to its end. */
+/* ---- Calls from Python that skip TensorFlow's dispatch, which costs more than a small step. ----
+ */
+
+enum { STEPFUSE_EAGER_STREAMS = 256 }; /* unseeded ones; seeded streams live in the op's kernel */
+
+typedef struct {
+    int64_t slot;
+    void *context;      /* the PyCapsule of the eager context */
+    const char *device; /* the first CPU, where every variable must be */
+    int32_t output_count;
+    int32_t counter; /* the scalar int64 input that goes up after each run, or -1 */
+    int64_t run_count;
+    void *found_slot; /* starts null */
+} StepfuseEagerCall;
+
+/* Call it once, after the ops are registered. `path` is TensorFlow's eager extension module.
+ * Returns NULL, or the name of what is missing. */
+STEPFUSE_API const char *stepfuse_prepare_eager_calls(const char *path);
+
+/* Needs the GIL, and releases it while the program runs. Takes a list of eager tensors. Returns a
+ * new list of them, or a str that says why the program failed. */
+STEPFUSE_API void *stepfuse_call_eagerly(StepfuseEagerCall *request, void *inputs);
+
+/* How many calls, of either kind, have run a program to its end. */
 STEPFUSE_API int64_t stepfuse_native_calls(void);
 
 #endif

@@ -69,17 +69,27 @@ static int32_t core_count(void)
     return count < 1 ? 1 : (int32_t)count;
 }
 
-void processor_flush_denormals(void)
+void processor_set_float_mode(uint64_t mode)
 {
 #if defined(__x86_64__)
-    enum { FLUSH_TO_ZERO = 1 << 15, DENORMALS_ARE_ZERO = 1 << 6 };
-    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO);
-#elif defined(__aarch64__)
-    enum { FLUSH_TO_ZERO = 1 << 24 };
-    uint64_t control;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
-    __asm__ volatile("msr fpcr, %0" : : "r"(control | FLUSH_TO_ZERO));
+    __builtin_ia32_ldmxcsr((unsigned)mode);
+#else
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
 #endif
+}
+
+uint64_t processor_flush_denormals(void)
+{
+#if defined(__x86_64__)
+    enum { FLUSH = 1 << 15 | 1 << 6 }; /* results, and operands */
+    uint64_t mode = __builtin_ia32_stmxcsr();
+#else
+    enum { FLUSH = 1 << 24 };
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+#endif
+    processor_set_float_mode(mode | FLUSH);
+    return mode;
 }
 
 static void identify(uint64_t identity[4])

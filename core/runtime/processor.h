@@ -7,8 +7,9 @@
 /* The widest vectors, in bytes, that this CPU runs and that we have routines for. */
 int32_t processor_vector_bytes(void);
 
-/* Makes this thread flush denormals to zero, as TensorFlow's kernels do. */
-void processor_flush_denormals(void);
+/* Makes this thread flush denormals to zero, as TensorFlow's kernels do. Returns its old mode. */
+uint64_t processor_flush_denormals(void);
+void processor_set_float_mode(uint64_t mode);
 
 /* One turn of a spin loop. */
 static inline void processor_relax(void)

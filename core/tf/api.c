@@ -12,17 +12,18 @@ bool api_lookup(void *library, const char *name, void *target)
     return address != NULL;
 }
 
+const char *api_lookup_all(void *library, const Symbol *symbols)
+{
+    while (symbols->name && api_lookup(library, symbols->name, symbols->target))
+        symbols++;
+    return symbols->name;
+}
+
 const char *api_resolve(void *library)
 {
-#define AS_ROW(result, name, ...) {"TF_" #name, &tf.name},
-    static const struct {
-        const char *name;
-        void *target;
-    } rows[] = {TENSORFLOW_FUNCTIONS(AS_ROW)};
-    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
-        if (!api_lookup(library, rows[i].name, rows[i].target))
-            return rows[i].name;
-    return NULL;
+#define AS_SYMBOL(result, name, ...) {"TF_" #name, &tf.name},
+    static const Symbol symbols[] = {TENSORFLOW_FUNCTIONS(AS_SYMBOL){0}};
+    return api_lookup_all(library, symbols);
 }
 
 TF_Tensor *api_new_tensor(TF_DataType dtype, const int64_t *extents, int rank)

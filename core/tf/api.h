@@ -76,6 +76,14 @@ extern TensorFlowApi tf;
 /* Stores the address of `name` in the pointer at `target`. Returns false if there is none. */
 bool api_lookup(void *library, const char *name, void *target);
 
+typedef struct {
+    const char *name;
+    void *target;
+} Symbol;
+
+/* Looks up a list that ends in a null name. Returns NULL, or the name that is missing. */
+const char *api_lookup_all(void *library, const Symbol *symbols);
+
 /* Fills `tf`. Returns NULL, or the name that is missing. */
 const char *api_resolve(void *library);
 

@@ -8,33 +8,12 @@
 #include <string.h>
 
 #include "runtime/frame.h"
-#include "tf/variable.h"
 
-/* Joins what a program returns. */
-enum { NOTHING_FITS = -1 };
-
-typedef struct {
+struct Hold {
     Variable *variable;
     int32_t input;
     bool locked, exclusive;
-} Hold;
-
-typedef struct {
-    const Kernel *kernel;
-    TF_OpKernelContext *context;
-    TF_Status *status;
-    const sf_program *program;
-    int32_t input_count, output_count, hold_count;
-    int64_t runs_wanted, runs_completed;
-    sf_failure failure;
-
-    /* These share one allocation. All but the last have a place for each input. */
-    StepfuseInput *types;
-    Hold *holds; /* in order of address */
-    sf_int64 *extents;
-    void **data;
-    TF_Tensor **views, **outputs;
-} Call;
+};
 
 static atomic_int_least64_t native_calls;
 
@@ -52,8 +31,9 @@ static void *elements_of(const TF_Tensor *tensor)
     return data ? data : no_elements;
 }
 
-static bool allocate_arrays(Call *call)
+bool call_begin(Call *call)
 {
+    call->status = tf.NewStatus();
     size_t count = call->input_count;
     size_t each = sizeof(StepfuseInput) + sizeof(Hold) + SF_MAX_RANK * sizeof(sf_int64) +
                   sizeof(void *) + sizeof(TF_Tensor *);
@@ -68,8 +48,7 @@ static bool allocate_arrays(Call *call)
     return true;
 }
 
-/* Takes ownership of `view`, which may be null. */
-static void set_input(Call *call, int32_t input, TF_Tensor *view)
+void call_set_tensor(Call *call, int32_t input, TF_Tensor *view)
 {
     StepfuseInput *type = &call->types[input];
     call->views[input] = view;
@@ -94,21 +73,11 @@ static int by_address(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void read_inputs(Call *call)
+void call_set_variable(Call *call, int32_t input, Variable *variable)
 {
-    for (int32_t i = 0; i < call->input_count; i++) {
-        if (tf.InputDatatype(call->context, i) != TF_RESOURCE) {
-            TF_Tensor *view = NULL;
-            tf.GetInput(call->context, i, &view, call->status);
-            set_input(call, i, view);
-            continue;
-        }
-        call->types[i].is_variable = true;
-        Variable *variable = variable_find(call->context, i);
-        if (variable)
-            call->holds[call->hold_count++] = (Hold){.variable = variable, .input = i};
-    }
-    qsort(call->holds, call->hold_count, sizeof *call->holds, by_address);
+    call->types[input].is_variable = true;
+    if (variable)
+        call->holds[call->hold_count++] = (Hold){.variable = variable, .input = input};
 }
 
 /* Locks the variables as `program` needs, or only to look at them if it is null. Programs count on
@@ -121,7 +90,8 @@ static void lock_variables(Call *call, const sf_program *program)
         hold->locked = true;
         hold->exclusive = program && program->inputs[hold->input].is_written;
         variable_lock(hold->variable, hold->exclusive);
-        set_input(call, hold->input, variable_view(hold->variable, hold->exclusive, call->status));
+        call_set_tensor(call, hold->input,
+                        variable_view(hold->variable, hold->exclusive, call->status));
     }
 }
 
@@ -136,24 +106,18 @@ static void unlock_variables(Call *call)
     }
 }
 
-static bool suits_kernel(const Call *call, const sf_program *program)
+static bool suits(const Call *call, const sf_program *program)
 {
-    const Kernel *kernel = call->kernel;
-    if (program->input_count != call->input_count || program->output_count != call->output_count ||
-        program->stream_count > kernel->streams->count)
-        return false;
-    for (int32_t i = 0; i < call->output_count; i++)
-        if (program->outputs[i].dtype != (int32_t)tf.ExpectedOutputDataType(call->context, i))
-            return false;
-    return true;
+    return program->input_count == call->input_count &&
+           program->output_count == call->output_count &&
+           program->stream_count <= call->streams->count;
 }
 
 /* On success the variables are left locked. */
 static bool choose_program(Call *call)
 {
-    Slot *slot = call->kernel->slot;
-    for (const Specialization *next = slot_first(slot); next; next = next->next) {
-        if (!suits_kernel(call, next->program))
+    for (const Specialization *next = slot_first(call->slot); next; next = next->next) {
+        if (!suits(call, next->program))
             continue;
         lock_variables(call, next->program);
         if (program_fits(next->program, call->types, call->input_count, call->extents)) {
@@ -164,7 +128,7 @@ static bool choose_program(Call *call)
     }
     lock_variables(call, NULL);
     unlock_variables(call);
-    slot_record_miss(slot, call->types, call->input_count);
+    slot_record_miss(call->slot, call->types, call->input_count);
     return false;
 }
 
@@ -188,33 +152,19 @@ static void *allocate_output(const sf_run *run, sf_int32 index, const sf_int64 *
     return *output ? elements_of(*output) : NULL;
 }
 
-static bool read_scalar(Call *call, int32_t input, int64_t *value)
-{
-    TF_Tensor *tensor = NULL;
-    tf.GetInput(call->context, input, &tensor, call->status);
-    if (!tensor)
-        return false;
-    bool is_scalar = tf.TensorType(tensor) == TF_INT64 && tf.NumDims(tensor) == 0;
-    if (is_scalar)
-        memcpy(value, tf.TensorData(tensor), sizeof *value);
-    tf.DeleteTensor(tensor);
-    return is_scalar;
-}
-
 static sf_int32 run_program(Call *call)
 {
     alignas(SF_ALIGNMENT) int64_t counter[SF_ALIGNMENT / sizeof(int64_t)] = {0};
-    int64_t index = call->kernel->counter;
-    if (index >= 0) {
-        if (index > call->input_count || !read_scalar(call, (int32_t)index, counter) ||
-            !read_scalar(call, call->input_count, &call->runs_wanted) || call->runs_wanted < 1)
-            return NOTHING_FITS;
-        if (index < call->input_count)
-            call->data[index] = counter;
+    if (call->counter >= 0 && call->counter < call->input_count) {
+        const StepfuseInput *type = &call->types[call->counter];
+        if (type->dtype != TF_INT64 || type->rank != 0 || type->is_variable)
+            return CALL_FITS_NOTHING;
+        memcpy(counter, call->data[call->counter], sizeof *counter);
+        call->data[call->counter] = counter;
     }
     sf_run run = {.inputs = call->data,
                   .extents = call->extents,
-                  .streams = call->kernel->streams->items,
+                  .streams = call->streams->items,
                   .failure = &call->failure,
                   .allocate_output = allocate_output,
                   .host = call};
@@ -231,78 +181,36 @@ static sf_int32 run_program(Call *call)
     return result;
 }
 
-static void raise_failure(Call *call, sf_int32 result)
+sf_int32 call_execute(Call *call)
 {
-    char message[128];
-    const char *what = result == NOTHING_FITS      ? "the inputs fit no program"
+    qsort(call->holds, call->hold_count, sizeof *call->holds, by_address);
+    bool fits = call->runs_wanted > 0 && choose_program(call);
+    sf_int32 result = fits ? run_program(call) : CALL_FITS_NOTHING;
+    unlock_variables(call);
+    if (result == SF_OK)
+        atomic_fetch_add_explicit(&native_calls, 1, memory_order_relaxed);
+    return result;
+}
+
+void call_describe_failure(const Call *call, sf_int32 result, char *text, size_t size)
+{
+    const char *what = result == CALL_FITS_NOTHING ? "the inputs fit no program"
                        : result == SF_CHECK_FAILED ? "a check failed"
                                                    : "out of memory";
-    snprintf(message, sizeof message, "stepfuse: %s after %" PRId64 " runs", what,
-             call->runs_completed);
-    tf.SetStatus(call->status,
-                 result == SF_OUT_OF_MEMORY ? TF_RESOURCE_EXHAUSTED : TF_INVALID_ARGUMENT, message);
-    tf.OpKernelContext_Failure(call->context, call->status);
+    snprintf(text, size, "stepfuse: %s after %" PRId64 " runs", what, call->runs_completed);
 }
 
-/* After a failure the other outputs are empty. Returns false when memory runs out. */
-static bool set_guard(Call *call, bool succeeded)
+void call_end(Call *call)
 {
-    for (int32_t i = 0; !succeeded && i < call->output_count; i++) {
-        TF_DataType dtype = tf.ExpectedOutputDataType(call->context, i);
-        TF_Tensor *empty = api_new_tensor(dtype, &(int64_t){0}, 1);
-        if (!empty)
-            return false;
-        tf.SetOutput(call->context, i, empty, call->status);
-        tf.DeleteTensor(empty);
-    }
-    TF_Tensor *guard = api_new_tensor(TF_BOOL, NULL, 0);
-    if (!guard)
-        return false;
-    *(bool *)tf.TensorData(guard) = succeeded;
-    tf.SetOutput(call->context, call->output_count, guard, call->status);
-    tf.DeleteTensor(guard);
-    return true;
-}
-
-static sf_int32 execute(Call *call)
-{
-    if (!allocate_arrays(call))
-        return SF_OUT_OF_MEMORY;
-    read_inputs(call);
-    sf_int32 result = choose_program(call) ? run_program(call) : NOTHING_FITS;
-    unlock_variables(call);
+    tf.DeleteStatus(call->status);
+    if (!call->types)
+        return;
     for (int32_t i = 0; i < call->hold_count; i++)
         variable_release(call->holds[i].variable);
     for (int32_t i = 0; i < call->input_count; i++)
         drop_view(call, i);
-    for (int32_t i = 0; i < call->output_count; i++) {
-        if (call->outputs[i] && result == SF_OK)
-            tf.SetOutput(call->context, i, call->outputs[i], call->status);
+    for (int32_t i = 0; i < call->output_count; i++)
         if (call->outputs[i])
             tf.DeleteTensor(call->outputs[i]);
-    }
     free(call->types);
-    return result;
-}
-
-void call_compute(void *argument, TF_OpKernelContext *context)
-{
-    const Kernel *kernel = argument;
-    Call call = {.kernel = kernel,
-                 .context = context,
-                 .status = tf.NewStatus(),
-                 .input_count = tf.NumInputs(context) - (kernel->counter >= 0),
-                 .output_count = tf.NumOutputs(context) - kernel->guarded,
-                 .runs_wanted = 1};
-    bool well_formed =
-        call.input_count >= 0 && call.output_count >= 0 &&
-        (!kernel->guarded || tf.ExpectedOutputDataType(context, call.output_count) == TF_BOOL);
-    sf_int32 result = well_formed ? execute(&call) : NOTHING_FITS;
-    if (result == SF_OK)
-        atomic_fetch_add_explicit(&native_calls, 1, memory_order_relaxed);
-    if (well_formed && kernel->guarded)
-        result = set_guard(&call, result == SF_OK) ? SF_OK : SF_OUT_OF_MEMORY;
-    if (result != SF_OK)
-        raise_failure(&call, result);
-    tf.DeleteStatus(call.status);
 }

@@ -1,21 +1,53 @@
-/* One call of the op: its inputs, its locked variables, and the outputs that it makes. */
+/* One call of a program on TensorFlow's tensors and variables, from the op or from Python. */
 #ifndef SF_TF_CALL_H
 #define SF_TF_CALL_H
 
 #include "runtime/slot.h"
 #include "runtime/streams.h"
 #include "tf/api.h"
+#include "tf/variable.h"
+
+/* Joins what a program returns. */
+enum { CALL_FITS_NOTHING = SF_OUT_OF_MEMORY + 1 };
+
+typedef struct Hold Hold;
 
 typedef struct {
+    /* The caller sets these. */
     Slot *slot;
     Streams *streams;
-    /* If not negative: the last input is a number of runs, and this input goes up after each. */
-    int64_t counter;
-    /* The last output says whether the call succeeded, and a failure raises nothing. */
-    TF_Bool guarded;
-} Kernel;
+    int32_t input_count, output_count;
+    int64_t runs_wanted;
+    int64_t counter; /* the scalar int64 input that goes up after each run, if it names one */
 
-/* Runs the first program of the kernel's slot that fits the inputs. */
-void call_compute(void *kernel, TF_OpKernelContext *context);
+    /* And may read these. */
+    TF_Status *status;
+    int64_t runs_completed;
+    TF_Tensor **outputs;
+
+    const sf_program *program;
+    sf_failure failure;
+    int32_t hold_count;
+    /* These share one allocation with `outputs`, and have a place for each input. */
+    StepfuseInput *types;
+    Hold *holds; /* in order of address */
+    sf_int64 *extents;
+    void **data;
+    TF_Tensor **views;
+} Call;
+
+/* Returns false when memory runs out. Either way, `call_end` must follow. */
+bool call_begin(Call *call);
+void call_end(Call *call);
+
+/* Each takes ownership of what it is given. Null fits no program. */
+void call_set_tensor(Call *call, int32_t input, TF_Tensor *view);
+void call_set_variable(Call *call, int32_t input, Variable *variable);
+
+/* Runs the first program of the slot that fits the inputs, with its variables locked. */
+sf_int32 call_execute(Call *call);
+
+/* Says what went wrong, and after how many runs. */
+void call_describe_failure(const Call *call, sf_int32 result, char *text, size_t size);
 
 #endif

@@ -1,59 +1,9 @@
-/* Defines our ops and makes their kernels. */
+/* Defines our ops. */
 #include <dlfcn.h>
-#include <stdlib.h>
 
-#include "tf/call.h"
+#include "include/stepfuse.h"
+#include "tf/kernel.h"
 #include "tf/variable.h"
-
-static int64_t integer_attribute(TF_OpKernelConstruction *node, const char *name, TF_Status *status)
-{
-    int64_t value = 0;
-    tf.OpKernelConstruction_GetAttrInt64(node, name, &value, status);
-    return value;
-}
-
-static Streams *acquire_streams(TF_OpKernelConstruction *node, TF_Status *status)
-{
-    int32_t number_count = 0, unused;
-    tf.OpKernelConstruction_GetAttrSize(node, "seeds", &number_count, &unused, status);
-    StepfuseSeed *seeds = calloc(number_count / 2 + 1, sizeof *seeds);
-    if (!seeds)
-        return NULL;
-    tf.OpKernelConstruction_GetAttrInt64List(node, "seeds", (int64_t *)seeds, number_count, status);
-    int64_t key = integer_attribute(node, "stream_key", status);
-    Streams *streams = streams_acquire(key, seeds, number_count / 2);
-    free(seeds);
-    return streams;
-}
-
-static void delete_kernel(void *argument)
-{
-    Kernel *kernel = argument;
-    if (kernel && kernel->streams)
-        streams_release(kernel->streams);
-    free(kernel);
-}
-
-static void *create_kernel(TF_OpKernelConstruction *node)
-{
-    TF_Status *status = tf.NewStatus();
-    Kernel *kernel = calloc(1, sizeof *kernel);
-    if (kernel) {
-        kernel->slot = slot_find(integer_attribute(node, "slot", status));
-        kernel->counter = integer_attribute(node, "counter", status);
-        tf.OpKernelConstruction_GetAttrBool(node, "guarded", &kernel->guarded, status);
-        kernel->streams = acquire_streams(node, status);
-    }
-    if (!kernel || !kernel->streams) {
-        tf.SetStatus(status, TF_RESOURCE_EXHAUSTED, "stepfuse: out of memory");
-        tf.OpKernelConstruction_Failure(node, status);
-    } else if (!kernel->slot) {
-        tf.SetStatus(status, TF_INVALID_ARGUMENT, "stepfuse: this op belongs to another process");
-        tf.OpKernelConstruction_Failure(node, status);
-    }
-    tf.DeleteStatus(status);
-    return kernel;
-}
 
 static bool register_op(const char *name, TF_OpDefinitionBuilder *op, TF_KernelBuilder *kernel)
 {
@@ -81,7 +31,7 @@ static bool register_call(const char *name, bool is_stateful)
         tf.OpDefinitionBuilderAddAttr(op, attributes[i]);
     tf.OpDefinitionBuilderSetIsStateful(op, is_stateful);
     return register_op(
-        name, op, tf.NewKernelBuilder(name, "CPU", create_kernel, call_compute, delete_kernel));
+        name, op, tf.NewKernelBuilder(name, "CPU", kernel_create, kernel_compute, kernel_delete));
 }
 
 static bool register_probe(const char *name)

@@ -76,6 +76,20 @@ static bool resolve_abseil(void *library, const char *release)
 
 void variable_resolve(void *library)
 {
+    static const Symbol symbols[] = {
+        {"_ZTVN10tensorflow3VarE", &cxx.virtual_table},
+        {"_ZNK10tensorflow15OpKernelContext5inputEi", &cxx.input},
+        {"_ZN10tensorflow15HandleFromInputEPNS_15OpKernelContextEi", &cxx.handle_from_input},
+        {"_ZN10tensorflow14LookupResourceEPNS_15OpKernelContextERKNS_14ResourceHandleE"
+         "PPNS_12ResourceBaseE",
+         &cxx.lookup_resource},
+        {"_ZN10tensorflow8internal14ValidateDeviceEPNS_15OpKernelContextERKNS_14ResourceHandleE",
+         &cxx.validate_device},
+        {"_ZNK10tensorflow6Tensor10TotalBytesEv", &cxx.byte_count},
+        {"_ZNK10tensorflow6Tensor13RefCountIsOneEv", &cxx.is_unshared},
+        {"_ZN10tensorflow17TF_TensorToTensorEPK9TF_TensorPNS_6TensorE", &cxx.assign},
+        {0},
+    };
     static const char *const releases[] = {"20230802", "20240116", "20240722", "20250127",
                                            "20250512", "20250814", "20260107"};
     TF_Status *status = tf.NewStatus();
@@ -84,23 +98,7 @@ void variable_resolve(void *library)
     bool found = false;
     for (size_t i = 0; !found && i < sizeof releases / sizeof *releases; i++)
         found = resolve_abseil(library, releases[i]);
-    cxx.resolved =
-        found && api_lookup(library, "_ZTVN10tensorflow3VarE", &cxx.virtual_table) &&
-        api_lookup(library, "_ZNK10tensorflow15OpKernelContext5inputEi", &cxx.input) &&
-        api_lookup(library, "_ZN10tensorflow15HandleFromInputEPNS_15OpKernelContextEi",
-                   &cxx.handle_from_input) &&
-        api_lookup(library,
-                   "_ZN10tensorflow14LookupResourceEPNS_15OpKernelContextERKNS_14ResourceHandleE"
-                   "PPNS_12ResourceBaseE",
-                   &cxx.lookup_resource) &&
-        api_lookup(library,
-                   "_ZN10tensorflow8internal14ValidateDeviceEPNS_15OpKernelContextERKNS_14"
-                   "ResourceHandleE",
-                   &cxx.validate_device) &&
-        api_lookup(library, "_ZNK10tensorflow6Tensor10TotalBytesEv", &cxx.byte_count) &&
-        api_lookup(library, "_ZNK10tensorflow6Tensor13RefCountIsOneEv", &cxx.is_unshared) &&
-        api_lookup(library, "_ZN10tensorflow17TF_TensorToTensorEPK9TF_TensorPNS_6TensorE",
-                   &cxx.assign);
+    cxx.resolved = found && !api_lookup_all(library, symbols);
 }
 
 /* The encoding differs between releases, so a TF_Status frees what is not its own OK. */
@@ -114,27 +112,38 @@ static bool succeeded(ReturnedStatus returned)
     return false;
 }
 
+/* An eager variable belongs to its handle, whose last member points to it. A session's has a name
+ * instead, and that member is null. */
+static Variable *owned_resource(const char *handle, size_t size)
+{
+    Variable *resource = ((Variable *const *)(handle + size))[-1];
+    if (resource)
+        atomic_fetch_add(&resource->reference_count, 1);
+    return resource;
+}
+
+/* Releases a resource of any other class. */
+static Variable *if_variable(Variable *resource)
+{
+    /* An object points past the two words that head its class's table. */
+    if (!resource || (const void *)resource->virtual_table == cxx.virtual_table + 2)
+        return resource;
+    variable_release(resource);
+    return NULL;
+}
+
 static Variable *look_up(TF_OpKernelContext *context, int input)
 {
     const Tensor *tensor = cxx.input(context, input);
     if (tensor->element_count != 1)
         return NULL;
     const char *handle = cxx.handle_from_input(context, input);
-    /* An eager variable belongs to its handle, whose last member points to it. A session's has a
-     * name instead, and that member is null. */
-    Variable *resource = ((Variable *const *)(handle + cxx.byte_count(tensor)))[-1];
-    if (resource) {
-        if (!succeeded(cxx.validate_device(context, handle)))
-            return NULL;
-        atomic_fetch_add(&resource->reference_count, 1);
-    } else if (!succeeded(cxx.lookup_resource(context, handle, &resource))) {
+    if (!succeeded(cxx.validate_device(context, handle)))
         return NULL;
-    }
-    /* An object points past the two words that head its class's table. */
-    if ((const void *)resource->virtual_table == cxx.virtual_table + 2)
-        return resource;
-    variable_release(resource);
-    return NULL;
+    Variable *resource = owned_resource(handle, cxx.byte_count(tensor));
+    if (!resource && !succeeded(cxx.lookup_resource(context, handle, &resource)))
+        return NULL;
+    return if_variable(resource);
 }
 
 static bool has_expected_layout(TF_OpKernelContext *context)
@@ -164,9 +173,16 @@ void variable_probe(void *kernel, TF_OpKernelContext *context)
     }
 }
 
-Variable *variable_find(TF_OpKernelContext *context, int input)
+Variable *variable_of_input(TF_OpKernelContext *context, int input)
 {
     return cxx.verified ? look_up(context, input) : NULL;
+}
+
+Variable *variable_of_handle(const TF_Tensor *handle)
+{
+    if (!cxx.verified || tf.NumDims(handle) != 0)
+        return NULL;
+    return if_variable(owned_resource(tf.TensorData(handle), tf.TensorByteSize(handle)));
 }
 
 void variable_release(Variable *variable)

@@ -10,11 +10,12 @@ typedef struct Variable Variable;
 void variable_resolve(void *library);
 
 /* The self-test, as a kernel. Input 0 is a handle that nothing else uses, and input 1 the value
- * just read from it. Until it has passed, `variable_find` finds nothing. */
+ * just read from it. Until it has passed, no variable is found. */
 void variable_probe(void *kernel, TF_OpKernelContext *context);
 
-/* The variable that a resource input names, or NULL. Release it afterwards. */
-Variable *variable_find(TF_OpKernelContext *context, int input);
+/* The variable behind a kernel's resource input or an eager handle, or NULL. Release it after. */
+Variable *variable_of_input(TF_OpKernelContext *context, int input);
+Variable *variable_of_handle(const TF_Tensor *handle);
 void variable_release(Variable *variable);
 
 /* Lock in order of address, as TensorFlow does. */

@@ -19,6 +19,7 @@ _NAMES = {
     "EagerTensor": f"{_PYTHON}.framework.ops:EagerTensor _numpy _shape_tuple _datatype_enum",
     "ResourceVariable": f"{_PYTHON}.ops.resource_variable_ops:ResourceVariable",
     "Weakref": "tensorflow.core.function.trace_type.default_types:Weakref",
+    "eager_extension": f"{_PYTHON}._pywrap_tfe",
     "execute": f"{_PYTHON}.pywrap_tfe:TFE_Py_Execute",
     "framework_ops": f"{_PYTHON}.framework.ops uid get_default_graph",
     "gen_dataset_ops": f"{_PYTHON}.ops.gen_dataset_ops map_dataset dataset_to_graph_v2",

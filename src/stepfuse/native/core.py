@@ -35,6 +35,16 @@ _Compilation = _structure(
 )
 _Processor = _structure(vector_bytes=c_int32, core_count=c_int32, identity=c_uint64 * 4)
 Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 8)
+EagerCall = _structure(
+    slot=c_int64,
+    context=ctypes.py_object,
+    device=c_char_p,
+    output_count=c_int32,
+    counter=c_int32,
+    run_count=c_int64,
+    found_slot=ctypes.c_void_p,
+)
+EAGER_STREAMS = 256
 
 # The result, then the parameters.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
@@ -47,6 +57,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "slot_take_misses": (c_int64, c_int64, POINTER(Input), c_int32),
     "release_memory": (None,),
     "register_ops": (c_char_p, c_char_p),
+    "prepare_eager_calls": (c_char_p, c_char_p),
     "native_calls": (c_int64,),
 }
 
@@ -64,6 +75,13 @@ def function(name: str) -> Any:
     found = getattr(_library(), f"stepfuse_{name}")
     found.restype, *found.argtypes = _PROTOTYPES[name]
     return found
+
+
+@functools.cache
+def call_eagerly() -> Any:
+    """`stepfuse_call_eagerly`, which unlike the others is entered with the GIL held."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object)
+    return prototype(("stepfuse_call_eagerly", _library()))
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from stepfuse import report
 from stepfuse.native import core
-from stepfuse.private import EagerTensor, context, execute
+from stepfuse.private import EagerTensor, context, eager_extension, execute
 
 MOST_THREADS = 16
 _registering = threading.Lock()
@@ -39,6 +39,17 @@ def problem() -> str | None:
     """Register the ops, once. Returns why they cannot run here, if they cannot."""
     with _registering:
         return _register()
+
+
+def can_call_eagerly() -> bool:
+    """Whether programs can be called without the op, once that is registered."""
+    with _registering:
+        return _prepare_eager_calls()
+
+
+@functools.cache
+def _prepare_eager_calls() -> bool:
+    return not core.function("prepare_eager_calls")(os.fsencode(eager_extension.__file__))
 
 
 def require() -> None:

@@ -1,21 +1,22 @@
 """One compiled specialization, loaded and ready to run."""
 
+import ctypes
+import functools
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from stepfuse.graph.model import Function
 from stepfuse.graph.partition import STATEFUL_OP
 from stepfuse.graph.signature import RESOURCE, Signature
 from stepfuse.native import core, ops
-from stepfuse.private import EagerTensor, context, execute
-
-_INT64 = tf.int64.as_datatype_enum
+from stepfuse.private import context, execute
 
 
 class NativeFailure(Exception):
@@ -43,10 +44,46 @@ class Binary:
         weakref.finalize(self, core.function("release_memory")).atexit = False
 
 
+# Takes the inputs. Returns a list of outputs, or a message that says why it failed.
+_Bound = Callable[[list[Any]], Any]
+
+
+class _DirectCaller:
+    def __init__(self, binary: Binary) -> None:
+        output_count = len(binary.function.results)
+        self._fields = binary.slot, context.context()._handle, ops.host().encode(), output_count
+
+    def bind(self, counter: int, steps: int) -> _Bound:
+        request = core.EagerCall(*self._fields, counter, steps)
+        return functools.partial(core.call_eagerly(), ctypes.byref(request))
+
+
+class _OpCaller:
+    def __init__(self, binary: Binary, device: str, stream_key: int) -> None:
+        self._execute = functools.partial(execute, context.context()._handle, device, STATEFUL_OP)
+        self._output_dtypes = [value.dtype for value in binary.function.results]
+        self._attributes = ("slot", binary.slot, "Tout", self._output_dtypes)
+        self._seeds = ("seeds", list(binary.seeds), "stream_key", stream_key)
+
+    def bind(self, counter: int, steps: int) -> _Bound:
+        extra = [ops.constant(np.int64(steps))] if counter >= 0 else []
+        attributes = (*self._attributes, *self._seeds, "counter", counter, "Tin")
+
+        def call(inputs: list[Any]) -> Any:
+            inputs = inputs + extra
+            dtypes = [tensor._datatype_enum() for tensor in inputs]
+            try:
+                return self._execute(inputs, (*attributes, dtypes), len(self._output_dtypes))
+            except tf.errors.OpError as error:
+                return error.message
+
+        return call
+
+
 class Program:
     """A whole graph as native code, for inputs of certain dtypes and shapes.
 
-    Inputs are eager tensors: the function's flat inputs, then its captures. The op checks them on
+    Inputs are eager tensors: the function's flat inputs, then its captures. They are checked on
     every call, so ones that do not fit raise NativeFailure. `used` gives the place among them of
     each entry of the binary's signature. Programs with one `stream_key` share random streams.
     """
@@ -64,57 +101,34 @@ class Program:
         self._constants = constants
         self._as_given = not constants and len(self._passed) == len(binary.function.arguments)
 
-        self._context = context.context()._handle
-        self._device = device
-        self._output_count = len(binary.function.results)
-        self._dtypes = [tensor._datatype_enum() for tensor in constants]
-        self._dtypes += [
-            RESOURCE if entry.is_variable else entry.dtype
-            for entry in binary.signature
-            if entry.same_as is None
-        ]
-        self._fixed: tuple[Any, ...] = ("slot", binary.slot)
-        self._fixed += ("Tout", [value.dtype for value in binary.function.results])
-        if binary.seeds:
-            self._fixed += ("seeds", list(binary.seeds), "stream_key", stream_key)
-        self._attributes = ("Tin", self._dtypes, *self._fixed)
+        # The op's kernel holds seeded streams, and places the outputs on other devices.
+        needs_op = any(binary.seeds) or len(binary.seeds) > 2 * core.EAGER_STREAMS
+        if needs_op or device != ops.host() or not ops.can_call_eagerly():
+            self._caller: _DirectCaller | _OpCaller = _OpCaller(binary, device, stream_key)
+        else:
+            self._caller = _DirectCaller(binary)
+        self._once = self._caller.bind(-1, 1)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         """The cheapest possible call. Returns the flat outputs."""
         if not self._as_given or type(inputs) is not list:
             inputs = self._arrange(inputs)
-        try:
-            return execute(
-                self._context,
-                self._device,
-                STATEFUL_OP,
-                inputs,
-                self._attributes,
-                self._output_count,
-            )
-        except tf.errors.OpError as error:
-            raise NativeFailure(error.message) from None
+        outputs = self._once(inputs)
+        if type(outputs) is list:
+            return outputs
+        raise NativeFailure(outputs)
 
     def repeat(self, inputs: Sequence[Any], counter: int, steps: int) -> list[Any]:
-        """Run `steps` times in one op call, and return the last run's outputs.
+        """Run `steps` times in one native call, and return the last run's outputs.
 
         The scalar int64 input number `counter` goes up by one after each run.
         """
-        arranged = [*self._arrange(inputs), EagerTensor(steps, self._device, _INT64)]
-        # A graph that ignores its counter lets the count of steps stand in for it.
+        # A counter that the graph ignores is given a place past the last input.
         place = self._passed.index(counter) if counter in self._passed else len(self._passed)
-        attributes = ("Tin", [*self._dtypes, _INT64], "counter", len(self._constants) + place)
-        try:
-            return execute(
-                self._context,
-                self._device,
-                STATEFUL_OP,
-                arranged,
-                attributes + self._fixed,
-                self._output_count,
-            )
-        except tf.errors.OpError as error:
-            raise NativeFailure(error.message) from None
+        outputs = self._caller.bind(len(self._constants) + place, steps)(self._arrange(inputs))
+        if type(outputs) is list:
+            return outputs
+        raise NativeFailure(outputs)
 
     def _arrange(self, inputs: Sequence[Any]) -> list[Any]:
         for place, first in self._aliases:

@@ -1,0 +1,126 @@
+/* Calls a program on Python's eager tensors, without TensorFlow's dispatch. */
+#include <dlfcn.h>
+#include <string.h>
+#include <sys/types.h>
+
+#include "runtime/processor.h"
+#include "tf/call.h"
+
+typedef struct PyObject PyObject;
+typedef struct EagerHandle EagerHandle;
+
+/* Member, symbol, result, parameters. */
+/* clang-format off */
+#define PYTHON_FUNCTIONS(X)                                                                        \
+    X(list_size, "PyList_Size", ssize_t, PyObject *)                                               \
+    X(list_item, "PyList_GetItem", PyObject *, PyObject *, ssize_t)                                \
+    X(new_list, "PyList_New", PyObject *, ssize_t)                                                 \
+    X(set_list_item, "PyList_SetItem", int, PyObject *, ssize_t, PyObject *)                       \
+    X(new_string, "PyUnicode_FromString", PyObject *, const char *)                                \
+    X(capsule_pointer, "PyCapsule_GetPointer", void *, PyObject *, const char *)                   \
+    X(drop_reference, "Py_DecRef", void, PyObject *)                                               \
+    X(no_memory, "PyErr_NoMemory", PyObject *, void)                                               \
+    X(release_gil, "PyEval_SaveThread", void *, void)                                              \
+    X(acquire_gil, "PyEval_RestoreThread", void, void *)
+#define EAGER_FUNCTIONS(X)                                                                         \
+    X(is_eager_tensor, "_Z22EagerTensor_CheckExactPK7_object", bool, const PyObject *)             \
+    X(unwrap, "_Z18EagerTensor_HandlePK7_object", EagerHandle *, const PyObject *)                 \
+    X(wrap, "_Z21EagerTensorFromHandleP16TFE_TensorHandleb", PyObject *, EagerHandle *, bool)      \
+    X(device_name, "TFE_TensorHandleDeviceName", const char *, EagerHandle *, TF_Status *)         \
+    X(resolve, "TFE_TensorHandleResolve", TF_Tensor *, EagerHandle *, TF_Status *)                 \
+    X(new_handle, "TFE_NewTensorHandleFromTensor", EagerHandle *, void *, TF_Tensor *, TF_Status *)
+/* clang-format on */
+
+#define AS_HOST_MEMBER(member, symbol, result, ...) result (*member)(__VA_ARGS__);
+static struct {
+    PYTHON_FUNCTIONS(AS_HOST_MEMBER)
+    EAGER_FUNCTIONS(AS_HOST_MEMBER)
+} host;
+
+/* Any two streams drawn from entropy are as good as each other, so all programs share these. */
+static Streams *unseeded;
+
+const char *stepfuse_prepare_eager_calls(const char *path)
+{
+#define AS_SYMBOL(member, symbol, ...) {symbol, &host.member},
+    static const Symbol python[] = {PYTHON_FUNCTIONS(AS_SYMBOL){0}};
+    static const Symbol eager[] = {EAGER_FUNCTIONS(AS_SYMBOL){0}};
+    void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+    const char *missing = library ? api_lookup_all(library, eager) : "the eager extension";
+    if (!missing)
+        missing = api_lookup_all(RTLD_DEFAULT, python);
+    if (missing)
+        return missing;
+    unseeded =
+        streams_acquire(0, (StepfuseSeed[STEPFUSE_EAGER_STREAMS]){0}, STEPFUSE_EAGER_STREAMS);
+    return unseeded ? NULL : "entropy";
+}
+
+static void read_input(Call *call, int32_t input, const PyObject *tensor, const char *device)
+{
+    if (!host.is_eager_tensor(tensor))
+        return;
+    EagerHandle *handle = host.unwrap(tensor);
+    TF_Tensor *view = host.resolve(handle, call->status);
+    if (!view || tf.TensorType(view) != TF_RESOURCE) {
+        call_set_tensor(call, input, view);
+        return;
+    }
+    const char *home = host.device_name(handle, call->status);
+    call_set_variable(call, input, home && !strcmp(home, device) ? variable_of_handle(view) : NULL);
+    tf.DeleteTensor(view);
+}
+
+static sf_int32 execute_without_gil(Call *call)
+{
+    void *thread = host.release_gil();
+    uint64_t mode = processor_flush_denormals();
+    sf_int32 result = call_execute(call);
+    processor_set_float_mode(mode);
+    host.acquire_gil(thread);
+    return result;
+}
+
+/* The program has run, so a failure here is an exception and not a reason to replay it. */
+static PyObject *wrap_outputs(Call *call, void *context)
+{
+    PyObject *list = host.new_list(call->output_count);
+    for (int32_t i = 0; list && i < call->output_count; i++) {
+        EagerHandle *handle = host.new_handle(context, call->outputs[i], call->status);
+        PyObject *tensor = handle ? host.wrap(handle, false) : host.no_memory();
+        if (!tensor) {
+            host.drop_reference(list);
+            return NULL;
+        }
+        host.set_list_item(list, i, tensor);
+    }
+    return list;
+}
+
+void *stepfuse_call_eagerly(StepfuseEagerCall *request, void *inputs)
+{
+    if (!request->found_slot)
+        request->found_slot = slot_find(request->slot);
+    Call call = {.slot = request->found_slot,
+                 .streams = unseeded,
+                 .input_count = (int32_t)host.list_size(inputs),
+                 .output_count = request->output_count,
+                 .runs_wanted = request->run_count,
+                 .counter = request->counter};
+    sf_int32 result = SF_OUT_OF_MEMORY;
+    if (call_begin(&call)) {
+        for (int32_t i = 0; i < call.input_count; i++)
+            read_input(&call, i, host.list_item(inputs, i), request->device);
+        result = execute_without_gil(&call);
+    }
+    PyObject *answer;
+    if (result == SF_OK) {
+        answer = wrap_outputs(&call, host.capsule_pointer(request->context, NULL));
+    } else {
+        char message[128];
+        call_describe_failure(&call, result, message, sizeof message);
+        answer = host.new_string(message);
+    }
+    call_end(&call);
+    return answer;
+}
