@@ -15,6 +15,7 @@ _FUNCTIONS = f"{_PYTHON}.eager.polymorphic_function"
 _NAMES = {
     # The engine.
     "AtomicFunction": f"{_FUNCTIONS}.atomic_function:AtomicFunction call_flat call_preflattened",
+    "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction _call_flat",
     "InterpolateRuntimeError": f"{_FUNCTIONS}.atomic_function:InterpolateRuntimeError",
     "EagerTensor": f"{_PYTHON}.framework.ops:EagerTensor _numpy _shape_tuple _datatype_enum",
     "ResourceVariable": f"{_PYTHON}.ops.resource_variable_ops:ResourceVariable",

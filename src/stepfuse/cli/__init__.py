@@ -6,6 +6,8 @@ import importlib
 COMMANDS = {
     "run": "run a script, with its hot TensorFlow code compiled",
     "why": "run a script on stock TensorFlow, and say which lines make it slow",
+    "doctor": "say what was found on this machine, and try it",
+    "cache": "show or clear the cache of compiled programs",
 }
 
 

@@ -97,9 +97,8 @@ class Export:
             f"{name} functions {counted([self._number(callee) for callee in callees])}"
             for name, callees in node.callees.items()
         ]
-        if node.callees and any(
-            is_set(holder.definition.attr, "_noinline") for holder in (node, *node.functions())
-        ):
+        holders = [attributes, *(callee.definition.attr for callee in node.functions())]
+        if node.callees and any(is_set(holder, "_noinline") for holder in holders):
             texts.append("_noinline ints 1 1")
         for name in sorted(attributes):
             if name[0] == "_" or name in node.callees or name == "config_proto":

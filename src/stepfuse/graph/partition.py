@@ -63,7 +63,7 @@ class Partition:
         if not sites and not changed:
             return function.name
 
-        renames = {}
+        renames: dict[str, str] = {}
         for number, site in enumerate(sites):
             guard = f"stepfuse_{number}/guard"
             renames |= {f"^{node.name}": f"^{guard}" for node in site.region.members}

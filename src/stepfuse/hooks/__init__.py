@@ -15,6 +15,7 @@ TENSORFLOW_VERSIONS = ("2.19", "2.20", "2.21")
 HOOKS: dict[str, tuple[str, ...]] = {
     # TensorFlow.
     "stepfuse.hooks.function": ("tensorflow",),
+    "stepfuse.hooks.dataset": ("tensorflow",),
     # Keras.
     "stepfuse.hooks.keras.keras3": ("tensorflow", "keras"),
     "stepfuse.hooks.keras.keras2": ("tensorflow", "tf_keras"),

@@ -71,7 +71,7 @@ def observe(atomic: Any, native: NativeFunction, inputs: Sequence[Any]) -> None:
 
 def _describe(value: Any, leaves: list[Any]) -> Any:
     """A key that is equal only for values that take one trace. Collects their tensors."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is EagerTensor:
         leaves.append(value)
         return value._datatype_enum(), value._shape_tuple()
@@ -81,7 +81,7 @@ def _describe(value: Any, leaves: list[Any]) -> Any:
         return kind, value
     if kind is dict:
         return kind, *[(key, _describe(item, leaves)) for key, item in value.items()]
-    if kind is np.ndarray and value.dtype.kind in "biuf":
+    if (kind is np.ndarray or issubclass(kind, np.number)) and value.dtype.kind in "biuf":
         leaves.append(value)
         return kind, value.dtype, value.shape
     if kind is ResourceVariable:
@@ -102,7 +102,7 @@ def _route(leaves: list[Any], atomic: Any, native: NativeFunction, inputs: Any) 
         return None
     places = {id(leaf): place for place, leaf in enumerate(leaves)}
     order = [places.get(id(tensor), -1) for tensor in inputs[:given]]
-    arrays = [place for place, leaf in enumerate(leaves) if type(leaf) is np.ndarray]
+    arrays = [place for place, leaf in enumerate(leaves) if type(leaf) is not EagerTensor]
     converted = [at for at, place in enumerate(order) if place < 0]
     if len(converted) != len(arrays):
         return None

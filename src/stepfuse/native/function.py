@@ -1,9 +1,8 @@
-"""One traced function and its compiled specializations."""
+"""One traced function, run whole as native code, partitioned, or on stock TensorFlow."""
 
 import functools
 import itertools
 import threading
-import traceback
 import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,27 +11,22 @@ import tensorflow as tf
 
 from stepfuse import report
 from stepfuse.graph import model
-from stepfuse.graph import signature as signatures
 from stepfuse.graph.cost import USUAL_TRIPS, OpCounter
-from stepfuse.graph.signature import Signature
-from stepfuse.graph.support import Obstacle, Support
+from stepfuse.graph.support import Support
 from stepfuse.native import core, ops, policy
 from stepfuse.native.partitioned import Partitioned, Planner
 from stepfuse.native.program import NativeFailure, Program, device_for
 from stepfuse.native.specializer import (
     Specializer,
-    Variant,
     compile_time,
     report_decline,
+    report_fault,
     report_obstacle,
 )
+from stepfuse.native.whole import WholeGraph
 from stepfuse.private import EagerTensor, context
 from stepfuse.settings import settings
 
-MOST_REMEMBERED_SHAPES = 1024
-MOST_FALSE_FAILURES = 3
-
-_stream_keys = itertools.count(1)
 _seeded_bets = itertools.count()
 
 
@@ -52,22 +46,13 @@ class NativeFunction:
         self._concrete = concrete
         self._atomic = getattr(concrete, "_inference_function", concrete)
         self._graph_rewrites = graph_rewrites
-        self._varying = [
-            place
-            for place, tensor in enumerate(self._atomic.graph.inputs)
-            if not tensor.shape.is_fully_defined()
-        ]
+        inputs = self._atomic.graph.inputs
+        self._varying = [at for at, item in enumerate(inputs) if not item.shape.is_fully_defined()]
+        self._programs: dict[Any, Program] = {}  # By the shapes of the varying inputs.
         self._lock = threading.RLock()
-        self._stream_key = next(_stream_keys)
         self._expected = 0
-        self._credit = 0.0
-        self._programs: dict[Any, Program] = {}  # These two are by the varying inputs' shapes.
-        self._variants: dict[Any, Variant] = {}
-        self._false_failures = 0
-        self._specializer: Specializer | None = None
-        self._obstacles: list[Obstacle] = []
-        self._decline: core.Declined | None = None
-        self._is_hopeless = self._is_reported = self._tried_splitting = False
+        self._verdict: _Verdict | None = None
+        self._is_settled = False  # It will have no more whole programs, and is split if it can be.
         self._partitioned: Partitioned | None = None
 
     @classmethod
@@ -96,8 +81,10 @@ class NativeFunction:
             return program.run(inputs)
         except NativeFailure:
             pass
-        outputs = self.stock(inputs)
-        self._note_false_failure(inputs)
+        outputs = self._stock_instead(inputs)
+        with self._lock:
+            if self._verdict:
+                self._verdict.note_false_failure(self._key(inputs), inputs)
         return outputs
 
     def stock(self, inputs: Sequence[Any]) -> list[Any]:
@@ -110,182 +97,135 @@ class NativeFunction:
 
     def program_for(self, inputs: Sequence[Any]) -> Program | None:
         """The whole graph as one program for these inputs, if it is supported and pays."""
-        key = tuple([inputs[at]._shape_tuple() for at in self._varying]) if self._varying else ()
+        key = self._key(inputs) if self._varying else ()
         if (program := self._programs.get(key)) is not None:
             self._expected = 0
             return program
-        if self._is_hopeless:
+        if self._is_settled:
             return None
         with self._lock:
             try:
                 return self._consider(key, inputs)
             except Exception as error:
-                self._give_up(error)
+                self._is_settled = True
+                report_fault(error)
                 return None
 
-    def _give_up(self, error: Exception) -> None:
-        """A fault of ours must not end the user's run."""
-        self._is_hopeless = self._tried_splitting = True
-        reason = "nested_too_deeply" if isinstance(error, RecursionError) else "internal_error"
-        where = traceback.extract_tb(error.__traceback__)[-1]
-        report.decline(reason, detail=f"{where.filename}:{where.lineno}: {type(error)} {error}")
+    def _key(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple([inputs[place]._shape_tuple() for place in self._varying])
 
     def _consider(self, key: Any, inputs: Sequence[Any]) -> Program | None:
         calls, self._expected = self._expected + policy.PAST_CALL_WEIGHT, 0
-        if self._specializer is None:
-            self._specializer = self._examine(inputs)
-            calls += self._seeded_bet()
-        self._credit += calls
-        if self.seeded and self.ran_on_stock and not self.holds_streams:
-            self._decline = core.Declined("seeded_random", "its streams began on TensorFlow")
-        if not (self._obstacles or self._decline):
-            try:
-                return self._specialize(self._specializer, key, inputs, calls)
-            except core.Declined as decline:
-                self._decline = decline.with_traceback(None)
-        if not self._is_reported and self._is_hot():
-            self._is_reported = True
-            for obstacle in self._obstacles:
-                report_obstacle(obstacle)
-            if self._decline and not self._obstacles:
-                report_decline(self.function, self._decline)
-        return None
-
-    def _examine(self, inputs: Sequence[Any]) -> Specializer:
-        self._support = Support(core.lowered_ops(), ops.host())
-        self._obstacles = list(self._support.obstacles(self.function))
-        if context.context().is_async():
-            self._decline = core.Declined("asynchronous", "a failure would be seen too late")
-        has_loop = any("body" in node.callees for node in self.function.walk())
-        trips = max([USUAL_TRIPS, *(map(_as_count, inputs) if has_loop else ())])
-        self._op_count = OpCounter(trips).count(self.function.nodes)
-        self._saving = policy.CALL_SAVING + self._op_count * policy.OP_SAVING
-        return Specializer(self.function, self._saving, self._graph_rewrites)
-
-    def _seeded_bet(self) -> int:
-        worthy = self.seeded and self._op_count >= policy.SEEDED_LEAST_OPS
-        return policy.SEEDED_CALLS if worthy and next(_seeded_bets) < policy.MOST_SEEDED_BETS else 0
-
-    def _is_hot(self) -> bool:
-        return settings.always or self._credit * self._saving >= policy.LEAST_BUILD_COST
-
-    def _specialize(
-        self, specializer: Specializer, key: Any, inputs: Sequence[Any], calls: float
-    ) -> Program | None:
-        if (variant := self._variants.get(key)) is None:
-            if len(self._variants) >= MOST_REMEMBERED_SHAPES:
-                self._variants.clear()
-                self._programs.clear()
-            variant = specializer.variant_for(self._signature(specializer, inputs))
-        specializer.advance(variant, calls, force=self.holds_streams)
-        if variant.decline and key not in self._variants:
-            # Where run-time extents are declined, exact ones may do.
-            variant = specializer.variant_for(self._signature(specializer, inputs))
-            specializer.advance(variant, 0, force=self.holds_streams)
-        self._variants[key] = variant
-        if variant.binary is None:
-            if variant.is_settled and not specializer.binary_count:
-                self._note_decline(specializer.obstacle(variant))
-            return None
-        used = specializer.export.used
-        device = device_for([inputs[place] for place in used])
-        program = Program(variant.binary, used, self._constants, device, self._stream_key)
-        self.holds_streams = self.seeded
-        self._programs[key] = program
+        if self._verdict is None:
+            saving = _saving(self.function, inputs)
+            specializer = Specializer(self.function, saving, self._graph_rewrites)
+            whole = WholeGraph(specializer, self._programs, self.any_length)
+            self._verdict = _Verdict(self.function, saving, whole)
+            calls += _seeded_bet(self.function, saving)
+        if self._streams_are_stock():
+            self._verdict.decline = core.Declined(
+                "seeded_random", "its streams began on TensorFlow"
+            )
+        program = self._verdict.consider(key, inputs, calls, force=self.holds_streams)
+        self.holds_streams |= self.seeded and program is not None
         return program
 
-    def _signature(self, specializer: Specializer, inputs: Sequence[Any]) -> Signature:
-        used = specializer.export.used
-        tensors = [inputs[place] for place in used]
-        if (exact := signatures.of_tensors(tensors)) is None:
-            raise core.Declined(
-                "unsupported_input", "neither a tensor nor a variable of known rank"
-            )
-        device_for(tensors)
-        loose = tuple(
-            entry._replace(extents=(-1, *entry.extents[1:])) if place in self.any_length else entry
-            for place, entry in zip(used, exact, strict=True)
-        )
-        return signatures.with_symbols([loose])
+    def _streams_are_stock(self) -> bool:
+        return self.seeded and self.ran_on_stock and not self.holds_streams
 
-    @functools.cached_property
-    def _constants(self) -> list[Any]:
-        assert self._specializer is not None
-        return [
-            ops.constant(tf.make_ndarray(proto)) for proto in self._specializer.export.constants
-        ]
-
-    def _note_decline(self, obstacle: Obstacle | None) -> None:
-        """Shapes that do not match are the call's fault. Anything else would recur."""
-        if obstacle and obstacle.reason != "invalid_shape":
-            self._obstacles = [obstacle]
-            self._support.ban(obstacle)
-
-    def _note_false_failure(self, inputs: Sequence[Any]) -> None:
-        """TensorFlow ran what the program refused, so look at these inputs afresh."""
-        self._warn_if_streams_part()
-        key = tuple([inputs[at]._shape_tuple() for at in self._varying])
-        with self._lock:
-            self._programs.pop(key, None)
-            variant = self._variants.pop(key, None)
-            if variant is None or self._specializer is None:
-                return
-            if self._specializer.variant_for(self._signature(self._specializer, inputs)) is variant:
-                self._false_failures += 1
-                if self._false_failures >= MOST_FALSE_FAILURES:
-                    self._specializer.retire(variant)
-                    self._programs.clear()
-                    self._variants.clear()
-
-    def _warn_if_streams_part(self) -> None:
+    def _stock_instead(self, inputs: Sequence[Any]) -> list[Any]:
+        self.ran_on_stock = True
+        outputs = self.stock(inputs)
         if self.holds_streams:
             name = self._atomic.graph.name
             report.warn(f"a call of {name} ran on TensorFlow, so its seeded random numbers differ")
-
-    def _run_on_tensorflow(self, inputs: Sequence[Any]) -> list[Any]:
-        if self._is_reported and not self._tried_splitting:
-            self._split(inputs)
-        if (partitioned := self._partitioned) is None:
-            self.ran_on_stock = True
-            outputs = self.stock(inputs)
-            self._warn_if_streams_part()
-            return outputs
-        self.holds_streams = self.seeded
-        outputs = partitioned.call(self._atomic, list(inputs))
-        self._learn(partitioned)
         return outputs
 
-    def _split(self, inputs: Sequence[Any]) -> None:
+    def _run_on_tensorflow(self, inputs: Sequence[Any]) -> list[Any]:
+        if not self._is_settled and self._verdict and self._verdict.is_given:
+            with self._lock:
+                if not self._is_settled:
+                    self._split(self._verdict, inputs)
+                self._is_settled = True
+        if (partitioned := self._partitioned) is None:
+            return self._stock_instead(inputs)
+        outputs = partitioned.call(self._atomic, list(inputs))
         with self._lock:
-            self._tried_splitting = self._is_hopeless = True
-            if self.seeded and (self.ran_on_stock or self.holds_streams):
-                return
+            if self._partitioned is partitioned:
+                self._partitioned = partitioned.learn()
+        return outputs
+
+    def _split(self, verdict: "_Verdict", inputs: Sequence[Any]) -> None:
+        if self.holds_streams or (
+            verdict.decline and verdict.decline.reason != "unsupported_input"
+        ):
+            return
+        try:
+            if device_for(inputs) == ops.host() and not tf.config.get_visible_devices("GPU"):
+                planner = Planner(self.function, verdict.support, self._graph_rewrites)
+                planner.keep_seeded_ops()
+                self._partitioned = planner.plan(verdict.credit, can_learn=True)
+                self.holds_streams = self.seeded and self._partitioned is not None
+        except core.Declined as decline:
+            report_decline(self.function, decline)
+        except Exception as error:
+            report_fault(error)
+
+
+class _Verdict:
+    """Whether a function can run whole. That it cannot is reported once it would have paid."""
+
+    def __init__(self, function: model.Function, saving: float, whole: WholeGraph) -> None:
+        self.support = Support(core.lowered_ops(), ops.host())
+        self.decline: core.Declined | None = None
+        self.credit = 0.0
+        self.is_given = False  # Against it.
+        self._function, self._saving, self._whole = function, saving, whole
+        self._obstacles = list(self.support.obstacles(function))
+        if context.context().is_async():
+            self.decline = core.Declined("asynchronous", "TensorFlow runs ops asynchronously")
+
+    def consider(
+        self, key: Any, inputs: Sequence[Any], calls: float, force: bool
+    ) -> Program | None:
+        self.credit += calls
+        if not (self._obstacles or self.decline):
             try:
-                if self._decline and self._decline.reason != "unsupported_input":
-                    return
-                if device_for(inputs) != ops.host() or tf.config.get_visible_devices("GPU"):
-                    return
-                self._planner = Planner(self.function, self._support, self._graph_rewrites)
-                self._planner.keep_seeded_ops()
-                self._partitioned = self._planner.plan(self._credit, can_learn=True)
+                program = self._whole.consider(key, inputs, calls, force)
+                if self._whole.obstacle is None:
+                    return program
+                self._obstacles = [self._whole.obstacle]
+                self.support.ban(self._whole.obstacle)
             except core.Declined as decline:
-                report_decline(self.function, decline)
-            except Exception as error:
-                self._give_up(error)
+                self.decline = decline.with_traceback(None)
+        is_hot = settings.always or self.credit * self._saving >= policy.LEAST_BUILD_COST
+        if is_hot and not self.is_given:
+            self.is_given = True
+            for obstacle in self._obstacles:
+                report_obstacle(obstacle)
+            if self.decline and not self._obstacles:
+                report_decline(self._function, self.decline)
+        return None
 
-    def _learn(self, partitioned: Partitioned) -> None:
-        with self._lock:
-            try:
-                news = [(region, region.learn()) for region in partitioned.regions]
-                # A new split would start TensorFlow's seeded streams again.
-                if not self.seeded and sum(itertools.starmap(self._planner.exclude, news)):
-                    self._partitioned = self._planner.plan(self._credit, can_learn=True)
-            except Exception as error:
-                partitioned.regions = []
-                self._give_up(error)
+    def note_false_failure(self, key: Any, inputs: Sequence[Any]) -> None:
+        try:
+            self._whole.note_false_failure(key, inputs)
+        except core.Declined as decline:
+            self.decline = decline.with_traceback(None)
 
 
-def _as_count(tensor: Any) -> int:
-    """An integer argument may be the length of a loop."""
-    is_count = type(tensor) is EagerTensor and tensor.dtype.is_integer and tensor.shape.rank == 0
-    return int(tensor) if is_count else 0
+def _saving(function: model.Function, inputs: Sequence[Any]) -> float:
+    """The dispatch time of one call. An integer argument may be the length of a loop."""
+    trips = USUAL_TRIPS
+    if any("body" in node.callees for node in function.walk()):
+        tensors = (tensor for tensor in inputs if type(tensor) is EagerTensor)
+        counts = (int(item) for item in tensors if item.dtype.is_integer and not item.shape.rank)
+        trips = max([trips, *counts])
+    return policy.CALL_SAVING + OpCounter(trips).count(function.nodes) * policy.OP_SAVING
+
+
+def _seeded_bet(function: model.Function, saving: float) -> int:
+    least = policy.CALL_SAVING + policy.SEEDED_LEAST_OPS * policy.OP_SAVING
+    if function.seeded and saving >= least and next(_seeded_bets) < policy.MOST_SEEDED_BETS:
+        return policy.SEEDED_CALLS
+    return 0

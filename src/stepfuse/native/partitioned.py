@@ -15,7 +15,7 @@ from stepfuse.graph.regions import Region, find_regions
 from stepfuse.graph.signature import InputType, Signature
 from stepfuse.graph.support import Obstacle, Support
 from stepfuse.native import core, loader, ops, policy
-from stepfuse.native.specializer import Specializer, Variant
+from stepfuse.native.specializer import Specializer, Variant, report_fault
 from stepfuse.private import InterpolateRuntimeError, context, set_handle_data
 from stepfuse.settings import settings
 
@@ -126,7 +126,7 @@ class Planner:
         if not kept or ops.problem():
             return None
         sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
-        return Partitioned(Partition(self.function, sites), kept)
+        return Partitioned(self, Partition(self.function, sites), kept, calls)
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""
@@ -143,9 +143,11 @@ def _dead(variant: Variant | None) -> bool:
 class Partitioned:
     """The rewritten functions, which TensorFlow knows for as long as this object lives."""
 
-    def __init__(self, partition: Partition, regions: list[NativeRegion]) -> None:
+    def __init__(
+        self, planner: Planner, partition: Partition, regions: list[NativeRegion], calls: float
+    ) -> None:
         self.name = partition.name
-        self.regions = regions
+        self._planner, self._regions, self._calls = planner, regions, calls
         for definition in partition.definitions:
             context.context().add_function_def(definition)
         names = [definition.signature.name for definition in partition.definitions]
@@ -164,6 +166,19 @@ class Partitioned:
             if handle_data := output_type.dtype._handle_data:
                 set_handle_data(output, handle_data.shape_inference)
         return outputs or []
+
+    def learn(self) -> "Partitioned | None":
+        """Compile for the shapes that calls have shown. Returns what to call from now on."""
+        try:
+            news = [(region, variant) for region in self._regions if (variant := region.learn())]
+            # A new split would start TensorFlow's seeded streams again.
+            may_split_again = news and not self._planner.function.seeded
+            if may_split_again and sum(self._planner.exclude(*item) for item in news):
+                return self._planner.plan(self._calls, can_learn=True)
+        except Exception as error:
+            self._regions = []
+            report_fault(error)
+        return self
 
 
 def _remove_functions(owner: Any, names: list[str]) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -46,6 +47,13 @@ def report_decline(function: Function, decline: core.Declined) -> None:
     """For a decline that no one node caused."""
     file, line = function.nodes[0].location() if function.nodes else (None, None)
     report.decline(decline.reason, None, file, line, decline.detail)
+
+
+def report_fault(error: Exception) -> None:
+    """A fault of ours must not end the user's run, so it is one more reason to decline."""
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    reason = "nested_too_deeply" if isinstance(error, RecursionError) else "internal_error"
+    report.decline(reason, detail=f"{where.filename}:{where.lineno}: {type(error)} {error}")
 
 
 class Specializer:

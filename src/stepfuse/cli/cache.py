@@ -1,0 +1,26 @@
+"""`stepfuse cache`."""
+
+import argparse
+
+from stepfuse import report
+from stepfuse.native import cache
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", choices=("info", "clear"))
+
+
+def summary() -> str:
+    entries = cache.entries()
+    size = sum(entry.size for entry in entries) / 2**20
+    return f"{cache.folder()}: {len(entries)} programs, {size:.1f} of {cache.SIZE_LIMIT >> 20} MiB"
+
+
+def main(options: argparse.Namespace) -> int:
+    if options.action == "clear":
+        cache.clear()
+        if cache.entries():
+            report.warn(f"could not remove every program from {cache.folder()}")
+            return 1
+    print(summary())
+    return 0

@@ -1,0 +1,85 @@
+"""`stepfuse doctor`."""
+
+import argparse
+import os
+import platform
+import shlex
+import tempfile
+
+import stepfuse
+from stepfuse import hooks, report
+from stepfuse.cli import cache as cache_command
+from stepfuse.native import cache, core, toolchain
+from stepfuse.settings import settings
+
+
+class Problem(Exception):
+    pass
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no arguments."""
+
+
+def _python() -> str:
+    return platform.python_version()
+
+
+def _processor() -> str:
+    found = core.processor()
+    return f"{platform.machine()}, {found.core_count} cores, {found.vector_bytes * 8}-bit vectors"
+
+
+def _compiler() -> str:
+    return shlex.join(toolchain.command())
+
+
+def _cache() -> str:
+    tempfile.TemporaryFile(dir=cache.prepare()).close()
+    return cache_command.summary()
+
+
+def _tensorflow() -> str:
+    import tensorflow as tf
+
+    if not hooks.is_known(tf.__version__):
+        raise Problem(f"{tf.__version__} is not one of {', '.join(hooks.TENSORFLOW_VERSIONS)}")
+    return f"{tf.__version__}, Keras {tf.keras.__version__}"
+
+
+def _trial() -> str:
+    import tensorflow as tf
+
+    settings.always = True
+    stepfuse.enable()
+    if not settings.enabled:
+        raise Problem("STEPFUSE=off is set")
+    total = tf.Variable([1.0, 2.0])
+    tf.function(total.assign_add, autograph=False)(tf.constant([3.0, 4.0]))
+    if report.declined:
+        raise Problem("; ".join(f"{entry.reason}: {entry.detail}" for entry in report.declined))
+    if not report.counters.native_calls or total.numpy().tolist() != [4.0, 6.0]:
+        raise Problem("a small function did not run natively to the right result")
+    return "a small function compiled and gave the right result"
+
+
+_CHECKS = {
+    "Python": _python,
+    "processor": _processor,
+    "C compiler": _compiler,
+    "cache": _cache,
+    "TensorFlow": _tensorflow,
+    "trial": _trial,
+}
+
+
+def main(_options: argparse.Namespace) -> int:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    is_healthy = True
+    for name, check in _CHECKS.items():
+        try:
+            finding = check()
+        except (Problem, toolchain.ToolchainError, ImportError, OSError) as problem:
+            finding, is_healthy = f"PROBLEM: {problem}", False
+        print(f"{name:<12}{finding}", flush=True)
+    return int(not is_healthy)

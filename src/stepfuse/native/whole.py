@@ -1,0 +1,92 @@
+"""The programs that each run a whole function, one for each kind of call."""
+
+import functools
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.graph import signature as signatures
+from stepfuse.graph.support import Obstacle
+from stepfuse.native import core, ops
+from stepfuse.native.program import Program, device_for
+from stepfuse.native.specializer import Specializer, Variant
+
+MOST_REMEMBERED_CALLS = 1024
+MOST_FALSE_FAILURES = 3
+
+_stream_keys = itertools.count(1)
+
+
+class WholeGraph:
+    """A call's `key` stands for its shapes. `programs` gains an entry for each key that has one."""
+
+    def __init__(
+        self, specializer: Specializer, programs: dict[Any, Program], any_length: Collection[int]
+    ) -> None:
+        self.obstacle: Obstacle | None = None  # What the compiler would decline for any call.
+        self._specializer = specializer
+        self._programs = programs
+        self._any_length = any_length
+        self._variants: dict[Any, Variant] = {}
+        self._stream_key = next(_stream_keys)
+        self._false_failures = 0
+
+    def consider(
+        self, key: Any, inputs: Sequence[Any], calls: float, force: bool
+    ) -> Program | None:
+        """Credit these inputs with `calls`, and compile if that pays. Raises core.Declined."""
+        specializer = self._specializer
+        variant = self._variants.get(key) or self._variant_for(inputs)
+        specializer.advance(variant, calls, force)
+        if variant.decline and key not in self._variants:
+            variant = self._variant_for(inputs)  # Where symbols are declined, exact extents may do.
+            specializer.advance(variant, 0, force)
+        if len(self._variants) >= MOST_REMEMBERED_CALLS:
+            self._forget()
+        self._variants[key] = variant
+        if variant.binary is None:
+            obstacle = specializer.obstacle(variant) if variant.is_settled else None
+            # Shapes that do not match are the fault of this call alone.
+            if obstacle and obstacle.reason != "invalid_shape" and not specializer.binary_count:
+                self.obstacle = obstacle
+            return None
+        used = specializer.export.used
+        device = device_for([inputs[place] for place in used])
+        program = Program(variant.binary, used, self._constants, device, self._stream_key)
+        self._programs[key] = program
+        return program
+
+    def note_false_failure(self, key: Any, inputs: Sequence[Any]) -> None:
+        """TensorFlow ran what the program refused, so look at such inputs afresh next time."""
+        self._programs.pop(key, None)
+        variant = self._variants.pop(key, None)
+        if variant is self._variant_for(inputs):
+            self._false_failures += 1
+            if variant and self._false_failures >= MOST_FALSE_FAILURES:
+                self._specializer.retire(variant)
+                self._forget()
+
+    def _forget(self) -> None:
+        self._variants.clear()
+        self._programs.clear()
+
+    def _variant_for(self, inputs: Sequence[Any]) -> Variant:
+        used = self._specializer.export.used
+        tensors = [inputs[place] for place in used]
+        if (exact := signatures.of_tensors(tensors)) is None:
+            raise core.Declined(
+                "unsupported_input", "neither a tensor nor a variable of known rank"
+            )
+        device_for(tensors)
+        loose = tuple(
+            entry._replace(extents=(-1, *entry.extents[1:])) if place in self._any_length else entry
+            for place, entry in zip(used, exact, strict=True)
+        )
+        return self._specializer.variant_for(signatures.with_symbols([loose]))
+
+    @functools.cached_property
+    def _constants(self) -> list[Any]:
+        protos = self._specializer.export.constants
+        return [ops.constant(tf.make_ndarray(proto)) for proto in protos]
