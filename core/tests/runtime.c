@@ -1,0 +1,92 @@
+/* Frames, slots and streams, without TensorFlow. */
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/frame.h"
+#include "runtime/slot.h"
+#include "runtime/streams.h"
+
+static int failures;
+
+#define EXPECT(condition)                                                                          \
+    (void)((condition) || (failures++, fprintf(stderr, "line %d: %s\n", __LINE__, #condition)))
+
+static void test_frames(void)
+{
+    sf_program small = {.scratch_bytes = 0, .vector_bytes = 16};
+    sf_program large = {.scratch_bytes = 5 << 20, .buffer_count = 2, .vector_bytes = 16};
+    sf_run first = {0}, second = {0};
+    Frame *one = frame_acquire(&small, &first), *other = frame_acquire(&small, &second);
+    EXPECT(first.scratch && first.scratch != second.scratch && first.workspace != second.workspace);
+    frame_release(one);
+    EXPECT(frame_acquire(&large, &first) == one);
+    EXPECT((uintptr_t)first.scratch % SF_ALIGNMENT == 0);
+    memset(first.scratch, 1, large.scratch_bytes);
+
+    sf_buffer *buffer = &first.buffers[1];
+    EXPECT(first.reserve(&first, buffer, 0) && buffer->data);
+    EXPECT(first.reserve(&first, buffer, 5));
+    memcpy(buffer->data, "kept", 5);
+    EXPECT(first.reserve(&first, buffer, 100000) && buffer->capacity >= 100000);
+    EXPECT(!first.reserve(&first, buffer, -1) && !first.reserve(&first, buffer, INT64_MAX));
+    EXPECT(strcmp(buffer->data, "kept") == 0);
+    frame_release(one);
+    frame_release(other);
+
+    large.scratch_bytes = INT64_MAX;
+    EXPECT(!frame_acquire(&large, &first));
+    stepfuse_release_memory();
+}
+
+static void test_fitting(void)
+{
+    sf_tensor_type types[] = {{.dtype = 1, .rank = 2, .extents = {-1, 3}},
+                              {.dtype = 1, .rank = 1, .is_variable = 1, .extents = {-1}}};
+    sf_program program = {.inputs = types, .input_count = 2, .symbol_count = 1};
+    StepfuseInput tensor = {1, 2, 0, {0, 3}}, variable = {1, 1, 1, {0}};
+    sf_int64 extents[2 * SF_MAX_RANK];
+    EXPECT(program_fits(&program, (StepfuseInput[]){tensor, variable}, 2, extents) && !extents[0]);
+    EXPECT(!program_fits(&program, &tensor, 1, extents));
+    StepfuseInput wrong[] = {{1, 1, 1, {4}}, {2, 1, 1, {0}}, {1, 0, 1, {0}}, {1, 1, 0, {0}}};
+    for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++)
+        EXPECT(!program_fits(&program, (StepfuseInput[]){tensor, wrong[i]}, 2, extents));
+}
+
+static void test_slots(void)
+{
+    int64_t number = stepfuse_slot_new();
+    EXPECT(!slot_find(number + 1) && !slot_first(slot_find(number)));
+    EXPECT(stepfuse_slot_load(number, "/no/such/library.so") != NULL);
+    StepfuseInput missed = {3, 1, 0, {7}}, seen = {0};
+    slot_record_miss(slot_find(number), &missed, 1);
+    slot_record_miss(slot_find(number), &missed, 1);
+    EXPECT(stepfuse_slot_take_misses(number, &seen, 1) == 2 && seen.extents[0] == 7);
+    EXPECT(stepfuse_slot_take_misses(number, &seen, 1) == 0);
+}
+
+static void test_streams(void)
+{
+    StepfuseSeed seeds[] = {{5, 6}, {0, 0}};
+    Streams *first = streams_acquire(9, seeds, 2), *own = streams_acquire(0, seeds, 2);
+    EXPECT(first->items[0].key == 5 && first->items[0].counter_high == 6);
+    EXPECT(own != first && own->items[1].key != first->items[1].key);
+    first->items[0].position = 256;
+    Streams *second = streams_acquire(9, seeds, 2);
+    streams_release(first);
+    EXPECT(second->items[0].position == 256);
+    streams_release(second);
+    Streams *fresh = streams_acquire(9, seeds, 2);
+    EXPECT(fresh->items[0].position == 0);
+    streams_release(fresh);
+    streams_release(own);
+}
+
+int main(void)
+{
+    test_frames();
+    test_fitting();
+    test_slots();
+    test_streams();
+    return failures != 0;
+}
