@@ -39,6 +39,8 @@ function(add_kernels set vector_bytes)
   foreach(part kernels_${set} kernels_${set}_f32 kernels_${set}_f64)
     target_compile_definitions(${part} PRIVATE SF_KERNEL_SET=${set} SF_VECTOR_BYTES=${vector_bytes})
     target_compile_options(${part} PRIVATE -fwrapv -fno-strict-aliasing ${ARGN})
+    # A wide load of arguments that were just stored one by one would stall.
+    target_compile_options(${part} PRIVATE -fno-tree-slp-vectorize)
     # On ARM, GCC would hoist a tile's loads until its sums no longer fit in registers.
     target_compile_options(${part} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
     list(APPEND objects $<TARGET_OBJECTS:${part}>)

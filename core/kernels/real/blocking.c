@@ -47,12 +47,15 @@ static bool packing_pays(const Factor *b, int64_t rows, int64_t depth)
     return rows >= MANY_ROWS || span > 2 * PANEL_SIZE || stride > 2 * KILOBYTE;
 }
 
-/* Rows that are adjacent, with depths far apart, cost a line of cache for each depth. */
+/* Rows that are adjacent, with depths far apart, cost a line of cache for each depth. Copying them
+ * costs about as much as one strip, and pays sooner where those lines compete for a few sets. */
 static bool windows_pay(const Product *product, int64_t columns, int64_t depth)
 {
     int64_t stride = llabs(product->a_stride_across_adjacent_rows);
-    return stride > LINE && columns >= 4 * TILE_VECTORS * LANES &&
-           (depth > 32 || (depth > 8 && stride % (KILOBYTE / 2) == 0));
+    int64_t strips = columns / ((int64_t)TILE_VECTORS * LANES);
+    if (stride > 0 && stride % KILOBYTE == 0)
+        return depth > 8 && strips >= 4;
+    return stride > LINE && depth > 32 && strips >= 8;
 }
 
 static Blocks plan_blocks(const Product *product, const Share *share, Pass *pass)
@@ -70,7 +73,9 @@ static Blocks plan_blocks(const Product *product, const Share *share, Pass *pass
     blocks.columns = even_length(columns, most_columns, width);
     pass->packs_windows = windows_pay(product, blocks.columns, depth);
 
-    int64_t most_depth = pass->packs_windows ? MOST_WINDOW_DEPTH : MOST_PANEL_DEPTH;
+    /* A transposed a is read again for each tile of rows, so it too must stay in L2. */
+    bool is_transposed = llabs(product->a_stride_across_adjacent_rows) > LINE;
+    int64_t most_depth = is_transposed ? MOST_WINDOW_DEPTH : MOST_PANEL_DEPTH;
     if (is_streamed)
         most_depth = STREAMED_DEPTH;
     else if (!has_dots)

@@ -54,17 +54,18 @@ SF_INLINE void multiply_tiny(const sf_run *run, const Matmul *matmul, const sf_e
 {
     Workspace *workspace = (Workspace *)run->workspace;
     int vectors = strip_vectors_for(matmul->rows);
-    Pass pass = {
-        .panel = {matmul->b.data, matmul->columns, matmul->b.row_stride, vectors * LANES, 1,
-                  vectors},
-        .depths = {0, matmul->depth},
-        .is_first = true,
-        .is_last = true,
-        .epilogue = epilogue,
-        .result = epilogue ? workspace->sums : matmul->result,
-        .result_stride = epilogue ? round_up(matmul->columns, LANES) : matmul->columns,
-        .workspace = workspace,
-    };
+    /* Field by field, since an initializer would clear the whole of it with a slow instruction. */
+    Pass pass;
+    pass.panel =
+        (Panel){matmul->b.data, matmul->columns, matmul->b.row_stride, vectors * LANES, 1, vectors};
+    pass.group = pass.row = pass.column = pass.worker = 0;
+    pass.depths = (Range){0, matmul->depth};
+    pass.is_first = pass.is_last = true;
+    pass.packs_windows = false;
+    pass.epilogue = epilogue;
+    pass.result = epilogue ? workspace->sums : matmul->result;
+    pass.result_stride = epilogue ? round_up(matmul->columns, LANES) : matmul->columns;
+    pass.workspace = workspace;
     multiply_rows(&matmul->a, &pass, (Range){0, matmul->rows});
 }
 

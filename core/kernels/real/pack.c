@@ -6,6 +6,7 @@ enum {
 };
 
 typedef Real Part __attribute__((vector_size(16), aligned(1), may_alias));
+typedef Real Window __attribute__((vector_size(WINDOW * sizeof(Real)), aligned(1), may_alias));
 
 /* EACH_PART repeats a shuffle's pattern for each part. ZIP interleaves the low (0) or high (1)
  * halves of the parts of two vectors. */
@@ -151,11 +152,10 @@ void pack_windows(Real *target, int64_t window_stride, const Tile *source, int64
         const Real *a = source->a + segment.a;
         Real *place = target + segment.b * WINDOW;
         for (; segment.length > 0; segment.length--, a += a_step, place += target_step) {
-            for (int64_t row = 0; row < rows; row += LINE)
-                __builtin_prefetch(a + PREFETCH_DEPTHS * a_step + row);
+            FOR_UNROLLED (int row = 0; row < MOST_PACKED_ROWS; row += LINE)
+                __builtin_prefetch(a + PREFETCH_DEPTHS * a_step + smaller(row, rows - 1));
             for (int64_t window = 0; window < windows; window++)
-                __builtin_memcpy(place + window * window_stride, a + starts[window],
-                                 WINDOW * sizeof(Real));
+                *(Window *)(place + window * window_stride) = *(const Window *)(a + starts[window]);
         }
     }
 }
