@@ -154,7 +154,7 @@ def test_steps_per_execution(keras, agree):
         history = model.fit(X, Y, epochs=2, callbacks=[watcher], **QUIET)
         return outcome(model, history), ends, model.predict(X, **QUIET)
 
-    agree(script)
+    agree(script, declines=keras.__name__ == "tf_keras")  # Its predict fetches inside the graph.
 
 
 def test_batch_callbacks_see_and_change_each_step(keras, agree):
