@@ -9,16 +9,21 @@
     X(arithmetic_rules)                                                                            \
     X(branch_rules)                                                                                \
     X(check_rules)                                                                                 \
+    X(convolution_rules)                                                                           \
     X(gather_rules)                                                                                \
     X(list_rules)                                                                                  \
     X(loop_rules)                                                                                  \
     X(matrix_rules)                                                                                \
+    X(normalization_rules)                                                                         \
     X(optimizer_rules)                                                                             \
     X(plumbing_rules)                                                                              \
+    X(pooling_rules)                                                                               \
+    X(random_rules)                                                                                \
     X(reduction_rules)                                                                             \
     X(scatter_rules)                                                                               \
     X(shape_rules)                                                                                 \
     X(slice_rules)                                                                                 \
+    X(space_to_batch_rules)                                                                        \
     X(variable_rules)
 
 #define AS_DECLARATION(rules) extern const Rule rules[];

@@ -1,0 +1,100 @@
+/* Convolutions and their gradients. */
+#include "lower/window.h"
+
+/* Which of the three tensors an op computes. In place of that one, a gradient takes its shape. */
+typedef enum { OUTPUT, INPUT_GRADIENT, FILTER_GRADIENT } Product;
+
+static Shape operand_shape(const Site *site, int index)
+{
+    bool is_shape = site->variant == (index == 0 ? INPUT_GRADIENT : FILTER_GRADIENT);
+    Shape shape = is_shape ? shape_input(site, index) : input(site, index)->shape;
+    if (shape.rank != IMAGE_RANK)
+        decline(site->context, DECLINE_SHAPE, "an operand has rank %d, not 4", shape.rank);
+    return shape;
+}
+
+/* `routines` are in the order of Product. The operand that is being computed goes unused. */
+static Node *convolve(const Site *site, const Routine *routines, const Window *window, Node *images,
+                      Node *filter, Shape filter_shape)
+{
+    Routine routine = routines[site->variant];
+    if (site->variant == OUTPUT)
+        return call_window(routine, window, images, filter, window->output);
+    Node *gradient = conform(input(site, 2), window->output);
+    if (site->variant == INPUT_GRADIENT)
+        return call_window(routine, window, gradient, filter, window->input);
+    return call_window(routine, window, images, gradient, filter_shape);
+}
+
+static const Routine plain_routines[] = {ROUTINE_CONVOLUTION_F32,
+                                         ROUTINE_CONVOLUTION_INPUT_GRADIENT_F32,
+                                         ROUTINE_CONVOLUTION_FILTER_GRADIENT_F32};
+static const Routine grouped_routines[] = {ROUTINE_GROUPED_F32, ROUTINE_GROUPED_INPUT_GRADIENT_F32,
+                                           ROUTINE_GROUPED_FILTER_GRADIENT_F32};
+static const Routine depthwise_routines[] = {ROUTINE_DEPTHWISE_F32,
+                                             ROUTINE_DEPTHWISE_INPUT_GRADIENT_F32,
+                                             ROUTINE_DEPTHWISE_FILTER_GRADIENT_F32};
+
+/* Each channel is repeated for each of its outputs, which leaves one output to a channel. */
+static Node *convolve_depthwise(const Site *site, Shape images, Shape filter, Node *repeats)
+{
+    Shape repeated = images, joined = images;
+    shape_append(&repeated, repeats);
+    Node *channels = joined.extents[CHANNEL_AXIS] =
+        multiply_extents(images.extents[CHANNEL_AXIS], repeats);
+    Window window =
+        slide_window(site, joined, &filter, axes_attribute(site, "strides"), channels, channels);
+    Node *source = NULL;
+    if (site->variant != INPUT_GRADIENT)
+        source = reshape(broadcast_to(expand(input(site, 0), IMAGE_RANK), repeated), joined);
+    Node *result = convolve(site, depthwise_routines, &window, source, input(site, 1), filter);
+    if (site->variant != INPUT_GRADIENT)
+        return result;
+    return reshape(reduce(OP_ADD, reshape(result, repeated), 1 << IMAGE_RANK), images);
+}
+
+static void lower_convolution(Site *site)
+{
+    Shape images = operand_shape(site, 0), filter = operand_shape(site, 1);
+    Node *channels = images.extents[CHANNEL_AXIS], *inputs = filter.extents[2],
+         *outputs = filter.extents[3];
+    Node *groups = divide_extents(channels, inputs), *zero = like(channels, 0);
+    Node *group_outputs = divide_extents(outputs, groups);
+    require(both(less(zero, minimum(channels, outputs)),
+                 both(equal(multiply(groups, inputs), channels),
+                      equal(multiply(groups, group_outputs), outputs))),
+            "The channels do not divide evenly into groups");
+    bool is_plain = is_filled_with(groups, 1);
+    if (!is_plain && is_filled_with(inputs, 1)) {
+        output(site, 0, convolve_depthwise(site, images, filter, group_outputs));
+        return;
+    }
+    Window window =
+        slide_window(site, images, &filter, axes_attribute(site, "strides"), outputs, groups);
+    output(site, 0,
+           convolve(site, is_plain ? plain_routines : grouped_routines, &window, input(site, 0),
+                    input(site, 1), filter));
+}
+
+static void lower_depthwise(Site *site)
+{
+    Shape images = operand_shape(site, 0), filter = operand_shape(site, 1);
+    Shape strides = axes_attribute(site, "strides"), dilations = axes_attribute(site, "dilations");
+    /* TensorFlow's own kernels disagree about these, and its Python layer avoids them. */
+    if (strides.extents[1] != strides.extents[2] || static_size(&dilations) != 1)
+        decline(site->context, DECLINE_ATTRIBUTE,
+                "a depthwise convolution has unequal strides or a dilation");
+    require(equal(images.extents[CHANNEL_AXIS], filter.extents[2]),
+            "input and filter must have the same depth");
+    output(site, 0, convolve_depthwise(site, images, filter, filter.extents[3]));
+}
+
+const Rule convolution_rules[] = {
+    {"Conv2D", lower_convolution, OUTPUT},
+    {"Conv2DBackpropFilter", lower_convolution, FILTER_GRADIENT},
+    {"Conv2DBackpropInput", lower_convolution, INPUT_GRADIENT},
+    {"DepthwiseConv2dNative", lower_depthwise, OUTPUT},
+    {"DepthwiseConv2dNativeBackpropFilter", lower_depthwise, FILTER_GRADIENT},
+    {"DepthwiseConv2dNativeBackpropInput", lower_depthwise, INPUT_GRADIENT},
+    {0},
+};

@@ -1,0 +1,80 @@
+/* Maximum and average pooling, and their gradients. */
+#include "lower/window.h"
+
+/* The variant is the operand that holds the sizes, followed by the strides; or 0 for attributes. */
+static Window pool_window(const Site *site, Shape images)
+{
+    int first = site->variant;
+    Shape sizes = first ? integers_input(site, first) : axes_attribute(site, "ksize");
+    Shape strides = first ? integers_input(site, first + 1) : axes_attribute(site, "strides");
+    if (sizes.rank != IMAGE_RANK || !is_filled_with(sizes.extents[0], 1) ||
+        !is_filled_with(sizes.extents[CHANNEL_AXIS], 1))
+        decline(site->context, DECLINE_ATTRIBUTE,
+                "a pool spans the batch or the channels, or is not NHWC");
+    Node *channels = images.extents[CHANNEL_AXIS];
+    return slide_window(site, images, &SHAPE(sizes.extents[1], sizes.extents[2]), strides, channels,
+                        channels);
+}
+
+static void lower_max_pool(Site *site)
+{
+    Window window = pool_window(site, input(site, 0)->shape);
+    output(site, 0,
+           call_window(ROUTINE_MAX_POOL_F32, &window, input(site, 0), NULL, window.output));
+}
+
+static void lower_max_pool_gradient(Site *site)
+{
+    Window window = pool_window(site, input(site, 0)->shape);
+    Node *gradient = conform(input(site, 2), window.output);
+    output(site, 0,
+           call_window(ROUTINE_MAX_POOL_GRADIENT_F32, &window, input(site, 0), gradient,
+                       window.input));
+}
+
+/* For each output position along an axis, the taps that are inside the input. */
+static Node *count_taps(Node *const *fields, int axis)
+{
+    Node *outputs = fields[AXIS_OUTPUT], *taps = fields[AXIS_TAPS], *stride = fields[AXIS_STRIDE];
+    Node *last_end = add(multiply(subtract(outputs, like(outputs, 1)), stride), taps);
+    if (is_filled_with(fields[AXIS_PADDING], 0) &&
+        is_filled_with(less_equal(last_end, fields[AXIS_INPUT]), 1))
+        return taps;
+    Node *start = subtract(multiply(iota(outputs, axis, IMAGE_RANK), stride), fields[AXIS_PADDING]);
+    return subtract(minimum(add(start, taps), fields[AXIS_INPUT]), maximum(start, like(start, 0)));
+}
+
+/* An average leaves padding out of its count. */
+static Node *divide_by_taps(const Window *window, Node *x)
+{
+    Node *count = multiply(count_taps(window->fields + WINDOW_DOWN, 1),
+                           count_taps(window->fields + WINDOW_ACROSS, 2));
+    if (!dtype_in(x->dtype, FLOATS))
+        decline(context_of(x), DECLINE_DTYPE, "an average of %s", dtype_info[x->dtype].name);
+    return divide(x, cast(count, x->dtype));
+}
+
+static void lower_average_pool(Site *site)
+{
+    Window window = pool_window(site, input(site, 0)->shape);
+    Node *sums = call_window(ROUTINE_SUM_POOL_F32, &window, input(site, 0), NULL, window.output);
+    output(site, 0, divide_by_taps(&window, sums));
+}
+
+static void lower_average_pool_gradient(Site *site)
+{
+    Window window = pool_window(site, shape_input(site, 0));
+    Node *shares = divide_by_taps(&window, conform(input(site, 1), window.output));
+    output(site, 0,
+           call_window(ROUTINE_SUM_POOL_GRADIENT_F32, &window, shares, NULL, window.input));
+}
+
+const Rule pooling_rules[] = {
+    {"AvgPool", lower_average_pool},
+    {"AvgPoolGrad", lower_average_pool_gradient},
+    {"MaxPool", lower_max_pool},
+    {"MaxPoolGrad", lower_max_pool_gradient},
+    {"MaxPoolGradV2", lower_max_pool_gradient, 3},
+    {"MaxPoolV2", lower_max_pool, 1},
+    {0},
+};

@@ -1,0 +1,111 @@
+#include "lower/window.h"
+
+#include <string.h>
+
+/* Far above any real window, and low enough that positions cannot overflow. */
+enum { STEP_LIMIT = 1 << 24 };
+
+Shape axes_attribute(const Site *site, const char *name)
+{
+    const Attribute *found = find_attribute(site->node, name, ATTRIBUTE_INTS);
+    Shape values = {0};
+    for (int axis = 0; axis < (found ? found->count : IMAGE_RANK); axis++)
+        shape_append(&values, index_constant(site->program, found ? found->numbers[axis] : 1));
+    return values;
+}
+
+static void expect_spatial(const Site *site, const Shape *steps, const char *what)
+{
+    bool fits = steps->rank == IMAGE_RANK;
+    for (int axis = 0; fits && axis < IMAGE_RANK; axis++) {
+        int64_t step = constant_of(steps->extents[axis]);
+        fits = step >= 1 && step <= (axis == 0 || axis == CHANNEL_AXIS ? 1 : STEP_LIMIT);
+    }
+    if (!fits)
+        decline(site->context, DECLINE_ATTRIBUTE,
+                "%s must be positive, and 1 on the batch and the channels", what);
+}
+
+/* What EXPLICIT padding puts before (side 0) or after an axis. */
+static Node *explicit_padding(const Site *site, int axis, int side)
+{
+    const Attribute *paddings = attribute(site, "explicit_paddings", ATTRIBUTE_INTS);
+    bool fits = paddings->count == 2 * IMAGE_RANK;
+    for (int index = 0; fits && index < paddings->count; index++) {
+        int64_t limit = index / 2 == 0 || index / 2 == CHANNEL_AXIS ? 0 : STEP_LIMIT;
+        fits = paddings->numbers[index] >= 0 && paddings->numbers[index] <= limit;
+    }
+    if (!fits)
+        decline(site->context, DECLINE_ATTRIBUTE, "paddings must be on the height and the width");
+    return index_constant(site->program, paddings->numbers[2 * axis + side]);
+}
+
+/* Fills in the output's extent and the padding, given the rest of an axis's fields. */
+static void fit_axis(const Site *site, int axis, Node **fields)
+{
+    const char *padding = string_attribute(site, "padding", "");
+    Node *input = fields[AXIS_INPUT], *stride = fields[AXIS_STRIDE], *zero = like(input, 0),
+         *one = like(input, 1);
+    Node *reach = add(multiply(subtract(fields[AXIS_TAPS], one), fields[AXIS_DILATION]), one);
+    Node *before = zero, *after = zero;
+    if (strcmp(padding, "SAME") == 0) {
+        Node *last_start = multiply(binary(OP_QUOTIENT, subtract(input, one), stride), stride);
+        Node *total = maximum(subtract(add(last_start, reach), input), zero);
+        before = binary(OP_QUOTIENT, total, like(total, 2));
+        after = subtract(total, before);
+    } else if (strcmp(padding, "EXPLICIT") == 0) {
+        before = explicit_padding(site, axis, 0);
+        after = explicit_padding(site, axis, 1);
+    } else if (strcmp(padding, "VALID") != 0) {
+        decline(site->context, DECLINE_ATTRIBUTE, "padding is %s", padding);
+    }
+    /* Whether an empty window or image is an error differs between TensorFlow's own kernels. */
+    Node *room = subtract(add(input, add(before, after)), reach);
+    require(both(less_equal(zero, room), less(zero, minimum(input, fields[AXIS_TAPS]))),
+            "The window does not fit the image");
+    fields[AXIS_OUTPUT] = checked_extent(add(binary(OP_QUOTIENT, room, stride), one));
+    /* The same number, in a form that is seen to be the input's own extent. */
+    if (strcmp(padding, "SAME") == 0 && stride == one)
+        fields[AXIS_OUTPUT] = input;
+    fields[AXIS_PADDING] = before;
+}
+
+Window slide_window(const Site *site, Shape images, const Shape *taps, Shape strides,
+                    Node *output_channels, Node *groups)
+{
+    const char *format = string_attribute(site, "data_format", "NHWC");
+    if (strcmp(format, "NHWC") != 0)
+        decline(site->context, DECLINE_ATTRIBUTE, "data_format is %s, and only NHWC is compiled",
+                format);
+    if (images.rank != IMAGE_RANK)
+        decline(site->context, DECLINE_SHAPE, "images have rank %d", images.rank);
+    Shape dilations = axes_attribute(site, "dilations");
+    expect_spatial(site, &strides, "strides");
+    expect_spatial(site, &dilations, "dilations");
+
+    Window window = {
+        {images.extents[0], images.extents[CHANNEL_AXIS], output_channels, groups}, images, images};
+    window.output.extents[CHANNEL_AXIS] = output_channels;
+    for (int axis = 1; axis < CHANNEL_AXIS; axis++) {
+        Node **fields = window.fields + (axis == 1 ? WINDOW_DOWN : WINDOW_ACROSS);
+        fields[AXIS_INPUT] = images.extents[axis];
+        fields[AXIS_TAPS] = taps->extents[axis - 1];
+        fields[AXIS_STRIDE] = strides.extents[axis];
+        fields[AXIS_DILATION] = dilations.extents[axis];
+        fit_axis(site, axis, fields);
+        window.output.extents[axis] = fields[AXIS_OUTPUT];
+    }
+    return window;
+}
+
+Node *call_window(Routine routine, const Window *window, Node *first, Node *second, Shape shape)
+{
+    Dtype dtype = first->dtype;
+    if (!dtype_in(dtype, FLOATS) || (second && second->dtype != dtype))
+        decline(context_of(first), DECLINE_DTYPE, "a convolution or pool of %s",
+                dtype_info[dtype].name);
+    Node *inputs[WINDOW_FIELDS + 2] = {[WINDOW_FIELDS] = first, second};
+    memcpy(inputs, window->fields, sizeof window->fields);
+    return call_routine(routine + (dtype == F64), inputs, WINDOW_FIELDS + 1 + (second != NULL),
+                        dtype, shape);
+}

@@ -1,0 +1,23 @@
+/* What convolutions and pools share: the window that slides over a batch of images. */
+#ifndef STEPFUSE_LOWER_WINDOW_H
+#define STEPFUSE_LOWER_WINDOW_H
+
+#include "lower/site.h"
+
+enum { IMAGE_RANK = 4, CHANNEL_AXIS = 3 };
+
+/* A routine's arguments, as kernels/routines.h lays them out, and the shapes on its two sides. */
+typedef struct {
+    Node *fields[WINDOW_FIELDS];
+    Shape input, output;
+} Window;
+
+/* Four integers, one for each axis; ones if the attribute is missing. */
+Shape axes_attribute(const Site *site, const char *name);
+/* Reads the padding and the dilations from the site. `taps` has the filter's layout. */
+Window slide_window(const Site *site, Shape images, const Shape *taps, Shape strides,
+                    Node *output_channels, Node *groups);
+/* Calls the float32 `routine`, or its twin, on one tensor or two. */
+Node *call_window(Routine routine, const Window *window, Node *first, Node *second, Shape shape);
+
+#endif
