@@ -106,8 +106,11 @@ static const char *typed_address(Scope *scope, Storage *storage, Dtype dtype, No
     const char *base = storage_text(scope, storage);
     if (!offset || is_filled_with(offset, 0))
         return formatted(scope->context, "(%s *)%s", c_type(dtype), base);
+    /* Calls of one function on different rows of a tensor differ in nothing else. */
+    bool is_passed = is_constant(offset) && !is_local(scope, storage);
     return formatted(scope->context, "((%s *)%s + %s)", c_type(dtype), base,
-                     scalar_text(scope, offset));
+                     is_passed ? import(scope, (Import){.scalar = offset})
+                               : scalar_text(scope, offset));
 }
 
 const char *address_text(Scope *scope, Node *tensor, Node *offset)

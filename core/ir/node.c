@@ -81,25 +81,27 @@ static void grow_table(Program *program)
 static Node *find_equal(const Program *program, const Node *draft)
 {
     for (Node *node = *bucket_of(program, draft); node; node = node->next_in_bucket)
-        if (is_same(node, draft) && is_visible(node, program->current) &&
+        if (is_same(node, draft) && is_visible(node, draft->block) &&
             (!program->order_limit || node->order <= program->order_limit || is_constant(node)))
             return node;
     return NULL;
 }
 
-/* Work leaves loops, but not branches, where it might never run. What costs nothing leaves both. */
+/* Work leaves loops, but not branches, where it might never run. What costs nothing goes to the
+ * innermost block of its inputs, whichever block is current. */
 static Block *hoisted_block(const Program *program, const Node *node)
 {
-    int depth = 0;
+    Block *innermost = program->root;
     for (int i = 0; i < node->input_count + node->shape.rank; i++) {
         const Node *input =
             i < node->input_count ? node->inputs[i] : node->shape.extents[i - node->input_count];
-        depth = input->block->depth > depth ? input->block->depth : depth;
+        innermost = input->block->depth > innermost->depth ? input->block : innermost;
     }
-    bool is_free = is_view(node->op) || node->op == OP_PACK || node->op == OP_RANGE ||
-                   node->op == OP_UNDEFINED || (node->shape.rank == 0 && node->op != OP_CALL);
+    if (is_view(node->op) || node->op == OP_PACK || node->op == OP_RANGE ||
+        node->op == OP_UNDEFINED || (node->shape.rank == 0 && node->op != OP_CALL))
+        return innermost;
     Block *block = program->current;
-    while (block->depth > depth && (is_free || block->is_loop_body))
+    while (block->depth > innermost->depth && block->is_loop_body)
         block = block->parent;
     return block;
 }
@@ -127,12 +129,13 @@ Node *intern(Program *program, Node draft, Placement placement)
 {
     if (program->nodes.count >= program->bucket_count)
         grow_table(program);
+    draft.block = placement == PLACE_FREELY ? hoisted_block(program, &draft) : program->current;
     Node *node = placement == PLACE_UNIQUE ? NULL : find_equal(program, &draft);
     if (node)
         return node;
     check_size(program, &draft.shape);
     node = create(program, &draft);
-    node->block = placement == PLACE_FREELY ? hoisted_block(program, node) : program->current;
+
     if (placement != PLACE_FREELY && node->op != OP_LOAD && node->op != OP_COPY &&
         node->op != OP_PARAMETER)
         node->after = program->current->last_check;

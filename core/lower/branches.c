@@ -10,9 +10,13 @@ typedef struct {
 static List lower_choice(const Site *site, int index)
 {
     List arguments = {(void **)site->inputs + 1, site->node->input_count - 1, 0};
-    if (site->variant)
-        return lower_callee(site, "branches", index, &arguments);
-    return lower_callee(site, index ? "then_branch" : "else_branch", 0, &arguments);
+    int outer_arm = site->lowering->arm;
+    site->lowering->arm = index;
+    List results = site->variant
+                       ? lower_callee(site, "branches", index, &arguments)
+                       : lower_callee(site, index ? "then_branch" : "else_branch", 0, &arguments);
+    site->lowering->arm = outer_arm;
+    return results;
 }
 
 static Arm lower_arm(const Site *site, int index, const List *variables)
@@ -94,24 +98,34 @@ static void lower_branch(Site *site)
 
 static void lower_optional(Site *site)
 {
-    Value optional = {.kind = VALUE_OPTIONAL,
-                      .node = integer_constant(site->program, BOOL, site->variant),
+    int label = site->variant ? 1 + site->lowering->arm : 0;
+    Value optional = {.kind = VALUE_OPTIONAL, .node = integer_constant(site->program, I32, label)};
+    Value contents = {.kind = VALUE_CONTENTS,
+                      .label = label,
                       .parts = {(void **)site->inputs, site->node->input_count, 0}};
+    if (label)
+        list_push(site->context, &optional.parts, value_new(site->context, contents));
     output_value(site, 0, value_new(site->context, optional));
 }
 
 static void lower_has_value(Site *site)
 {
-    output(site, 0, input_of_kind(site, 0, VALUE_OPTIONAL)->node);
+    output(site, 0, cast(input_of_kind(site, 0, VALUE_OPTIONAL)->node, BOOL));
 }
 
+/* A gradient's branch reads what the forward branch of the same number left. */
 static void lower_get_value(Site *site)
 {
     const Value *optional = input_of_kind(site, 0, VALUE_OPTIONAL);
-    if (optional->parts.count != site->node->output_count)
-        decline(site->context, DECLINE_VALUE, "an optional that never has a value is read");
-    require(optional->node, "The given optional does not have a value.");
-    FOR_EACH (Value, part, optional->parts)
+    const Value *contents = optional->parts.count == 1 ? optional->parts.items[0]
+                            : site->program->current->parent
+                                ? find_contents(optional, 1 + site->lowering->arm)
+                                : NULL;
+    if (!contents || contents->parts.count != site->node->output_count)
+        decline(site->context, DECLINE_VALUE, "what an optional holds is known only at run time");
+    require(equal(optional->node, like(optional->node, contents->label)),
+            "The given optional does not have a value.");
+    FOR_EACH (Value, part, contents->parts)
         output_value(site, part_index, part);
 }
 

@@ -299,10 +299,13 @@ Value *add_variants(Program *program, Value *a, Value *b)
         return tensor_value(add(a->node, conform(b->node, a->node->shape)));
     if (a->kind == VALUE_LIST && b->kind == VALUE_LIST)
         return add_lists(program, a, b);
-    if (a->kind != VALUE_OPTIONAL || b->kind != VALUE_OPTIONAL || a->parts.count != b->parts.count)
+    bool have_parts = a->kind == VALUE_OPTIONAL || a->kind == VALUE_CONTENTS;
+    if (!have_parts || a->kind != b->kind || a->label != b->label ||
+        a->parts.count != b->parts.count)
         decline(program->context, DECLINE_VALUE, "values of different kinds are added");
-    require(equal(a->node, b->node),
-            "Cannot add optionals because one has a value and the other doesn't.");
+    if (a->kind == VALUE_OPTIONAL)
+        require(equal(a->node, b->node),
+                "Cannot add optionals because one has a value and the other doesn't.");
     Value *sum = value_new(program->context, *a);
     FOR_EACH (Value, part, a->parts)
         sum->parts.items[part_index] = add_variants(program, part, b->parts.items[part_index]);

@@ -10,6 +10,7 @@ typedef struct {
     Program *program;
     const Graph *graph;
     Node **variables; /* each variable's present value, by input number */
+    int arm;          /* the number of the innermost branch being lowered */
     int call_depth;
     int64_t lowered_count;
 } Lowering;

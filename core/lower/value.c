@@ -37,7 +37,8 @@ Value *with_leaves(Context *context, const Value *value, Node ***leaves)
 bool same_structure(const Value *a, const Value *b)
 {
     if (a->kind != b->kind || a->parts.count != b->parts.count || a->variable != b->variable ||
-        a->text != b->text || a->has_unset != b->has_unset || !a->element != !b->element)
+        a->label != b->label || a->text != b->text || a->has_unset != b->has_unset ||
+        !a->element != !b->element)
         return false;
     if (a->node && (a->node->dtype != b->node->dtype || a->node->shape.rank != b->node->shape.rank))
         return false;
@@ -76,17 +77,42 @@ static _Noreturn void decline_structure(Program *program)
             "a value differs in rank, dtype or structure from one path to another");
 }
 
+Value *find_contents(const Value *optional, int label)
+{
+    FOR_EACH (Value, contents, optional->parts)
+        if (contents->label == label)
+            return contents;
+    return NULL;
+}
+
+static int compare_labels(const void *a, const void *b)
+{
+    return (*(Value *const *)a)->label - (*(Value *const *)b)->label;
+}
+
+/* A gradient has one optional carry unrelated values out of different branches. They stay apart,
+ * each with its own shape, and each still the same node if it came from outside. */
 static Value *widen_optional(Program *program, Value *optional, const Value *other)
 {
     Value *wide = value_new(program->context, *optional);
-    if (optional->parts.count && other->parts.count && optional->parts.count != other->parts.count)
-        decline_structure(program);
-    FOR_EACH (Value, part, other->parts) {
-        if (optional->parts.count)
-            wide->parts.items[part_index] = widen(program, optional->parts.items[part_index], part);
+    FOR_EACH (Value, contents, other->parts) {
+        Value *own = find_contents(optional, contents->label);
+        if (own)
+            wide->parts.items[list_find(&optional->parts, own)] = widen(program, own, contents);
         else
-            list_push(program->context, &wide->parts, placeholder(program, part));
+            list_push(program->context, &wide->parts, placeholder(program, contents));
     }
+    list_sort(&wide->parts, compare_labels);
+    return wide;
+}
+
+static Value *widen_contents(Program *program, Value *contents, const Value *other)
+{
+    Value *wide = value_new(program->context, *contents);
+    if (contents->parts.count != other->parts.count)
+        decline_structure(program);
+    FOR_EACH (Value, part, contents->parts)
+        wide->parts.items[part_index] = widen(program, part, other->parts.items[part_index]);
     return wide;
 }
 
@@ -112,6 +138,8 @@ Value *widen(Program *program, Value *value, const Value *other)
 {
     if (value->kind == VALUE_OPTIONAL && other->kind == VALUE_OPTIONAL)
         return widen_optional(program, value, other);
+    if (value->kind == VALUE_CONTENTS)
+        return widen_contents(program, value, other);
     if (value->kind == VALUE_LIST && other->kind == VALUE_LIST)
         return widen_list(program, value, other);
     if (!same_structure(value, other))

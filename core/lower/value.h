@@ -12,7 +12,8 @@ typedef enum {
     VALUE_VARIABLE, /* a handle of the program's input `variable` */
     VALUE_TEXT,     /* a constant string, good only for messages */
     VALUE_AXES,     /* axes known only at run time: those along which `node` was broadcast */
-    VALUE_OPTIONAL, /* node says whether it has a value; parts are the components, once known */
+    VALUE_OPTIONAL, /* parts are what it may hold; node is the label of the one it does, or 0 */
+    VALUE_CONTENTS, /* of an optional: parts are the components */
     VALUE_LIST,     /* node is the length; parts are columns, once `element` is known */
     COLUMN_SAME,    /* every element is `node` */
     COLUMN_ROWS,    /* element i is row i of `node` */
@@ -25,6 +26,7 @@ struct Value {
     Node *node;
     List parts;
     int variable;
+    int label; /* of contents: 1 + the number of the branch that made them */
     const char *text;
     Node *logits;         /* of a tensor that is a softmax */
     const Value *element; /* of a list: a value with the structure of its elements */
@@ -42,6 +44,9 @@ Value *with_leaves(Context *context, const Value *value, Node ***leaves);
 bool same_structure(const Value *a, const Value *b);
 /* `value` in the simplest structure that can also hold `other`, built in the current block. */
 Value *widen(Program *program, Value *value, const Value *other);
+
+/* The optional's contents with that label, or NULL. */
+Value *find_contents(const Value *optional, int label);
 
 /* ---- Columns (columns.c). `length` is that of their list. ---- */
 
