@@ -1,38 +1,16 @@
 /* Elementwise arithmetic, comparisons and logic. */
 #include <string.h>
 
-#include "lower/site.h"
+#include "lower/formulas.h"
 
 static bool is_float(const Node *x)
 {
     return dtype_in(x->dtype, FLOATS);
 }
 
-static Node *square(Node *x)
-{
-    return multiply(x, x);
-}
-
-static Node *reciprocal(Node *x)
-{
-    return divide(like(x, 1), x);
-}
-
 static Node *magnitude(Node *x)
 {
     return is_float(x) ? unary(OP_MAGNITUDE, x) : maximum(x, unary(OP_NEGATE, x));
-}
-
-static Node *sign(Node *x)
-{
-    Node *zero = like(x, 0);
-    Node *otherwise = is_float(x) ? choose(equal(x, x), zero, x) : zero;
-    return choose(less(zero, x), like(x, 1), choose(less(x, zero), like(x, -1), otherwise));
-}
-
-static Node *infinity_like(const Node *x)
-{
-    return identity_of(program_of(x), OP_MINIMUM, x->dtype);
 }
 
 static Node *zero_where_zero(Node *tested, Node *value)
@@ -55,7 +33,7 @@ UNARY_FORMULA(lower_reciprocal, reciprocal(x))
 UNARY_FORMULA(lower_rsqrt, reciprocal(unary(OP_SQRT, x)))
 UNARY_FORMULA(lower_is_nan, not_equal(x, x))
 UNARY_FORMULA(lower_is_inf, equal(unary(OP_MAGNITUDE, x), infinity_like(x)))
-UNARY_FORMULA(lower_is_finite, less(unary(OP_MAGNITUDE, x), infinity_like(x)))
+UNARY_FORMULA(lower_is_finite, is_finite(x))
 UNARY_FORMULA(lower_not, binary(OP_XOR, x, like(x, -1)))
 BINARY_FORMULA(lower_binary, binary((Op)site->variant, x, y))
 BINARY_FORMULA(lower_mirrored, binary((Op)site->variant, y, x))

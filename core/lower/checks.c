@@ -1,5 +1,5 @@
 /* Ops whose job is to raise an error. */
-#include "lower/site.h"
+#include "lower/formulas.h"
 
 static void lower_assert(Site *site)
 {
@@ -13,10 +13,9 @@ static void lower_assert(Site *site)
 
 static void lower_check_numerics(Site *site)
 {
-    Node *x = input(site, 0), *infinity = identity_of(site->program, OP_MINIMUM, x->dtype);
-    require(less(unary(OP_MAGNITUDE, x), infinity),
-            formatted(site->context, "%s : Tensor had NaN or Inf values",
-                      string_attribute(site, "message", "")));
+    Node *x = input(site, 0);
+    require(is_finite(x), formatted(site->context, "%s : Tensor had NaN or Inf values",
+                                    string_attribute(site, "message", "")));
     output(site, 0, x);
 }
 

@@ -9,6 +9,7 @@
     X(arithmetic_rules)                                                                            \
     X(branch_rules)                                                                                \
     X(check_rules)                                                                                 \
+    X(color_rules)                                                                                 \
     X(convolution_rules)                                                                           \
     X(gather_rules)                                                                                \
     X(list_rules)                                                                                  \
@@ -20,11 +21,13 @@
     X(pooling_rules)                                                                               \
     X(random_rules)                                                                                \
     X(reduction_rules)                                                                             \
+    X(resizing_rules)                                                                              \
     X(scatter_rules)                                                                               \
     X(shape_rules)                                                                                 \
     X(slice_rules)                                                                                 \
     X(space_to_batch_rules)                                                                        \
-    X(variable_rules)
+    X(variable_rules)                                                                              \
+    X(warping_rules)
 
 #define AS_DECLARATION(rules) extern const Rule rules[];
 FAMILIES(AS_DECLARATION)

@@ -1,16 +1,11 @@
 /* Ops that cut boxes out of tensors, or join them: slices, splits, stacks and padding. */
-#include "lower/site.h"
+#include "lower/formulas.h"
 
 /* A strided slice: a box of its source, and the shape that its elements are given. */
 typedef struct {
     Box box;
     Shape shape;
 } Selection;
-
-static Node *clamp(Node *x, Node *lowest, Node *highest)
-{
-    return minimum(maximum(x, lowest), highest);
-}
 
 static Node *from_either_end(Node *position, Node *extent)
 {

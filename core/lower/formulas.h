@@ -1,0 +1,52 @@
+/* Small formulas that several families use. */
+#ifndef STEPFUSE_LOWER_FORMULAS_H
+#define STEPFUSE_LOWER_FORMULAS_H
+
+#include "lower/site.h"
+
+static inline Node *square(Node *x)
+{
+    return multiply(x, x);
+}
+
+static inline Node *reciprocal(Node *x)
+{
+    return divide(like(x, 1), x);
+}
+
+static inline Node *clamp(Node *x, Node *lowest, Node *highest)
+{
+    return minimum(maximum(x, lowest), highest);
+}
+
+static inline Node *sign(Node *x)
+{
+    Node *zero = like(x, 0);
+    Node *otherwise = dtype_in(x->dtype, FLOATS) ? choose(equal(x, x), zero, x) : zero;
+    return choose(less(zero, x), like(x, 1), choose(less(x, zero), like(x, -1), otherwise));
+}
+
+static inline Node *infinity_like(const Node *x)
+{
+    return identity_of(program_of(x), OP_MINIMUM, x->dtype);
+}
+
+static inline Node *is_finite(Node *x)
+{
+    return less(unary(OP_MAGNITUDE, x), infinity_like(x));
+}
+
+/* NUMBERS_OF(1, 2, 3) stands for an array of doubles and its length. */
+#define NUMBERS_OF(...)                                                                            \
+    (const double[]){__VA_ARGS__}, (int)(sizeof((double[]){__VA_ARGS__}) / sizeof(double))
+
+/* The highest power's coefficient comes first. */
+static inline Node *polynomial(Node *x, const double *coefficients, int count)
+{
+    Node *sum = like(x, coefficients[0]);
+    for (int i = 1; i < count; i++)
+        sum = add(multiply(sum, x), like(x, coefficients[i]));
+    return sum;
+}
+
+#endif

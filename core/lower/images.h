@@ -1,0 +1,62 @@
+/* What the ops on images share. An image is [batch, height, width, channels]. */
+#ifndef STEPFUSE_LOWER_IMAGES_H
+#define STEPFUSE_LOWER_IMAGES_H
+
+#include "lower/formulas.h"
+#include "lower/positions.h"
+
+enum { DOWN = 1, ACROSS = 2, CHANNELS = 3, IMAGE_RANK = 4 };
+
+static inline Node *image_input(const Site *site, int index)
+{
+    Node *image = input(site, index);
+    expect_rank(image, IMAGE_RANK);
+    for (int axis = DOWN; axis < IMAGE_RANK; axis++)
+        require(less(index_constant(site->program, 0), image->shape.extents[axis]),
+                "input image must be of non-zero size");
+    return image;
+}
+
+/* The image's shape, with the height and width that an operand gives. */
+static inline Shape resized_shape(const Site *site, const Node *image, int index)
+{
+    Shape size = shape_input(site, index), shape = image->shape;
+    expect_rank(input(site, index), 1);
+    if (size.rank != 2)
+        decline(site->context, DECLINE_SHAPE, "a size is not a height and a width");
+    for (int axis = DOWN; axis <= ACROSS; axis++) {
+        shape.extents[axis] = size.extents[axis - DOWN];
+        require(less(index_constant(site->program, 0), shape.extents[axis]),
+                "output dimensions must be positive");
+    }
+    require_countable(&shape);
+    return shape;
+}
+
+/* 0, 1, 2, ... as float32, through int32, which converts in vectors. */
+static inline Node *coordinates(Node *count, int axis, int rank)
+{
+    return cast(cast(iota(count, axis, rank), I32), F32);
+}
+
+/* A whole float32 coordinate as the nearest position inside the extent, even if it is NaN. */
+static inline Node *nearest_inside(Node *coordinate, Node *extent)
+{
+    Node *last = cast(subtract(extent, like(extent, 1)), I32);
+    return maximum(minimum(cast(coordinate, I32), last), like(last, 0));
+}
+
+/* Halves go away from zero. */
+static inline Node *round_away(Node *x)
+{
+    Node *size = unary(OP_MAGNITUDE, x), *whole = unary(OP_FLOOR, size);
+    whole = add(whole, cast(less_equal(like(x, 0.5), subtract(size, whole)), x->dtype));
+    return choose(less(x, like(x, 0)), unary(OP_NEGATE, whole), whole);
+}
+
+static inline Node *interpolate(Node *low, Node *high, Node *share)
+{
+    return add(low, multiply(subtract(high, low), share));
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Every lowered op, against TensorFlow. Each module here but the tests is a table of cases."""
