@@ -17,8 +17,9 @@ from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import calls_xla
 
 STATEFUL_OP, STATELESS_OP = "StepfuseCall", "StepfuseStatelessCall"
-# Ends the name of each function that we make from one of the user's.
-SUFFIX = re.compile(r"_stepfuse\d+")
+# Ends the name of each function that we make from one of the user's, and of a node that Grappler
+# has moved through one of our guards.
+SUFFIX = re.compile(r"_stepfuse\d+|_tfg_inlined_[\w/]*?stepfuse_\d+/guard_\d+")
 
 _ENTERED_OPS = frozenset({"Case", "If", "While", "PartitionedCall"})
 _BOOL = tf.bool.as_datatype_enum

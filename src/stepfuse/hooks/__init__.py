@@ -44,11 +44,14 @@ def _after_import(library: str, _module: ModuleType) -> None:
         report.warn(f"TensorFlow {version} is not one of {known}; running without stepfuse")
         report.decline("tensorflow_version", detail=version)
         return
+    missing = {}
     for name, libraries in HOOKS.items():
         if name not in _started and _imported.issuperset(libraries):
             _started.add(name)
             try:
                 importlib.import_module(name).install()
             except ImportError as error:
-                report.warn(f"{name} stays off: {error}")
-                report.decline("missing_name", detail=str(error))
+                missing[name] = str(error)
+                report.decline("missing_name", detail=f"{name}: {error}")
+    if missing:
+        report.warn(f"{', '.join(missing)} stays off: {next(iter(missing.values()))}")

@@ -59,7 +59,7 @@ def _fill(slot: int, key: str, compilation: core.Compilation, failures: list[str
     with tempfile.TemporaryDirectory(prefix="stepfuse-") as scratch:
         source = Path(scratch, cache.SOURCE)
         source.write_bytes(compilation.source)
-        toolchain.build(source, compilation.part_count)
+        toolchain.build(source, compilation.part_count).stat()
         if (entry := cache.store(key, source.parent)) and not _add(slot, entry):
             return entry / cache.SOURCE
         if problem := _add(slot, source.parent):

@@ -1,0 +1,106 @@
+"""The command line, and what we assume of the installed TensorFlow."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from stepfuse.native import toolchain
+
+FACTS = """
+import sys
+print(sys.argv, sys.path[0], __name__, __file__, "tensorflow" in sys.modules)
+def fail(): {ending}
+fail()
+"""
+
+TRAINING = """
+import multiprocessing, os
+import tensorflow as tf
+weights = tf.Variable(tf.zeros([256, 256]))
+step = tf.function(lambda x: weights.assign_add(x @ x)[0, 0])
+x = tf.ones([256, 256])
+for _ in range(20):
+    result = step(x)
+if os.environ.get("FORK"):
+    child = multiprocessing.get_context("fork").Process(target=lambda: print(step(x).numpy()))
+    child.start(), child.join()
+print(float(result))
+"""
+
+
+@pytest.mark.parametrize(
+    "ending", ["pass", "sys.exit(7)", "sys.exit('why')", "1 / 0", "raise KeyboardInterrupt", "("]
+)
+def test_script_runs_as_under_python(python, tmp_path, ending):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/script.py").write_text(FACTS.format(ending=ending))
+    words = ("folder/script.py", "--always", "-m", "--", "two words")
+    stock, ours = python(*words), python("-m", "stepfuse", "run", *words)
+    assert (ours.stdout, ours.stderr) == (stock.stdout, stock.stderr)
+    assert ours.returncode == stock.returncode
+
+
+def test_module_runs_as_under_python(python, stepfuse_run, tmp_path):
+    (tmp_path / "module.py").write_text(FACTS.format(ending="sys.exit(3)"))
+    stock, ours = python("-m", "module", "-x"), stepfuse_run("-m", "module", "-x")
+    assert (ours.stdout, ours.returncode) == (stock.stdout, 3)
+    assert ours.report == {"native_calls": 0, "compile_s": 0, "declined": []}
+
+
+def test_missing_script(stepfuse_run):
+    ended = stepfuse_run("absent.py")
+    assert (ended.returncode, ended.stderr) == (2, "stepfuse: cannot open absent.py\n")
+
+
+def test_report_and_fork(stepfuse_run, tmp_path):
+    (tmp_path / "train.py").write_text(TRAINING)
+    ended = stepfuse_run("--always", "train.py", FORK="1")
+    assert ended.stdout.split() == ["5376.0", "5120.0"]
+    assert (ended.report["native_calls"], ended.report["declined"]) == (20, [])
+    assert ended.report["compile_s"] > 0
+
+
+@pytest.mark.parametrize(
+    ("version", "switch", "phrase"),
+    [("1.15.0", "", "TensorFlow 1.15.0 is not"), ("2.21.0", "", "stays off"), ("1.0", "off", "")],
+)
+def test_unknown_tensorflow(stepfuse_run, tmp_path, version, switch, phrase):
+    (tmp_path / "tensorflow.py").write_text(f"__version__ = {version!r}")
+    (tmp_path / "train.py").write_text("import tensorflow; print('done')")
+    ended = stepfuse_run("train.py", STEPFUSE=switch)
+    assert (ended.returncode, ended.stdout) == (0, "done\n")
+    assert phrase in ended.stderr
+    assert len(ended.stderr.splitlines()) == bool(phrase)
+
+
+def test_doctor_and_cache(python, empty_cache):
+    doctor = python("-m", "stepfuse", "doctor")
+    assert (doctor.returncode, "right result" in doctor.stdout) == (0, True)
+    assert f"{empty_cache}: 1 programs" in python("-m", "stepfuse", "cache", "info").stdout
+    assert "0 programs" in python("-m", "stepfuse", "cache", "clear").stdout
+
+
+def test_declarations_match_tensorflow_headers(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    opaque = ("OpDefinitionBuilder", "ShapeInferenceContext", "ShapeHandle", "DimensionHandle")
+    source = tmp_path / "check.c"
+    source.write_text(
+        "".join(f"typedef struct TF_{name} TF_{name};\n" for name in opaque)
+        + """
+        #include "tensorflow/c/kernels.h"
+        #include "tensorflow/c/ops.h"
+        #define SF_HAVE_TENSORFLOW_HEADERS
+        #include "tf/api.h"
+        #define SAME(result, name, ...) \\
+            _Static_assert(__builtin_types_compatible_p(__typeof__(&TF_##name), \\
+                                                        result (*)(__VA_ARGS__)), #name);
+        TENSORFLOW_FUNCTIONS(SAME)
+        _Static_assert(TF_INT64 == 9 && TF_BOOL == 10 && TF_RESOURCE == 20, "dtypes");
+        _Static_assert(TF_INVALID_ARGUMENT == 3 && TF_RESOURCE_EXHAUSTED == 8, "codes");
+        """
+    )
+    folders = [f"-I{tf.sysconfig.get_include()}", f"-I{Path(__file__).parents[1] / 'core'}"]
+    words = [*toolchain.command(), "-fsyntax-only", *folders, source]
+    checked = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert checked.returncode == 0, checked.stderr
