@@ -5,6 +5,7 @@ set(STEPFUSE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE -O2) # The wheel is built as `make dev` builds what is tested and tuned.
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
