@@ -3,8 +3,10 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from typing import Any
 
 from stepfuse import hooks
+from stepfuse.eager import loading
 from stepfuse.settings import settings
 
 __all__ = ["disable", "disabled", "enable"]
@@ -15,6 +17,7 @@ def enable() -> None:
     if os.environ.get("STEPFUSE", "").lower() != "off":
         settings.enabled = True
         hooks.install()
+        loading.instrument_imports()
 
 
 def disable() -> None:
@@ -30,3 +33,14 @@ def disabled() -> Iterator[None]:
         yield
     finally:
         settings.enabled = before
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext stepfuse`."""
+    enable()
+    loading.instrument_cells(shell)
+
+
+def unload_ipython_extension(_shell: Any) -> None:
+    """`%unload_ext stepfuse`."""
+    disable()

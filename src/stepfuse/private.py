@@ -42,6 +42,17 @@ _NAMES = {
     "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order",
     "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator",
     # Eager code.
+    "context_safe": f"{_PYTHON}.eager.context:context_safe",
+    "gen_random_ops": f"{_PYTHON}.ops.gen_random_ops random_uniform random_standard_normal",
+    "FuncGraph": f"{_PYTHON}.framework.func_graph:FuncGraph _create_op_internal",
+    "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction from_func_graph",
+    "function_type": "tensorflow.core.function.polymorphism.function_type from_structured_signature",
+    "ControlDependencies": f"{_PYTHON}.framework.auto_control_deps:AutomaticControlDependencies",
+    "UnreadVariable": f"{_PYTHON}.ops.resource_variable_ops:_UnreadVariable _lazy_read",
+    "variable_accessed": f"{_PYTHON}.ops.resource_variable_ops:variable_accessed",
+    "record": f"{_PYTHON}.eager.record could_possibly_record record_operation",
+    "copy_handle_data": f"{_PYTHON}.ops.handle_data_util:copy_handle_data",
+    "tensor_operation": f"{_PYTHON}.eager.execute:execute",
     # Sessions.
     "BaseSession": f"{_PYTHON}.client.session:BaseSession _do_run",
     # Profiling.

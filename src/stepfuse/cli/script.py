@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType, TracebackType
 
 from stepfuse import report
+from stepfuse.eager import instrument
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def compile_script(path: str) -> CodeType:
     """The code of the main script."""
-    return compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+    return instrument.compile_source(Path(path).read_bytes(), path)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -20,6 +20,9 @@ HOOKS: dict[str, tuple[str, ...]] = {
     "stepfuse.hooks.keras.keras3": ("tensorflow", "keras"),
     "stepfuse.hooks.keras.keras2": ("tensorflow", "tf_keras"),
     # Eager code.
+    "stepfuse.hooks.eager_statements": ("tensorflow",),
+    "stepfuse.hooks.eager_keras": ("tensorflow", "keras"),
+    "stepfuse.hooks.eager_tf_keras": ("tensorflow", "tf_keras"),
 }
 
 _imported: set[str] = set()

@@ -1,0 +1,153 @@
+"""Python's attribute lookup, with each step guarded and no code of the user's run."""
+
+import collections
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager import watch
+from stepfuse.eager.recording import ATTACHMENTS, Recording
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.values import Data, Outside, is_container, is_library_class, is_library_object
+from stepfuse.eager.values import opened as opened_container
+
+_OF_TENSORS = {"shape", "dtype", "ndim", "get_shape", *ATTACHMENTS}
+_OF_VARIABLES_REFUSED = {"handle", "op", "graph", "device", "initial_value", "initializer"}
+_FIELD_DESCRIPTORS = (MemberDescriptorType, type(collections.namedtuple("Row", "a").a))  # type: ignore[attr-defined]
+_PLAIN = (list, tuple, dict, set, str, int, float, slice, range)
+
+
+class Missing(AttributeError):
+    """The attribute is absent, and guarded to stay so."""
+
+
+class Super:
+    def __init__(self, start: type, instance: Any) -> None:
+        self.start, self.instance = start, instance
+
+
+def get(recording: Recording, owner: Any, name: str) -> Any:
+    if name.startswith("__") and not name.endswith("__"):
+        raise Untraceable("a private name is used")
+    kind = type(owner)
+    if kind is Data:
+        return getattr(owner, name)
+    if kind is Super:
+        instance = owner.instance
+        bases = type(instance.actual if type(instance) is Outside else instance).__mro__
+        return _from_class(recording, instance, bases[bases.index(owner.start) + 1 :], name)
+    if kind is Outside and is_container(owner.actual):
+        return _of_container(recording, owner, name)
+    if kind is Outside:
+        return _of_instance(recording, owner, owner.actual, owner.source, name)
+    if isinstance(owner, tf.Tensor):
+        if name not in _OF_TENSORS or not owner.shape.is_fully_defined():
+            raise Untraceable(f"`{name}` of a tensor")
+        return getattr(owner, name)
+    if isinstance(owner, ModuleType):
+        return _of_module(recording, owner, name)
+    if isinstance(owner, type):
+        return _from_class(recording, None, owner.__mro__, name)
+    if isinstance(owner, (*_PLAIN, tf.TensorShape, tf.DType, tf.IndexedSlices, tf.TensorArray)):
+        return getattr(owner, name)
+    if id(owner) in recording.made:
+        return getattr(owner, name)
+    if not is_library_object(owner):
+        return get(recording, _adopted(recording, owner), name)
+    if isinstance(owner, tf.Variable) and name in _OF_VARIABLES_REFUSED:
+        raise Untraceable(f"`{name}` of a variable")
+    return _of_instance(recording, owner, owner, recording.guards.weak(owner), name)
+
+
+def _adopted(recording: Recording, owner: Any) -> Any:
+    if (adopted := recording.adopt(owner)) is owner:
+        raise Untraceable(f"an attribute of a {type(owner).__name__}")
+    return adopted
+
+
+def _of_container(recording: Recording, owner: Outside, name: str) -> Any:
+    if name in getattr(owner.actual, "_fields", ()):
+        return owner[owner.actual._fields.index(name)]
+    if isinstance(owner.actual, dict) and name == "get":
+        return recording.own(lambda key, default=None: _item_or(owner, key, default))
+    if name in ("items", "values", "keys", "copy"):
+        return getattr(opened_container(owner), name)
+    raise Untraceable(f"`{name}` of a container from outside")
+
+
+def _item_or(mapping: Outside, key: Any, default: Any) -> Any:
+    return default if key not in mapping else mapping[key]  # noqa: SIM401
+
+
+def _of_module(recording: Recording, module: ModuleType, name: str) -> Any:
+    namespace, guards = vars(module), recording.guards
+    source = f"{guards.constant(namespace)}.get({name!r})"
+    if not watch.is_trusted(namespace):
+        guards.require(f"{guards.constant(namespace)} is not G")  # The run may have bound it.
+        if name not in namespace:
+            raise Untraceable(f"the module has no `{name}`")
+        return recording.load(namespace[name], source)
+    value = getattr(module, name)
+    if namespace.get(name) is value:
+        return recording.load(value, source)
+    guards.require_identical(source, namespace.get(name))  # A module that loads lazily.
+    return recording.adopt(value)
+
+
+def _of_instance(recording: Recording, owner: Any, actual: Any, source: str, name: str) -> Any:
+    kind, guards = type(actual), recording.guards
+    if any(_intercepts(base) for base in kind.__mro__):
+        raise Untraceable(f"{kind.__name__} intercepts attribute lookup")
+    guards.require_type(source, actual)
+    member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    if hasattr(actual, "__dict__") and not hasattr(type(member), "__set__"):
+        if name in vars(actual):
+            return recording.load(vars(actual)[name], f"{source}.__dict__[{name!r}]")
+        guards.require(f"{name!r} not in {source}.__dict__")
+    if isinstance(member, _FIELD_DESCRIPTORS):
+        return recording.load(getattr(actual, name), f"getattr({source}, {name!r})")
+    return _from_class(recording, owner, kind.__mro__, name)
+
+
+def _intercepts(kind: type) -> bool:
+    if kind.__module__ == "_thread":
+        return True
+    return isinstance(vars(kind).get("__getattribute__"), FunctionType) and (
+        not is_library_class(kind)
+    )
+
+
+def _from_class(recording: Recording, instance: Any, bases: tuple[type, ...], name: str) -> Any:
+    guards = recording.guards
+    for base in bases:
+        if name in vars(base):
+            source = f"{guards.members(base)}[{name!r}]"
+            return _bind(recording, vars(base)[name], source, instance, base, bases[0], name)
+        if not is_library_class(base) and base is not object:
+            guards.require(f"{name!r} not in {guards.members(base)}")
+    if any("__getattr__" in vars(base) for base in bases):
+        raise Untraceable(f"`{name}` is computed by __getattr__")
+    raise Missing(name)
+
+
+def _bind(
+    recording: Recording, member: Any, source: str, instance: Any, base: type, kind: type, name: str
+) -> Any:
+    if not hasattr(type(member), "__get__"):
+        return recording.load(member, source)
+    if isinstance(member, FunctionType):
+        function = recording.load(member, source)
+        return function if instance is None else MethodType(function, instance)
+    recording.guards.require(f"{source} is {recording.guards.constant(member)}")
+    if isinstance(member, (staticmethod, classmethod)):
+        function = recording.load(member.__func__, f"{source}.__func__")
+        return MethodType(function, kind) if isinstance(member, classmethod) else function
+    if not isinstance(member, property) or instance is None or type(instance) is Super:
+        raise Untraceable(f"`{name}` is a {type(member).__name__}")
+    if not is_library_class(base):
+        return recording.call(recording.load(member.fget, f"{source}.fget"), [instance], {})
+    if type(instance) is Outside:
+        raise Untraceable(f"`{name}` of a {base.__name__} from outside")
+    recording.library.add(instance)
+    return member.__get__(instance)

@@ -1,0 +1,284 @@
+"""Which calls a trace may make, and how. Anything not named here stops the trace."""
+
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.eager import attributes, watch
+from stepfuse.eager.library_state import class_names
+from stepfuse.eager.recording import Recording
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.values import (
+    Data,
+    Method,
+    Outside,
+    is_library_class,
+    is_library_module,
+    is_library_object,
+    is_numeric,
+    opened,
+    short_range,
+)
+
+_PURE_MODULES = re.compile(
+    r"tensorflow\.python\.ops\.(gen_)?(array|math|nn|linalg|special_math|manip|bitwise|image|clip"
+    r"|sort|embedding|check|random|stateless_random|functional|weak_tensor|bincount)_ops\w*"
+    r"|tensorflow\.python\.ops\.(nn_impl|numerics|map_fn|state_ops|linalg\.linalg_impl"
+    r"|parallel_for\.control_flow_ops|losses\.losses_impl)"
+    r"|tensorflow\.python\.(framework\.(constant_op|tensor_conversion|tensor_util)|util\.nest)"
+    r"|(tf_)?keras\.src\.(ops|activations|losses|metrics|random)(\.\w+)*"
+    r"|keras\.src\.(legacy\.backend|backend\.config)|tf_keras\.src\.backend(_config)?"
+)
+# These have effects, or mean something else in a graph.
+_IMPURE_NAMES = re.compile(
+    r"_.*|(set|get|clear|reset|enable|disable|print|track|manual|configure|batch_[gs]et)_.*|get"
+    r"|eval|function|variable|placeholder|learning_phase.*|cond|switch|case|(while|fori)_loop"
+    r"|custom_gradient|(de)?serialize|constant_value|is_symbolic_tensor|zeros_like_impl"
+)
+_METHODS = re.compile(
+    r"__call__|call|apply|apply_gradients|minimize|compute_loss|compute_mask|get_layer|get_shape"
+    r"|update_state(_fn)?|result(_fn)?|reset_states?|assign(_add|_sub)?|scatter_\w+|read_value"
+    r"|value|sparse_read|watch|gradient|(batch_)?jacobian|stop_recording|watched_variables"
+    r"|normal|uniform|truncated_normal|read|write|stack|unstack|concat|size|as_list|num_elements"
+)
+_CALLABLE_OBJECTS = {"Layer", "Loss", "Metric", "Regularizer", "Constraint", "LearningRateSchedule"}
+_CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.TensorArray, tf.IndexedSlices, tf.name_scope)
+# These look at their arguments only through operators, which stand-ins guard.
+_STRUCTURAL = (zip, enumerate, reversed, list, tuple, dict, sum, any, all)
+_NUMERIC = (
+    float, int, bool, abs, min, max, round, pow, divmod, np.array, np.asarray, np.expand_dims,
+    np.reshape, np.squeeze, np.stack, np.concatenate, np.transpose, np.clip, np.zeros, np.ones,
+    np.eye, np.arange, np.linspace, np.sum, np.mean, np.prod, np.atleast_2d,
+    np.float32, np.float64, np.int32, np.int64,
+)  # fmt: skip
+_READS = re.compile("items|keys|values|get|copy|index|count|lower|upper|startswith|endswith")
+_WRITES = re.compile("append|extend|insert|pop|update|setdefault|reverse")
+
+
+def call(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Make a call, short of entering a function of the user's."""
+    if id(function) in recording.made and isinstance(function, FunctionType):
+        return function(*args, **kwargs)
+    if type(function) is Method:
+        return _numeric(recording, function, args, kwargs)
+    if special := next((way for known, way in _SPECIAL if known is function), None):
+        return special(recording, *args, **kwargs)
+    if _is_one_of(function, _STRUCTURAL):
+        count = len(args) if function is zip else 1  # Of arguments that are walked.
+        result = function(*map(iterable, args[:count]), *args[count:], **kwargs)
+        return recording.own(result) if function in (list, dict) else result
+    if _is_numeric_function(function):
+        return _numeric(recording, function, args, kwargs)
+    if isinstance(function, BuiltinMethodType):
+        return _container_method(recording, function, args, kwargs)
+    if not _is_allowed(function):
+        raise Untraceable(f"{getattr(function, '__name__', type(function).__name__)} is called")
+    if function is tf.constant or function is tf.convert_to_tensor:
+        return _convert(recording, function, args, kwargs)
+    result = library(recording, function, *args, **kwargs)
+    return recording.own(result) if isinstance(function, type) else result
+
+
+def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run library code for real, on the graph's tensors."""
+    if id(owner := getattr(function, "__self__", function)) not in recording.made:
+        recording.library.add(owner)
+    args, kwargs = recording.for_library((args, kwargs))
+    if getattr(function, "__name__", "") in ("shape", "int_shape") and not _is_shaped(*args[:1]):
+        raise Untraceable("a shape that only running tells")
+    result = function(*args, **kwargs)
+    if type(result) in (list, dict) and not recording.library.holds(result):
+        recording.own(result)
+    if isinstance(result, tf.Operation):
+        return None  # As it is eagerly.
+    # In a graph, but not eagerly, Keras's crossentropy reaches back through these to the logits.
+    is_activation = tf.is_symbolic_tensor(result) and result.op.type in ("Softmax", "Sigmoid")
+    return tf.identity(result) if is_activation and not hasattr(result, "_keras_logits") else result
+
+
+def subscript(recording: Recording, tensor: Any, index: Any) -> Any:
+    """Index a tensor. A position that keeps changing is an input, and the length stays fixed."""
+    parts = list(index) if type(index) is tuple else [index]
+    first = parts[0] if parts else None
+    if type(first) is slice and first.step is None and _varies(recording, first.start):
+        start, stop, _ = recording.derive(slice.indices, first, tensor.shape[0])
+        length = max(int(stop - start), 0)
+        begin = tf.stack([recording.as_input(start, tf.int32), *[0] * (tensor.shape.rank - 1)])
+        tensor, parts[0] = tf.slice(tensor, begin, [length, *tensor.shape[1:]]), slice(None)
+    parts = [
+        recording.as_input(part, tf.int32) if _varies(recording, part) else part for part in parts
+    ]
+    return library(
+        recording, operator.getitem, tensor, tuple(parts) if type(index) is tuple else parts[0]
+    )
+
+
+def _varies(recording: Recording, value: Any) -> bool:
+    is_index = type(value) is Data and np.issubdtype(type(value.actual), np.integer)
+    return is_index and recording.varies(value)
+
+
+def _is_one_of(function: Any, functions: tuple[Any, ...]) -> bool:
+    return any(function is known for known in functions)
+
+
+def _is_numeric_function(function: Any) -> bool:
+    if isinstance(function, np.ufunc) or getattr(function, "__self__", None) is math:
+        return True
+    return _is_one_of(function, _NUMERIC)
+
+
+def _is_allowed(function: Any) -> bool:
+    if isinstance(function, MethodType):
+        inner = function.__func__
+        is_library = isinstance(inner, FunctionType) and watch.is_trusted(inner.__globals__)
+        is_library = is_library and bool(class_names(function.__self__))
+        return is_library and _METHODS.fullmatch(inner.__name__) is not None
+    if isinstance(function, type):
+        is_loss = any(base.__name__ == "Loss" for base in function.__mro__)
+        return function in _CONSTRUCTORS or (is_loss and is_library_class(function))
+    if isinstance(function, FunctionType):
+        module = function.__module__
+        is_pure = is_library_module(module) and _PURE_MODULES.fullmatch(module) is not None
+        return is_pure and not _IMPURE_NAMES.fullmatch(function.__name__)
+    return bool(_CALLABLE_OBJECTS & class_names(function))
+
+
+def _is_shaped(value: Any = None) -> bool:
+    return not tf.is_symbolic_tensor(value) or value.shape.is_fully_defined()
+
+
+def iterable(value: Any) -> Any:
+    """What to walk in place of this value."""
+    if isinstance(value, tf.Tensor):
+        return [value[index] for index in short_range(value.shape[0])]
+    if is_library_object(value) and not isinstance(value, (list, tuple, dict, tf.TensorShape)):
+        raise Untraceable(f"a {type(value).__name__} is iterated")
+    return opened(value)
+
+
+def _map(recording: Recording, function: Any, *sequences: Any) -> Any:
+    return map(lambda *args: recording.call(function, args, {}), *map(iterable, sequences))
+
+
+def _numeric(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function is abs and tf.is_tensor(args[0]):
+        return abs(args[0])
+    is_ufunc = isinstance(function, np.ufunc)
+    arity = function.nin if is_ufunc else 3 if function is np.clip else 2
+    is_shaping = type(function) is Method and function.name in ("reshape", "transpose")
+    if "out" in kwargs or (len(args) > arity and not is_shaping and not _takes_many(function)):
+        raise Untraceable("NumPy may write to an array")
+    args = [_deeply_opened(value) for value in args]
+    if type(function) is Method:
+        return function(*args, **kwargs)
+    is_constant = all(type(value) in (int, float, bool) for value in (*args, *kwargs.values()))
+    if is_constant and not is_ufunc and getattr(function, "__module__", "") in ("builtins", "math"):
+        return function(*args, **kwargs)
+    return recording.derive(function, *args, **kwargs)
+
+
+def _takes_many(function: Any) -> bool:
+    return _is_one_of(function, (min, max, np.arange, np.linspace))
+
+
+def _deeply_opened(value: Any) -> Any:
+    value = opened(value)
+    if type(value) in (list, tuple):
+        return type(value)(map(_deeply_opened, value))
+    if type(value) is Outside:
+        raise Untraceable(f"Python needs the value of a {type(value.actual).__name__}")
+    return value
+
+
+def _convert(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Conversions of whole lists, and `tf.constant`, do not ask a stand-in to convert itself."""
+    args, kwargs = recording.for_library((args, kwargs))
+    leaves = tf.nest.flatten(args[:1])
+    has_input = any(type(leaf) is Data for leaf in leaves)
+    is_plain = all(type(leaf) is Data or is_numeric(leaf) for leaf in leaves)
+    if has_input and is_plain and len(args) <= 2 and kwargs.keys() <= {"dtype"}:
+        return recording.as_input(*args, **kwargs)
+    return function(*args, **kwargs)
+
+
+def _container_method(recording: Recording, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    owner, name = method.__self__, method.__name__
+    if isinstance(owner, (list, tuple, dict, str)) and _READS.fullmatch(name):
+        return method(*args, **kwargs)
+    if isinstance(owner, (list, dict)) and _WRITES.fullmatch(name):
+        require_owned(recording, owner)
+        return method(*args, **kwargs)
+    raise Untraceable(f"{name} is called")
+
+
+def require_owned(recording: Recording, container: Any) -> None:
+    """A trace changes only what it made, and not from a loop's body, which it runs just once."""
+    is_outermost = tf.compat.v1.get_default_graph() is recording.graph
+    if id(container) not in recording.made or not is_outermost:
+        raise Untraceable("a container from outside is changed")
+
+
+def _length(_recording: Recording, value: Any) -> int:
+    if isinstance(value, tf.Tensor):
+        return operator.index(value.shape[0])
+    return len(value if type(value) in (Data, Outside) else iterable(value))
+
+
+def _is_instance(recording: Recording, value: Any, classes: Any) -> bool:
+    classes = opened(classes)
+    names = {kind.__name__ for kind in (classes if isinstance(classes, tuple) else [classes])}
+    if names & {"EagerTensor", "SymbolicTensor"}:
+        raise Untraceable("the code asks whether it is eager")
+    return isinstance(value.actual if type(value) is Outside else value, classes)
+
+
+def _get_attribute(recording: Recording, owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return attributes.get(recording, owner, name)
+    except attributes.Missing:
+        return default[0]
+
+
+def _has_attribute(recording: Recording, owner: Any, name: str) -> bool:
+    return _get_attribute(recording, owner, name, _SPECIAL) is not _SPECIAL
+
+
+def _global_step(recording: Recording) -> Any:
+    """Eagerly this is looked up in a collection of the default graph."""
+    with tf.init_scope():
+        steps = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.GLOBAL_STEP)
+    lookup = recording.guards.constant(tf.compat.v1.get_collection)
+    [step] = recording.load(steps, f"{lookup}({tf.compat.v1.GraphKeys.GLOBAL_STEP!r})")
+    return step
+
+
+def _partial(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return recording.own(
+        lambda *more, **named: recording.call(function, args + more, kwargs | named)
+    )
+
+
+_SPECIAL: tuple[tuple[Any, Callable[..., Any]], ...] = (
+    (len, _length),
+    (map, _map),
+    (slice, lambda _, *bounds: slice(*bounds)),
+    (range, lambda _, *bounds: short_range(*bounds)),
+    (isinstance, _is_instance),
+    (getattr, _get_attribute),
+    (hasattr, _has_attribute),
+    (
+        callable,
+        lambda _, value: callable(value.actual if type(value) in (Data, Outside) else value),
+    ),
+    (functools.partial, _partial),
+    (tf.compat.v1.train.get_global_step, _global_step),
+    (tf.compat.v1.train.get_or_create_global_step, _global_step),
+)

@@ -1,0 +1,126 @@
+"""The graph that a trace builds, and what makes it stand for eager code."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager.draws import FUNCTIONS, Draw
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.native import core
+from stepfuse.private import ConcreteFunction, FuncGraph, function_type
+
+ALWAYS_PAYS = 1 << 40  # Calls to expect. A site has done its own counting.
+
+_ALLOWED_STATE = re.compile(
+    "ReadVariableOp|Assign(Add|Sub)?VariableOp|Resource(Gather|Scatter|Apply|Sparse|Strided).*"
+    "|VariableShape|RngReadAndSkip|Assert|CheckNumerics|If|While|Case|StatefulPartitionedCall"
+)
+_FALLIBLE = re.compile(
+    ".*(Gather|Scatter|Segment|Sparse|Cholesky|Inverse|Solve|TensorList|Bincount|EnsureShape).*"
+    "|Assert|CheckNumerics|.*(If|While|Case|PartitionedCall)"
+)
+_FALLIBLE_ON_INTEGERS = re.compile("(Floor|Truncate)?(Div|Mod)|Pow")
+_READS_SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
+_FREE = {"Const", "Placeholder", "Identity", "NoOp"}
+
+
+class EagerGraph(FuncGraph):
+    def __init__(self) -> None:
+        super().__init__("eager")
+        self.draws: list[Draw] = []
+        self.last_seed: int | None = None  # The `seed` argument of the random op being built.
+
+    def placeholder(self, dtype: Any, shape: Any) -> Any:
+        with self.as_default(), self.control_dependencies(None):
+            return tf.compat.v1.placeholder(dtype, shape)
+
+    def _create_op_internal(self, op_type: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if op_type not in FUNCTIONS:
+            return super()._create_op_internal(op_type, inputs, *args, **kwargs)
+        values = [tf.get_static_value(tensor) for tensor in inputs]
+        if any(value is None for value in values):
+            raise Untraceable("the shape or range of a random op is computed", "eager_random")
+        types = {name: kept.type for name, kept in kwargs["attrs"].items() if kept.type}
+        placeholder = self.placeholder(types.get("dtype") or types["Tout"], values[0].tolist())
+        with tf.init_scope():
+            constants = [tf.constant(value) for value in values]
+        attributes = tuple(part for pair in types.items() for part in pair)
+        self.draws.append(Draw(op_type, constants, attributes, self.last_seed, placeholder))
+        return _DrawnOp(placeholder)
+
+
+class _DrawnOp:
+    """As much of an op as TensorFlow's generated wrappers look at."""
+
+    inputs = ()
+
+    def __init__(self, placeholder: Any) -> None:
+        self.outputs = [placeholder]
+
+    def _get_attr_int(self, _name: str) -> None:
+        return None
+
+    _get_attr_type = _get_attr_int
+
+
+def check(graph: Any, operations: Iterable[Any]) -> None:
+    """Refuse ops that the compiler lacks, or whose state a failed run could not take back."""
+    nested = [node.op for function in _functions(graph) for node in function.definition.node_def]
+    for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
+        definition = graph.op_def_for_type(op_type)
+        if definition.is_stateful and not _ALLOWED_STATE.fullmatch(op_type):
+            reason = "eager_random" if re.search("Random|Multinomial", op_type) else "eager_state"
+            raise Untraceable(f"{op_type} keeps state outside variables", reason, op_type)
+        if op_type not in core.lowered_ops() and op_type not in _FREE:
+            raise Untraceable("the statement runs eagerly", "unsupported_op", op_type)
+
+
+def _functions(graph: Any) -> Iterable[Any]:
+    return graph._functions.values()
+
+
+def work(operations: Iterable[Any]) -> int:
+    """How many ops eager execution would have dispatched."""
+    return sum(
+        100 if "While" in operation.type else operation.type not in _FREE
+        for operation in operations
+    )
+
+
+def can_fail(operation: Any) -> bool:
+    """Whether the op checks the values of its inputs."""
+    if _FALLIBLE_ON_INTEGERS.fullmatch(operation.type):
+        if not operation.outputs[0].dtype.is_integer:
+            return False
+        second = tf.get_static_value(operation.inputs[1])
+        return second is None or not (second > 0).all()
+    if operation.type in ("StridedSlice", "Slice", "Reshape", "Range", "TopKV2", "SplitV"):
+        return any(tf.get_static_value(tensor) is None for tensor in operation.inputs[1:])
+    return _FALLIBLE.fullmatch(operation.type) is not None
+
+
+def unused_checks(graph: Any, outputs: Sequence[Any]) -> Iterator[Any]:
+    """Outputs to add, so that an op which raises eagerly is not pruned for being unused."""
+    used = {tensor.op for tensor in outputs}
+    for operation in reversed(graph.get_operations()):
+        if operation not in used and can_fail(operation):
+            yield from [t for t in operation.outputs if t.dtype.is_numeric or t.dtype.is_bool][:1]
+        elif operation not in used and operation.outputs:
+            continue
+        if operation.type not in _READS_SHAPE_ONLY:
+            used.update(tensor.op for tensor in operation.inputs)
+
+
+def as_function(graph: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    """The ConcreteFunction of a finished graph. Its captures follow `inputs`."""
+    outputs = [tf.identity(tensor) for tensor in outputs]
+    graph.inputs = [*inputs, *graph.internal_captures]
+    graph.outputs = graph.structured_outputs = list(outputs)
+    specs = tuple(tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs)
+    graph.structured_input_signature = (specs, {})
+    kind = function_type.from_structured_signature(
+        (specs, {}), list(outputs), graph.function_captures.capture_types
+    )
+    return ConcreteFunction.from_func_graph(graph, kind, {})

@@ -1,0 +1,90 @@
+"""Writes the straight-line Python that checks a trace's assumptions and gathers its inputs."""
+
+import hashlib
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepfuse.eager.refusal import Untraceable
+
+_LARGEST_PINNED_ARRAY = 1 << 16
+
+
+class Guards:
+    """Expressions here may use `G` and `L`, the globals and locals where the run starts.
+
+    A name depends only on the expression that it stands for, so two traces agree on it.
+    """
+
+    def __init__(self) -> None:
+        self._lines: dict[str, None] = {}
+        self._constants: dict[str, Any] = {}
+        self._referents: dict[str, Any] = {}
+
+    def let(self, expression: str) -> str:
+        """Evaluate a pure expression on every call. If it raises, the guards have failed."""
+        if expression.isidentifier():
+            return expression
+        name = "v" + hashlib.blake2s(expression.encode(), digest_size=8).hexdigest()
+        self._lines[f"{name} = {expression}"] = None
+        return name
+
+    def require(self, condition: str) -> None:
+        self._lines[f"if not ({condition}): return"] = None
+
+    def constant(self, value: Any) -> str:
+        """An expression for this very object, which the guards keep alive."""
+        if value is None or type(value) in (bool, int, str):
+            return f"({value!r})"
+        if type(value) is float and math.isfinite(value):
+            return f"({value!r})"
+        self._constants[name := f"c{id(value)}"] = value
+        return name
+
+    def weak(self, value: Any) -> str:
+        """As `constant`, but the run is dropped when the object dies."""
+        if not type(value).__weakrefoffset__:
+            return self.constant(value)
+        self._referents[name := f"w{id(value)}"] = value
+        return self.let(f"{name}()")
+
+    def members(self, kind: type) -> str:
+        return self.let(f"{self.constant(kind)}.__dict__")
+
+    def require_type(self, name: str, value: Any) -> None:
+        self.require(f"type({name}) is {self.constant(type(value))}")
+        if isinstance(value, np.ndarray):
+            self.require(f"{name}.shape == {value.shape}")
+            self.require(f"{name}.dtype == {self.constant(value.dtype)}")
+
+    def require_identical(self, name: str, value: Any) -> None:
+        """The same object, or for a number, string or array the same contents."""
+        if type(value) in (int, float, str, np.ndarray) or isinstance(value, np.generic):
+            self.require_type(name, value)
+            self.require_equal(name, value)
+        else:
+            self.require(f"{name} is {self.weak(value)}")
+
+    def require_equal(self, name: str, value: Any) -> None:
+        """Pin a number, string or array whose type has been required."""
+        if isinstance(value, (np.ndarray, np.generic)):
+            if value.nbytes > _LARGEST_PINNED_ARRAY:
+                raise Untraceable("Python reads a large array")
+            self.require(f"{name}.tobytes() == {self.constant(value.tobytes())}")
+        elif isinstance(value, float) and (value == 0 or math.isnan(value)):
+            self.require(f"repr({name}) == {repr(value)!r}")
+        else:
+            self.require(f"{name} == {self.constant(value)}")
+
+    def function(self, ending: Sequence[str], on_death: Callable[[Any], None]) -> Any:
+        """`step(G, L, execute)`: None if a guard fails, and otherwise what `ending` returns."""
+        lines = ["def step(G, L, execute):", " try:", "  pass"]
+        lines += [f"  {line}" for line in self._lines]
+        lines += [" except Exception: return", *(f" {line}" for line in ending)]
+        references = {name: weakref.ref(value, on_death) for name, value in self._referents.items()}
+        namespace = self._constants | references
+        exec(compile("\n".join(lines), __file__ + ".generated", "exec"), namespace)
+        return namespace.pop("step")

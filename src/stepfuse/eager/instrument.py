@@ -1,0 +1,199 @@
+"""Puts markers on the statements of loops and functions. Names, lines and source do not change."""
+
+import ast
+import re
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, TypeVar
+
+from stepfuse.eager import sources, syntax
+from stepfuse.eager.markers import Block, LiveMarker, Marker
+from stepfuse.settings import settings
+
+_Node = TypeVar("_Node", bound=ast.AST)
+_MENTIONS_TENSORFLOW = re.compile(rb"tensorflow|keras|\btf\b")
+_COMPILERS = re.compile("jit|vectorize|cfunc|numba|stencil")
+_SKIPPABLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Delete)
+_COMPOUND = (ast.With, ast.If, ast.For)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Yield, ast.YieldFrom, ast.Await)
+_SEES_LOCALS = {"locals", "vars", "dir", "eval", "exec"}
+_TAKES_A_VALUE = {"float", "int", "bool", "append", "argmax"}
+
+
+def concerns_us(source: bytes) -> bool:
+    return _MENTIONS_TENSORFLOW.search(source) is not None
+
+
+def compile_source(source: bytes, path: str) -> CodeType:
+    """As `compile`, with markers if the source mentions TensorFlow or Keras."""
+
+    def build(parsed: Any) -> CodeType:
+        return compile(parsed, path, "exec", dont_inherit=True)
+
+    if not settings.enabled or not concerns_us(source):
+        return build(source)
+    try:
+        return compile_tree(ast.parse(source, path), build)
+    except RecursionError:
+        return build(source)
+
+
+def compile_tree(tree: ast.Module, build: Callable[[ast.Module], CodeType]) -> CodeType:
+    """Add markers to the tree, in place, and compile it with `build`."""
+    marking = _Marking(_compiled_by_others(tree))
+    marking.descend(tree, None, False)
+    code = _with_markers(build(tree), marking.markers)
+    sources.register(code, tree)
+    return code
+
+
+def _with_markers(code: CodeType, markers: dict[bytes, Marker]) -> CodeType:
+    constants = [
+        _with_markers(constant, markers)
+        if isinstance(constant, CodeType)
+        else markers.get(constant, constant)
+        if isinstance(constant, bytes)
+        else constant
+        for constant in code.co_consts
+    ]
+    return code.replace(co_consts=tuple(constants))
+
+
+class _Marking:
+    def __init__(self, exempt: set[str]) -> None:
+        self._exempt = exempt  # The names of functions to leave alone.
+        self.markers: dict[bytes, Marker] = {}  # By the constant that stands in for each.
+
+    def descend(self, node: ast.AST, function: ast.AST | None, in_loop: bool) -> None:
+        """Mark the blocks below a node."""
+        if isinstance(node, ast.FunctionDef) and node.name in self._exempt:
+            return
+        if isinstance(node, ast.ClassDef) or _sees_its_locals(node):
+            self._only_functions(node)
+            return
+        if isinstance(node, syntax.FUNCTIONS):
+            function, in_loop = node, False
+        in_loop = in_loop or isinstance(node, _LOOPS)
+        for part in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            self.descend(part, function, in_loop)
+        for name in ("body", "orelse", "finalbody"):
+            statements = getattr(node, name, ())
+            for statement in statements:
+                self.descend(statement, function, in_loop)
+            if statements and (function or in_loop):
+                setattr(node, name, self._mark(statements, function, in_loop))
+
+    def _only_functions(self, node: ast.AST) -> None:
+        for part in syntax.walk_scope(node):
+            if isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+                self.descend(part, None, False)
+
+    def _mark(self, statements: list[Any], function: ast.AST | None, in_loop: bool) -> list[Any]:
+        block, marked = Block(function, in_loop), []
+        for statement in statements:
+            self._mark_operands(statement, function, in_loop)
+            if _hands_on_a_value(statement):
+                if syntax.computes(statement.value):
+                    statement.value = self._expression(statement.value, block)
+            elif _is_skippable(statement):
+                marked.append(self._statement(statement, block))
+                continue
+            marked.append(statement)
+            block = Block(function, in_loop)
+        return marked
+
+    def _mark_operands(self, statement: Any, function: ast.AST | None, in_loop: bool) -> None:
+        """Mark the tensors that Python takes a value from, as in `model(x).numpy()`."""
+
+        def alone(operand: ast.expr) -> ast.expr:
+            if isinstance(operand, ast.Starred) or not syntax.computes(operand):
+                return operand
+            return self._expression(operand, Block(function, in_loop))
+
+        if isinstance(statement, (ast.If, ast.While)):
+            statement.test = alone(statement.test)
+        elif isinstance(statement, (*_SKIPPABLE, ast.Return)):
+            for call in [n for n in syntax.walk_scope(statement) if isinstance(n, ast.Call)]:
+                if isinstance(call.func, ast.Attribute) and call.func.attr == "numpy":
+                    call.func.value = alone(call.func.value)
+                elif call.args and _called_name(call) in _TAKES_A_VALUE:
+                    call.args[0] = alone(call.args[0])
+            if isinstance(statement, ast.AugAssign) and not isinstance(statement.target, ast.Name):
+                statement.value = alone(statement.value)
+
+    def _statement(self, node: ast.stmt, block: Block) -> ast.stmt:
+        _, question = self._add(node, block)
+        guarded = ast.If(_at(ast.UnaryOp(ast.Not(), question), node), [node], [])
+        return _marked(guarded, block)
+
+    def _expression(self, node: ast.expr, block: Block) -> ast.expr:
+        constant, question = self._add(node, block)
+        take = _at(ast.Call(_at(ast.Attribute(constant, "take", ast.Load()), node), [], []), node)
+        return _marked(ast.IfExp(question, take, node), block)
+
+    def _add(self, node: ast.AST, block: Block) -> tuple[ast.expr, ast.expr]:
+        marker = LiveMarker()
+        marker.block, marker.position = block, len(block.nodes)
+        block.nodes.append(node)
+        block.markers.append(marker)
+        stand_in = b"\0stepfuse marker %d" % len(self.markers)
+        self.markers[stand_in] = marker
+        constant, empty = _at(ast.Constant(stand_in), node), _at(ast.Constant(b""), node)
+        return constant, _at(ast.Compare(constant, [ast.Gt()], [empty]), node)
+
+
+def _at(node: _Node, place: ast.AST) -> _Node:
+    line, column = vars(place)["lineno"], vars(place)["col_offset"]
+    vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
+    return node
+
+
+def _marked(wrapper: _Node, block: Block) -> _Node:
+    """Finish the node that wraps the block's latest."""
+    vars(wrapper)["marker"] = block.markers[-1]
+    return ast.copy_location(wrapper, block.nodes[-1])
+
+
+def _called_name(call: ast.Call) -> str:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+
+
+def _compiled_by_others(tree: ast.Module) -> set[str]:
+    """The functions given to a compiler that reads bytecode, such as Numba."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            if any(_COMPILERS.search(ast.unparse(part)) for part in node.decorator_list):
+                names.add(node.name)
+        elif isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.Name):
+            callee = node.func if isinstance(node.func, ast.Call) else node
+            if _COMPILERS.search(_called_name(callee)):
+                names.add(node.args[0].id)
+    return names
+
+
+def _sees_its_locals(node: ast.AST) -> bool:
+    return isinstance(node, syntax.FUNCTIONS) and any(
+        isinstance(part, ast.Name) and part.id in _SEES_LOCALS for part in ast.walk(node)
+    )
+
+
+def _hands_on_a_value(statement: ast.stmt) -> bool:
+    """Whether the statement computes a value first, and then does what only Python can."""
+    if isinstance(statement, ast.Assign):
+        parts = (part for target in statement.targets for part in ast.walk(target))
+        return any(isinstance(part, (ast.Attribute, ast.Subscript)) for part in parts)
+    return isinstance(statement, ast.Return) and statement.value is not None
+
+
+def _is_skippable(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
+        return False  # A docstring.
+    if not isinstance(statement, _COMPOUND):
+        return isinstance(statement, _SKIPPABLE)
+    # A run that covered a rare `break` or `print` would have to be thrown away when it came.
+    return not any(
+        isinstance(part, _JUMPS) or (isinstance(part, ast.Call) and _called_name(part) == "print")
+        for part in syntax.walk_scope(statement)
+    )

@@ -1,0 +1,83 @@
+"""Makes each layer, loss, optimizer and metric a site of its own."""
+
+import ast
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import GeneratorType, MethodType
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager.markers import is_due
+from stepfuse.eager.sites import Site, object_visits
+from stepfuse.eager.values import is_library_class
+from stepfuse.settings import settings
+from stepfuse.user_code import is_user_file
+
+_CALL = ast.parse("method(*args, **kwargs)", mode="eval").body
+_NAMES = ("method", "args", "kwargs")
+_GLOBALS: dict[str, Any] = {}
+
+
+def hook_keras(keras: Any, *optimizers: type) -> None:
+    hook(keras.layers.Layer, "__call__")
+    hook(keras.losses.Loss, "__call__")
+    hook(keras.metrics.Metric, "update_state")
+    for optimizer in optimizers:
+        hook(optimizer, "apply_gradients")
+
+
+def hook(kind: type, name: str) -> None:
+    """Hook the method where this class finds it, and in the library's subclasses."""
+    definer = next(base for base in kind.__mro__ if name in vars(base))
+    for owner in {definer, *_family(kind)}:
+        if name in vars(owner):
+            setattr(owner, name, _hooked(vars(owner)[name], takes_pairs=name == "apply_gradients"))
+
+
+def _family(kind: type) -> Iterator[type]:
+    if is_library_class(kind):
+        yield kind
+        for child in type.__subclasses__(kind):
+            yield from _family(child)
+
+
+def _hooked(stock: Callable[..., Any], takes_pairs: bool) -> Callable[..., Any]:
+    sites: dict[int, Site] = {}
+
+    def site_of(owner: Any) -> Site | None:
+        key = id(owner)
+        if key not in object_visits:
+            weakref.finalize(owner, object_visits.pop, key, None)
+        visits = object_visits[key] = object_visits.get(key, 0) + 1
+        if not is_due(visits, sys._getframe()):
+            return None
+        weakref.finalize(owner, sites.pop, key, None)
+        return sites.setdefault(key, Site([_CALL], _NAMES, lambda *_: False, _caller()))
+
+    @functools.wraps(stock)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if settings.enabled and tf.executing_eagerly():
+                site = sites.get(id(self)) or site_of(self)
+                if site and not site.is_over:
+                    if takes_pairs and args and type(args[0]) in (zip, GeneratorType):
+                        args = (list(args[0]), *args[1:])
+                    call = {"method": MethodType(stock, self), "args": args, "kwargs": kwargs}
+                    if result := site.attempt(_GLOBALS, call):
+                        return result[2]
+            return stock(self, *args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Not ours.
+            raise
+
+    return method
+
+
+def _caller() -> tuple[str | None, int | None]:
+    frame: Any = sys._getframe()
+    while frame and not is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else (None, 1)

@@ -1,0 +1,256 @@
+"""What one trace knows: its graph, its guards, and where each value from outside came from."""
+
+import functools
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.eager import watch
+from stepfuse.eager.graph import EagerGraph
+from stepfuse.eager.guards import Guards
+from stepfuse.eager.library_state import LibraryState, class_names
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.values import (
+    Data,
+    Outside,
+    StandIn,
+    is_container,
+    is_library_object,
+    is_numeric,
+    opened,
+    rebuilt,
+)
+from stepfuse.private import EagerTensor, UnreadVariable
+
+# Keras hangs tensors on tensors under these names.
+ATTACHMENTS = ("_keras_mask", "_keras_logits")
+_SMALL_ARRAY = 8  # Up to this many integers may be a shape or axes, so are constants at first.
+_MOST_PINNED_INTEGERS = 2
+_LIMITS = {int: 2**31, float: 3e38}  # Beyond these, TensorFlow picks a wider type.
+# Library objects that loops make anew each time, and that a trace has no use for.
+_PASSING = {"GradientTape", "TensorArray", "RaggedTensor", "SparseTensor", "DatasetV2"}
+
+
+def to_tensor(value: Any, dtype: Any) -> Any:
+    """Always from a fresh array: TensorFlow would share an array's memory, and cache a number."""
+    return EagerTensor(np.array(value, dtype), "")
+
+
+class Recording:
+    """`history` holds the values that each number had in earlier traces."""
+
+    call: Callable[[Any, Any, Any], Any]
+
+    def __init__(self, history: dict[str, Any], interpret: Callable[..., Any]) -> None:
+        self.guards, self.graph = Guards(), EagerGraph()
+        self.library = LibraryState(lambda function: self.diversions.divert(function))
+        self.watch = watch.Watch(self.graph, self.library.names)
+        self.diversions = watch.Diversions(self.watch, interpret)
+        self.inputs: dict[str, Any] = {}  # The placeholder for each expression.
+        self.origins: dict[int, str] = {}  # The expression for each placeholder of a real tensor.
+        self.made: dict[int, Any] = {}  # Containers and tapes that only this trace has seen.
+        self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
+        self._history = history
+        self._loaded: dict[str, Any] = {}
+        self._tensors: dict[int, tuple[Any, str]] = {}
+
+    def own(self, value: Any) -> Any:
+        self.made[id(value)] = value
+        return value
+
+    def load(self, value: Any, expression: str) -> Any:
+        """Guard a value from outside, and return what stands for it in the trace."""
+        source = self.guards.let(expression)
+        if source not in self._loaded:
+            self._loaded[source] = self._stand_in(value, source)
+        return self._loaded[source]
+
+    def is_loaded(self, value: Any) -> bool:
+        return any(value is loaded for loaded in self._loaded.values()) and _is_fixed(value)
+
+    def adopt(self, value: Any) -> Any:
+        """As `load`, for an object that library code has handed us."""
+        return self.load(value, self.guards.weak(value))
+
+    def _stand_in(self, value: Any, source: str) -> Any:
+        guards, kind = self.guards, type(value)
+        if _is_fixed(value):
+            guards.require_identical(source, value)
+            return value
+        guards.require_type(source, value)
+        if kind is EagerTensor:
+            return self._tensor(value, source)
+        if is_numeric(value):
+            return Data(value, source, self)
+        if kind in (str, bytes, range):
+            guards.require_equal(source, value)
+            return value
+        if kind is tf.TensorShape:
+            guards.require(f"{source}.as_list() == {value.as_list()}")
+            return value
+        if kind is dict:
+            guards.require(f"{source} is not G")  # Where the run's own bindings are yet to go.
+        if kind in (tf.IndexedSlices, MethodType, slice):
+            fields = _FIELDS[kind]
+            return kind(*(self.load(getattr(value, f), f"{source}.{f}") for f in fields))
+        return Outside(value, source, self)
+
+    def _tensor(self, tensor: Any, source: str) -> Any:
+        if id(tensor) in self._tensors:
+            first = self._tensors[id(tensor)][1]
+            self.guards.require(f"{source} is {first}")
+            return self.inputs[first]
+        if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):
+            raise Untraceable(f"a tensor of {tensor.dtype.name}")
+        self._tensors[id(tensor)] = tensor, source
+        self.guards.require(f"{source}._datatype_enum() == {tensor.dtype.as_datatype_enum}")
+        self.guards.require(f"{source}._shape_tuple() == {tuple(tensor.shape)}")
+        placeholder = self.inputs[source] = self.graph.placeholder(tensor.dtype, tensor.shape)
+        self.origins[id(placeholder)] = source
+        for name in ATTACHMENTS:
+            attached = self.load(getattr(tensor, name, None), f"getattr({source}, {name!r}, None)")
+            if attached is not None:
+                setattr(placeholder, name, attached)
+            self.attachments.append((source, placeholder, name, attached))
+        return placeholder
+
+    def require_distinct_tensors(self) -> None:
+        """A tape tells tensors apart by identity, so two inputs must not become one."""
+        sources = [source for tensor, source in self._tensors.values() if tensor.dtype.is_floating]
+        if len(sources) > 1:
+            identities = ", ".join(f"id({source})" for source in sources)
+            self.guards.require(f"len({{{identities}}}) == {len(sources)}")
+
+    def expression(self, value: Any) -> str:
+        """How the guards spell a value that holds no tensor."""
+        kind = type(value)
+        if issubclass(kind, StandIn):
+            return value.source
+        if kind in (list, tuple):
+            items = "".join(f"{self.expression(item)}, " for item in value)
+            return f"[{items}]" if kind is list else f"({items})"
+        if kind is slice:
+            return f"slice{self.expression((value.start, value.stop, value.step))}"
+        if (
+            is_numeric(value)
+            or value is None
+            or value is ...
+            or isinstance(value, (str, type, np.dtype))
+        ):
+            return self.guards.constant(value)
+        raise Untraceable(f"Python needs the value of a {kind.__name__}")
+
+    def derive(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Apply a pure function of Python values, now and in the guards of every later call."""
+        spelled = [self.expression(value) for value in args]
+        spelled += [f"**{{{name!r}: {self.expression(value)}}}" for name, value in kwargs.items()]
+        result = function(*_actual(args), **dict(zip(kwargs, _actual([*kwargs.values()]))))  # noqa: B905
+        return self.load(result, f"{self.guards.constant(function)}({', '.join(spelled)})")
+
+    def pin(self, data: Data) -> Any:
+        """Make this value a condition of the trace."""
+        self.guards.require_equal(data.source, data.actual)
+        self._history.setdefault(data.source, set()).add(_digest(data))
+        return data.actual
+
+    def varies(self, data: Data) -> bool:
+        """Whether it keeps changing. An integer may be a size or an axis, so gets more chances."""
+        values = self._history.get(data.source, set()) | {_digest(data)}
+        is_float = np.asarray(data.actual).dtype.kind == "f"
+        if len(values) <= (1 if is_float else _MOST_PINNED_INTEGERS):
+            return False
+        self._history[data.source] = values
+        return True
+
+    def for_library(self, value: Any) -> Any:
+        """The argument to hand to library code."""
+        value = opened(value)
+        kind = type(value)
+        if kind is Data:
+            is_array = type(value.actual) is np.ndarray
+            is_data = is_array and (value.dtype.kind == "f" or value.size > _SMALL_ARRAY)
+            is_flag = type(value.actual) in (bool, np.bool_)
+            if is_data or (self.varies(value) and not is_flag):
+                return value
+            return self.pin(value)
+        if kind is Outside:
+            if not callable(value.actual):
+                raise Untraceable(f"library code is given a {type(value.actual).__name__}")
+        elif kind is slice:
+            return slice(*self.for_library((value.start, value.stop, value.step)))
+        elif isinstance(value, dict):
+            return {self.for_library(key): self.for_library(item) for key, item in value.items()}
+        elif isinstance(value, (list, tuple)):
+            return rebuilt(value, [self.for_library(item) for item in value])
+        elif kind in (zip, map) or kind.__name__ == "generator":
+            return (self.for_library(item) for item in value)
+        elif id(value) in self.made:
+            pass
+        elif kind in (FunctionType, BuiltinFunctionType, MethodType):
+            return lambda *args, **kwargs: self.call(value, args, kwargs)  # Held to the same rules.
+        else:
+            self.library.add(value)
+        return value
+
+    def as_input(self, value: Any, dtype: Any = None) -> Any:
+        """A placeholder for numbers and arrays, alone or in lists, converted as eagerly."""
+        for leaf in tf.nest.flatten(value):
+            if type(leaf) is Data and (limit := _LIMITS.get(type(leaf.actual))):
+                if not abs(leaf.actual) < limit:
+                    raise Untraceable("a number is out of range")
+                self.guards.require(f"abs({leaf.source}) < {limit}")
+        with tf.init_scope():
+            example = tf.convert_to_tensor(_actual(value), dtype)
+        convert, kind = map(self.guards.constant, (to_tensor, example.dtype.as_numpy_dtype))
+        source = self.guards.let(f"{convert}({self.expression(value)}, {kind})")
+        if source not in self.inputs:
+            self.inputs[source] = self.graph.placeholder(example.dtype, example.shape)
+        return tf.identity(self.inputs[source])  # Each conversion is a new tensor to a tape.
+
+
+_BY_PARTS = (tf.Tensor, tf.IndexedSlices, tf.TensorShape, UnreadVariable)
+_FIELDS: dict[Any, tuple[str, ...]] = {
+    tf.IndexedSlices: ("values", "indices", "dense_shape"),
+    MethodType: ("__func__", "__self__"),
+    slice: ("start", "stop", "step"),
+}
+
+
+def _is_fixed(value: Any) -> bool:
+    """Whether a trace holds on to this very object, rather than to its type and its parts."""
+    if value is None or value is ... or isinstance(value, (type, ModuleType, np.dtype, np.ufunc)):
+        return True
+    if isinstance(value, FunctionType):
+        return watch.is_trusted(value.__globals__)
+    if isinstance(value, BuiltinFunctionType) or type(value) is type(np.stack):
+        return isinstance(getattr(value, "__self__", None), (ModuleType, type(None)))
+    if is_container(value) or isinstance(value, _BY_PARTS):
+        return False
+    if isinstance(value, tf.Variable):
+        return True
+    return is_library_object(value) and not _PASSING & class_names(value)
+
+
+def _digest(data: Data) -> int:
+    return hash(np.asarray(data.actual).tobytes())
+
+
+def _actual(value: Any) -> Any:
+    kind = type(value)
+    if kind in (list, tuple):
+        return kind(map(_actual, value))
+    if kind is slice:
+        return slice(*_actual((value.start, value.stop, value.step)))
+    return value.actual if issubclass(kind, StandIn) else value
+
+
+@functools.cache
+def register_conversion() -> None:
+    def convert(value: Data, dtype: Any = None, name: Any = None, as_ref: bool = False) -> Any:
+        recording: Any = value.loader
+        return recording.as_input(value, dtype)
+
+    tf.register_tensor_conversion_function(Data, convert)

@@ -1,0 +1,11 @@
+"""How a trace stops."""
+
+PYTHON_STATEMENT = "python_statement"
+
+
+class Untraceable(BaseException):
+    """This statement has to run as Python. No `except Exception` in a library may swallow it."""
+
+    def __init__(self, detail: str, reason: str = PYTHON_STATEMENT, op: str | None = None) -> None:
+        super().__init__(detail)
+        self.reason, self.op = reason, op

@@ -1,0 +1,96 @@
+"""Spells out, for the generated function, the values that a run leaves behind."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager.recording import ATTACHMENTS, Recording
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.values import StandIn, is_library_object, is_numeric
+from stepfuse.private import EagerTensor, UnreadVariable
+
+
+def spent_tape(watch_accessed_variables: bool, variables: tuple[Any, ...]) -> Any:
+    """A tape as `gradient` leaves it."""
+    tape = tf.GradientTape(watch_accessed_variables=watch_accessed_variables)
+    tape._watched_variables = variables
+    return tape
+
+
+class Results:
+    """`lines` build the values from `o`, the list of the graph's `outputs`."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.outputs: list[Any] = []
+        self.lines: list[str] = []
+        self._recording = recording
+        self._names: dict[int, tuple[Any, str]] = {}
+
+    def spell(self, value: Any) -> str:
+        """One name for each object, so that what was shared stays shared."""
+        if id(value) not in self._names:
+            expression, name = self._expression(value), f"r{len(self._names)}"
+            self._names[id(value)] = value, name
+            self.lines.append(f"{name} = {expression}")
+            if tf.is_symbolic_tensor(value):
+                self._attach(value, name)
+        return self._names[id(value)][1]
+
+    def reattach_inputs(self) -> None:
+        """Attention layers take the masks off their inputs."""
+        for source, placeholder, attribute, before in self._recording.attachments:
+            if (after := getattr(placeholder, attribute, None)) is not before:
+                self.lines.append(f"{source}.{attribute} = {self.spell(after)}")
+
+    def _attach(self, tensor: Any, name: str) -> None:
+        for attribute in ATTACHMENTS:
+            if (attached := getattr(tensor, attribute, None)) is not None:
+                self.lines.append(f"{name}.{attribute} = {self.spell(attached)}")
+
+    def _expression(self, value: Any) -> str:
+        recording, kind = self._recording, type(value)
+        guards = recording.guards
+        if issubclass(kind, StandIn):
+            return value.source
+        if value is None or kind in (str, bytes, range, EagerTensor) or is_numeric(value):
+            return guards.constant(value)
+        if tf.is_symbolic_tensor(value):
+            return recording.origins.get(id(value)) or self._output(value)
+        if kind in (list, dict) and id(value) not in recording.made:
+            raise Untraceable("a container that a library holds is kept")
+        if kind is dict:
+            pairs = (f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if kind in (list, tuple) or hasattr(kind, "_fields"):
+            items = "".join(f"{self.spell(item)}, " for item in value)
+            maker = "" if kind in (list, tuple) else guards.constant(kind)
+            return f"[{items}]" if kind is list else f"{maker}({items})"
+        return self._library_object(value)
+
+    def _library_object(self, value: Any) -> str:
+        recording, kind = self._recording, type(value)
+        guards = recording.guards
+        if kind is tf.IndexedSlices:
+            parts = self.spell((value.values, value.indices, value.dense_shape))
+            return f"{guards.constant(kind)}(*{parts})"
+        if kind is tf.GradientTape and value._tape is None:
+            variables = "".join(f"{guards.weak(v)}, " for v in value._watched_variables)
+            watches = self.spell(value._watch_accessed_variables)
+            return f"{guards.constant(spent_tape)}({watches}, ({variables}))"
+        if kind is UnreadVariable:
+            [variable] = (v for v in recording.graph.variables if v.handle is value.handle)
+            return f"{guards.weak(variable)}._lazy_read(None)"
+        if kind in (tf.TensorShape, tf.DType):
+            return guards.constant(value)
+        is_lasting = isinstance(value, tf.Variable) or recording.library.holds(value)
+        if is_library_object(value) and is_lasting and id(value) not in recording.made:
+            return guards.weak(value)
+        if recording.is_loaded(value):
+            return guards.weak(value)
+        raise Untraceable(f"a {kind.__name__} outlives the run")
+
+    def _output(self, tensor: Any) -> str:
+        if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):
+            raise Untraceable(f"a tensor of {tensor.dtype.name} outlives the run")
+        self.outputs.append(tensor)
+        return f"o[{len(self.outputs) - 1}]"

@@ -1,0 +1,70 @@
+"""One finished trace, ready to stand in for its statements."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager import graph as graphs
+from stepfuse.eager.draws import drawn
+from stepfuse.eager.taped import Taped
+from stepfuse.native.function import NativeFunction
+from stepfuse.native.program import Program
+from stepfuse.private import variable_accessed
+
+# Under a tape the backward pass repeats the forward one, which only pays while ops are small.
+_MOST_ARITHMETIC_PER_TAPED_OP = 4e6
+
+
+class NotCompiled(Exception):
+    """The compiler has declined the graph."""
+
+
+class Run:
+    """`step(G, L, execute)` checks the guards, runs, and returns the bound locals and the value."""
+
+    step: Any
+
+    def __init__(
+        self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], length: int, taped: bool
+    ) -> None:
+        self.length = length  # In statements.
+        self.work = graphs.work(graph.get_operations())
+        self.hits = 0
+        self._draws = graph.draws
+        inputs = [*inputs, *(draw.placeholder for draw in self._draws)]
+        self._taped = Taped(graph, inputs, outputs) if taped else None
+        self._concrete = (
+            self._taped.concrete if self._taped else graphs.as_function(graph, inputs, outputs)
+        )
+        self._captures = list(self._concrete.captured_inputs)
+        self._variables = [weakref.ref(v) for v in graph.variables if v.trainable]
+        self._program: Program | None = None
+
+    def execute(self, inputs: list[Any]) -> list[Any]:
+        program = self._program or self._compile(inputs)
+        if self._draws:
+            with drawn(self._draws) as tensors:
+                inputs += [*tensors, *self._captures]
+                outputs = program.run(inputs)
+        else:
+            inputs += self._captures
+            outputs = program.run(inputs)
+        if self._taped:
+            for variable in self._variables:
+                variable_accessed(variable())
+            self._taped.record(inputs, outputs)
+        return outputs
+
+    def _compile(self, inputs: list[Any]) -> Program:
+        native = NativeFunction(self._concrete, graph_rewrites=False)
+        native.expect(graphs.ALWAYS_PAYS)
+        draws = [tf.zeros(d.placeholder.shape, d.placeholder.dtype) for d in self._draws]
+        program = native.program_for([*inputs, *draws, *self._captures])
+        if program is None:
+            raise NotCompiled
+        if self._taped and program.operation_count > _MOST_ARITHMETIC_PER_TAPED_OP * self.work:
+            raise NotCompiled
+        self._program = program
+        return program

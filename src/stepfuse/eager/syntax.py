@@ -1,0 +1,71 @@
+"""Questions about Python syntax that need no values."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_OPERATIONS = (ast.Call, ast.BinOp, ast.AugAssign, ast.UnaryOp, ast.Compare, ast.Subscript)
+
+
+def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """Every node below this one, short of the insides of nested scopes."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, (*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef)):
+            yield from walk_scope(child)
+
+
+def computes(node: ast.AST) -> bool:
+    """Whether this could run a TensorFlow op."""
+    return any(isinstance(part, _OPERATIONS) for part in ast.walk(node))
+
+
+def bound_names(node: ast.AST) -> set[str]:
+    """The names that a function's body, or a comprehension's targets, bind."""
+    names = set()
+    for part in walk_scope(node):
+        if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load):
+            names.add(part.id)
+        elif isinstance(part, ast.arg):
+            names.add(part.arg)
+        elif isinstance(part, (ast.FunctionDef, ast.ClassDef)):
+            names.add(part.name)
+    return names
+
+
+def is_read_later(name: str, run: Sequence[ast.AST], function: ast.AST, in_loop: bool) -> bool:
+    """Whether the function may read what a run of its statements leaves in a local name."""
+    if _reads(name, [function]) > _reads(name, run):
+        return True
+    return in_loop and not _is_bound_before_read(name, run)
+
+
+def _reads(name: str, nodes: Sequence[ast.AST]) -> int:
+    count = 0
+    for part in (part for node in nodes for part in ast.walk(node)):
+        if isinstance(part, ast.AugAssign):
+            count += isinstance(part.target, ast.Name) and part.target.id == name
+        elif isinstance(part, ast.Name):
+            count += part.id == name and not isinstance(part.ctx, ast.Store)
+    return count
+
+
+def _is_bound_before_read(name: str, run: Sequence[ast.AST]) -> bool:
+    for node in _unconditional(run):
+        if _reads(name, [node]):
+            return False
+        if isinstance(node, (ast.Assign, ast.withitem)) and name in bound_names(node):
+            return True
+    return True
+
+
+def _unconditional(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    for node in nodes:
+        if isinstance(node, ast.With):
+            yield from node.items
+            yield from _unconditional(node.body)
+        elif isinstance(node, ast.If) and hasattr(node, "marker"):
+            yield from _unconditional(node.body)
+        else:
+            yield node

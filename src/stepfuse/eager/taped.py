@@ -1,0 +1,132 @@
+"""A native function that TensorFlow's own tapes can differentiate.
+
+Each output is recorded as one op of the inputs and earlier outputs that it is computed from, so
+gradients with respect to intermediate names, and `None` for unconnected ones, are as on stock.
+The backward pass recomputes from those saved values. What was read from a variable is saved too.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager import graph as graphs
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.native.function import NativeFunction
+from stepfuse.private import copy_handle_data, record
+
+_OP_NAME = "StepfuseRun"
+
+
+class Taped:
+    """Call `record` with the inputs (captures included) and outputs of each run of `concrete`."""
+
+    def __init__(self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        given = [*inputs, *graph.internal_captures]
+        ancestors = _slice(outputs, {id(tensor) for tensor in given})
+        known = {id(tensor) for tensor in (*given, *outputs)}
+        state = [t for op in ancestors if op.op_def.is_stateful for t in op.outputs]
+        saved = [*outputs, *(tensor for tensor in state if id(tensor) not in known)]
+        _check(ancestors, saved)
+        places = {id(tensor): place for place, tensor in enumerate([*given, *saved])}
+        recorded = [tensor for tensor in saved if tensor.dtype.is_floating]
+        recorded.sort(key=lambda tensor: tensor.op._id)
+        self._pieces = [_Piece(tensor, places) for tensor in recorded]
+        self.concrete = graphs.as_function(graph, inputs, saved)
+
+    def record(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        values = [*inputs, *outputs]
+        for piece in self._pieces:
+            saved = [values[place] for place in piece.needs]
+            backward = functools.partial(piece.backward, saved)
+            record.record_operation(_OP_NAME, [values[piece.place]], saved, backward)
+
+
+class _Piece:
+    """The ops that lead to one output from the nearest saved values."""
+
+    def __init__(self, output: Any, places: dict[int, int]) -> None:
+        self._output = output
+        self._operations = _slice([output], places.keys() - {id(output)})
+        inputs = {id(t): t for op in self._operations for t in op.inputs if id(t) in places}
+        self._inputs = list(inputs.values())
+        self.place, self.needs = places[id(output)], [places[key] for key in inputs]
+        self._is_read = output.op.type == "ReadVariableOp"
+
+    def backward(self, saved: list[Any], gradient: Any) -> list[Any]:
+        if self._is_read:
+            return [gradient]
+        taped, native, structure = self._derivative
+        inputs = [tf.convert_to_tensor(gradient), *saved]
+        if not taped.concrete.outputs:
+            outputs = []
+        elif tf.executing_eagerly():
+            inputs += taped.concrete.captured_inputs
+            outputs = native(inputs)
+            if record.could_possibly_record():
+                taped.record(inputs, outputs)
+        else:  # As `tape.jacobian` does.
+            outputs = taped.concrete(*inputs)
+        flat = iter(outputs)
+        return [
+            tf.IndexedSlices(next(flat), next(flat), next(flat)) if parts == 3 else
+            next(flat) if parts else None
+            for parts in structure
+        ]  # fmt: skip
+
+    @functools.cached_property
+    def _derivative(self) -> tuple[Taped, NativeFunction, list[int]]:
+        graph = graphs.EagerGraph()
+        with record.stop_recording(), graph.as_default():
+            originals = [self._output, *self._inputs]
+            seed, *inputs = (graph.placeholder(t.dtype, t.shape) for t in originals)
+            output = self._recompute(graph, inputs)
+            parts = [_flat(gradient) for gradient in tf.gradients(output, inputs, seed)]
+            outputs = [tf.identity(tensor) for part in parts for tensor in part]
+            taped = Taped(graph, [seed, *inputs], outputs)
+        native = NativeFunction(taped.concrete, graph_rewrites=False)
+        native.expect(graphs.ALWAYS_PAYS)
+        return taped, native, [len(part) for part in parts]
+
+    def _recompute(self, graph: Any, inputs: list[Any]) -> Any:
+        copies = {}
+        for original, placeholder in zip(self._inputs, inputs, strict=True):
+            copy_handle_data(original, placeholder)
+            copies[id(original)] = placeholder
+        for op in self._operations:
+            arguments = [copies[id(tensor)] for tensor in op.inputs]
+            attributes = {k: v for k, v in op.node_def.attr.items() if not k.startswith("_")}
+            dtypes = [tensor.dtype for tensor in op.outputs]
+            copy = graph._create_op_internal(op.type, arguments, dtypes, attrs=attributes)
+            for original, tensor in zip(op.outputs, copy.outputs, strict=True):
+                tensor.set_shape(original.shape)
+                copies.setdefault(id(original), tensor)
+        return copies[id(self._output)]
+
+
+def _flat(gradient: Any) -> list[Any]:
+    if isinstance(gradient, tf.IndexedSlices):
+        return [gradient.values, gradient.indices, gradient.dense_shape]
+    return [] if gradient is None else [gradient]
+
+
+def _slice(tensors: Sequence[Any], known: Any) -> list[Any]:
+    """The ops that compute these tensors from the known ones, in order."""
+    found, pending = set(), list(tensors)
+    while pending:
+        if id(tensor := pending.pop()) not in known and tensor.op not in found:
+            found.add(tensor.op)
+            pending.extend(tensor.op.inputs)
+    return sorted(found, key=lambda op: op._id)
+
+
+def _check(operations: Sequence[Any], saved: Sequence[Any]) -> None:
+    for op in operations:
+        attributes = op.node_def.attr
+        if "_gradient_op_type" in attributes or any(
+            value.HasField("func") or value.list.func for value in attributes.values()
+        ):
+            raise Untraceable(f"{op.type} under a tape that outlives the run", "eager_tape")
+    if any(tensor.dtype in (tf.variant, tf.resource) for tensor in saved):
+        raise Untraceable("a handle under a tape that outlives the run", "eager_tape")

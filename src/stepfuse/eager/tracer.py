@@ -1,0 +1,257 @@
+"""Traces the longest run of statements that can be traced, leaving no mark on the program.
+
+Tracing has a thread of its own. There no tape of the user's records it, no signal handler
+interrupts it, and its trace function displaces no debugger.
+"""
+
+import ast
+import contextlib
+import gc
+import logging
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.eager import ambient
+from stepfuse.eager import graph as graphs
+from stepfuse.eager.interpreter import Interpreter
+from stepfuse.eager.recording import Recording
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.results import Results
+from stepfuse.eager.run import Run
+from stepfuse.eager.scopes import DELETED
+from stepfuse.eager.values import Data, Outside
+from stepfuse.private import ControlDependencies
+
+_log = logging.getLogger("stepfuse.eager")
+_log.propagate = False  # A script's own logging does not show our traces.
+
+
+@dataclass
+class Job:
+    """Statements, and the frame that is about to run them."""
+
+    nodes: Sequence[ast.AST]
+    globals: dict[str, Any]
+    locals: Any
+    local_names: Collection[str]
+    is_needed: Callable[[str, int], bool]  # Of a local name, after a run of this length.
+    is_taped: bool
+    history: dict[str, Any]
+    on_death: Callable[[Run], None]
+
+
+class _Shorter(BaseException):
+    def __init__(self, length: int, refusal: Untraceable | None = None, stop: int = 0) -> None:
+        self.length, self.refusal, self.stop = length, refusal, stop
+
+
+@dataclass
+class Outcome:
+    run: Run | None
+    stop: int  # The first statement that could not be traced, if `refusal` is set.
+    refusal: Untraceable | None
+    markers: Sequence[Any] = ()  # The places that the run covers,
+    objects: Sequence[int] = ()  # and the identities of the library objects that it uses.
+
+
+def trace(job: Job) -> Outcome:
+    arrive, future = ambient.carrier(), Future[Outcome]()
+
+    @tf.autograph.experimental.do_not_convert  # Keras 2 would convert the user's functions.
+    def work() -> None:
+        try:
+            future.set_result(_longest(job, arrive))
+        except BaseException as error:
+            future.set_result(Outcome(None, 0, _as_refusal(error)))
+
+    was_collecting = gc.isenabled()
+    gc.disable()  # A finalizer of the user's must not run in the trace, which would stop it.
+    thread = threading.Thread(target=work, name="stepfuse-trace")
+    try:
+        thread.start()
+        return future.result()
+    except RuntimeError as error:  # No thread can be started, as when Python is exiting.
+        return Outcome(None, 0, _as_refusal(error))
+    finally:
+        if thread.ident:
+            thread.join()  # After Ctrl-C too, the trace first puts everything back.
+        if was_collecting:
+            gc.enable()
+
+
+def _longest(job: Job, arrive: Callable[[], Callable[[], bool]]) -> Outcome:
+    length, outcome = len(job.nodes), Outcome(None, 0, None)
+    while length:
+        try:
+            _Attempt(job, length, arrive()).finish(outcome)
+            break
+        except _Shorter as shorter:
+            length = shorter.length
+            if shorter.refusal:
+                outcome.stop, outcome.refusal = shorter.stop, shorter.refusal
+    line = vars(job.nodes[0]).get("lineno")
+    _log.debug("line %s: %d of %d, then %r", line, length, len(job.nodes), outcome.refusal)
+    return outcome
+
+
+def _as_refusal(error: BaseException) -> Untraceable:
+    """A copy with no traceback, which would keep the user's objects alive."""
+    _log.debug("tracing stopped", exc_info=error)
+    if isinstance(error, Untraceable):
+        return Untraceable(str(error), error.reason, error.op)
+    return Untraceable(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+
+
+class _Attempt:
+    """One try at the first `length` statements. Raises _Shorter with the next length to try."""
+
+    def __init__(self, job: Job, length: int, is_undisturbed: Callable[[], bool]) -> None:
+        self._job, self._length, self._is_undisturbed = job, length, is_undisturbed
+        self._interpreter = Interpreter(job.history, job.globals, job.locals, job.local_names)
+        self._recording: Recording = self._interpreter.recording
+        self._binders: dict[str, tuple[int, Any]] = {}  # Which statement bound each name, to what.
+        self._ends: list[int] = []  # The number of ops after each statement.
+        self._worked: list[int] = []  # The statements that added ops.
+        self._value: Any = None
+
+    def finish(self, outcome: Outcome) -> None:
+        try:
+            outcome.run = self._trace()
+            outcome.markers = self._interpreter.markers
+            outcome.objects = self._recording.library.identities()
+        finally:
+            self._recording.library.restore_losses()
+
+    def _trace(self) -> Run:
+        graph = self._recording.graph
+        with graph.as_default():
+            with ControlDependencies() as dependencies:
+                for index, node in enumerate(self._job.nodes[: self._length]):
+                    with self._blaming(index):
+                        self._statement(index, node)
+                    if not self._worked:
+                        raise _Shorter(0)
+            if self._worked[-1] + 1 < self._length:
+                raise _Shorter(self._worked[-1] + 1)
+            graph.control_outputs.extend(dependencies.ops_which_must_run)
+            graph.variables = graph._watched_variables
+            self._check_draws()
+            results = Results(self._recording)
+            ending = self._ending(results)
+            with self._blaming(self._length - 1):
+                return self._run(results, ending)
+
+    @contextlib.contextmanager
+    def _blaming(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, Untraceable) as error:
+            length = max((worked + 1 for worked in self._worked if worked < index), default=0)
+            raise _Shorter(length, _as_refusal(error), index) from None
+
+    def _statement(self, index: int, node: ast.AST) -> None:
+        graph = self._recording.graph
+        with _undone(self._recording):
+            value = self._interpreter.run(node)
+        if not self._is_undisturbed():
+            raise Untraceable("the enclosing layer call is changed")
+        self._value = value if isinstance(node, ast.expr) else None
+        operations = graph.get_operations()
+        added = operations[self._ends[-1] if self._ends else 0 :]
+        graphs.check(graph, added)
+        self._ends.append(len(operations))
+        if graphs.work(added):
+            self._worked.append(index)
+        for name, bound in self._interpreter.frame.bound.items():
+            if name not in self._binders or self._binders[name][1] is not bound:
+                self._binders[name] = index, bound
+
+    def _check_draws(self) -> None:
+        """The stream of an op with a seed of its own cannot be rewound after a failed run."""
+        graph = self._recording.graph
+        operations = graph.get_operations()
+        seeded = [draw for draw in graph.draws if draw.seed is not None]
+        if not seeded or not any(map(graphs.can_fail, operations)):
+            return
+        position = operations.index(seeded[0].placeholder.op)
+        with self._blaming(sum(end <= position for end in self._ends)):
+            raise Untraceable("a seeded draw beside an op that can fail", "eager_random")
+
+    def _ending(self, results: Results) -> list[str]:
+        lines, bound_locals = [], []
+        for name, (index, value) in self._binders.items():
+            is_local = name in self._job.local_names
+            is_free = type(value) in (Data, Outside, int, float, str)  # It needs no output.
+            is_needed = is_free or not is_local or self._job.is_needed(name, self._length)
+            if value is DELETED or not is_needed:
+                continue
+            with self._blaming(index):
+                spelled = results.spell(value)
+            if is_local:
+                bound_locals.append(f"{name!r}: {spelled}")
+            else:
+                lines.append(f"G[{name!r}] = {spelled}")
+        with self._blaming(self._length - 1):
+            value = results.spell(self._value)
+            results.reattach_inputs()
+            for layer, losses in self._recording.library.added_losses():
+                spelled = results.spell(tuple(losses))
+                lines.append(f"{self._recording.guards.weak(layer)}._losses[:] = {spelled}")
+        return [*results.lines, *lines, f"return {{{', '.join(bound_locals)}}}, {value}"]
+
+    def _run(self, results: Results, ending: list[str]) -> Run:
+        recording, job = self._recording, self._job
+        _guard_surroundings(recording)
+        outputs = [*results.outputs, *graphs.unused_checks(recording.graph, results.outputs)]
+        run = Run(
+            recording.graph, [*recording.inputs.values()], outputs, self._length, job.is_taped
+        )
+        on_death = job.on_death
+        call = f"o = execute([{', '.join(recording.inputs)}])"
+        run.step = recording.guards.function([call, *ending], lambda _: on_death(run))
+        return run
+
+
+@contextlib.contextmanager
+def _undone(recording: Recording) -> Iterator[None]:
+    """Watch the block, then take back whatever library code changed in it."""
+    stream = pickle.dumps(np.random.get_state(legacy=False))
+    recording.diversions.resume()
+    sys.settrace(recording.watch)
+    try:
+        yield
+    finally:
+        sys.settrace(None)
+        recording.diversions.restore()
+        changes = recording.library.restore()
+        if pickle.dumps(np.random.get_state(legacy=False)) != stream:
+            np.random.set_state(pickle.loads(stream))
+            changes.append("NumPy's random state")
+    if recording.watch.refusal:
+        raise recording.watch.refusal
+    if changes:
+        raise Untraceable(f"library code changes {changes[0]}")
+
+
+def _guard_surroundings(recording: Recording) -> None:
+    guards, watch = recording.guards, recording.watch
+    recording.library.guard(guards)
+    if "gradient" in watch.functions:
+        recording.require_distinct_tensors()
+    for variable in recording.graph.variables:
+        guards.require(f"{guards.weak(variable)}._trainable is {variable.trainable}")
+    for namespace in watch.settings.values():
+        for name in sorted(recording.library.names.intersection(namespace)):
+            if name.isupper():
+                guards.require_identical(f"{guards.constant(namespace)}[{name!r}]", namespace[name])
+    if "global_seed_generator" in watch.functions:
+        source = f"{guards.constant(ambient.keras_state)}().get('global_seed_generator')"
+        guards.require_identical(source, ambient.keras_state().get("global_seed_generator"))

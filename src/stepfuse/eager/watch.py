@@ -1,0 +1,143 @@
+"""Sees every Python call that library code makes during a trace, and stops it before an effect."""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager.graph import EagerGraph
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.values import Data, is_library_module
+from stepfuse.user_code import is_user_file
+
+_TRUSTED = sys.stdlib_module_names - {"random", "secrets"} | {
+    "stepfuse", "tensorflow", "keras", "tf_keras", "numpy", "google", "absl", "wrapt", "six",
+    "optree", "tree", "ml_dtypes", "opt_einsum", "packaging", "typing_extensions", "namex",
+    "_frozen_importlib", "_frozen_importlib_external", "_distutils_hack",
+}  # fmt: skip
+_EFFECTS = {
+    ("keras.src.utils.naming", "auto_name"): "a Keras object is created",
+    ("tf_keras.src.backend", "unique_object_name"): "a Keras object is created",
+    ("keras.src.layers.layer", "build_wrapper"): "a layer is built",
+    ("tensorflow.python.ops.resource_variable_ops", "_init_from_args"): "a variable is created",
+    ("tensorflow.python.eager.polymorphic_function.polymorphic_function", "__call__"): (
+        "a tf.function is called"
+    ),
+}
+_SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
+
+
+def is_trusted(namespace: dict[str, Any]) -> bool:
+    """Whether the code of the module with these globals may run for real during a trace."""
+    package = str(namespace.get("__name__")).partition(".")[0]
+    if package.startswith("namedtuple_"):
+        return True
+    if is_library_module(package) or package == "stepfuse":
+        return True
+    path = namespace.get("__file__")
+    return package in _TRUSTED and not (path and is_user_file(path))
+
+
+class Watch:
+    """A trace function for `sys.settrace`. It also collects what library code may have read."""
+
+    def __init__(self, graph: EagerGraph, names: set[str]) -> None:
+        self.refusal: Untraceable | None = None  # Kept, in case a bare `except` swallows it.
+        self.settings: dict[str, dict[str, Any]] = {}  # The globals of each such module read.
+        self.functions: set[str] = set()  # The names of the library functions that ran.
+        self._graph, self._names = graph, names
+        self._harmless: dict[int, CodeType] = {}
+
+    def allow(self, code: CodeType) -> None:
+        self._harmless[id(code)] = code
+
+    def __call__(self, frame: FrameType, _event: str, _argument: Any) -> None:
+        if id(frame.f_code) not in self._harmless and (effect := self._effect(frame)):
+            self.refusal = Untraceable(effect)
+            raise self.refusal
+
+    def _effect(self, frame: FrameType) -> str | None:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if not is_trusted(frame.f_globals):
+            return f"library code calls {code.co_name} of {module}"
+        if (module, code.co_name) in _EFFECTS:
+            return _EFFECTS[module, code.co_name]
+        if module == "tensorflow.python.ops.gen_resource_variable_ops":
+            return "a variable is used outside the graph" if tf.executing_eagerly() else None
+        if module == "tensorflow.python.framework.random_seed" and code.co_name == "get_seed":
+            seed = self._graph.last_seed = frame.f_locals["op_seed"]
+            return "the seed of a random op changes" if type(seed) is Data else None
+        if module in _SETTINGS:
+            self.settings[module] = frame.f_globals
+        if is_library_module(module):
+            self.functions.add(code.co_name)
+            self._names.update(code.co_names)
+            self._names.update(name for name in code.co_consts if type(name) is str)
+        self.allow(code)
+        return None
+
+
+class Diversions:
+    """Sends library code's calls of the user's functions, such as `call`, to the interpreter."""
+
+    def __init__(
+        self, watch: Watch, interpret: Callable[[FunctionType, dict[str, Any]], Any]
+    ) -> None:
+        self._watch, self._interpret = watch, interpret
+        self._originals: dict[FunctionType, CodeType] = {}
+        self._forwarders: dict[FunctionType, CodeType] = {}
+        self._thread = threading.get_ident()
+
+    def code_of(self, function: FunctionType) -> CodeType:
+        return self._originals.get(function, function.__code__)
+
+    def divert(self, function: FunctionType) -> None:
+        if function in self._originals or is_trusted(function.__globals__):
+            return
+        code = self._originals[function] = function.__code__
+        twin = FunctionType(code, function.__globals__, closure=function.__closure__)
+
+        def arrive(arguments: dict[str, Any], args: Any, kwargs: Any) -> Any:
+            if threading.get_ident() == self._thread:
+                return self._interpret(function, arguments)
+            return twin(*args, **kwargs)
+
+        function.__code__ = self._forwarders[function] = _forwarder(code, arrive)
+        self._watch.allow(function.__code__)
+
+    def resume(self) -> None:
+        for function, code in self._forwarders.items():
+            function.__code__ = code
+
+    def restore(self) -> None:
+        for function, code in self._originals.items():
+            function.__code__ = code
+
+
+def _forwarder(code: CodeType, target: Callable[..., Any]) -> CodeType:
+    """Code with the same parameters and cells, which Keras inspects, that only calls `target`."""
+    names, rest, options = inspect.getargs(code)
+    positional, keywords = names[: code.co_argcount], names[code.co_argcount :]
+    starred = [f"*{rest}"] if rest else []
+    doubly = [f"**{options}"] if options else []
+    parameters = [*positional, *(starred or ["*"] * bool(keywords)), *keywords, *doubly]
+    if code.co_posonlyargcount:
+        parameters.insert(code.co_posonlyargcount, "/")
+    every = ", ".join(f"{name!r}: {name}" for name in (*names, rest, options) if name)
+    args = ", ".join([*positional, *starred])
+    kwargs = ", ".join([*(f"{name!r}: {name}" for name in keywords), *doubly])
+    cells = ", ".join(code.co_freevars)
+    text = (
+        f"def outer({cells}):\n def inner({', '.join(parameters)}):\n"
+        f"  {'nonlocal ' + cells if cells else 'pass'}\n"
+        f"  return b''.__call__({{{every}}}, [{args}], {{{kwargs}}})"
+    )
+    inner = compile(text, code.co_filename, "exec")
+    for _ in range(2):
+        inner = next(part for part in inner.co_consts if isinstance(part, CodeType))
+    constants = tuple(target if type(part) is bytes else part for part in inner.co_consts)
+    return inner.replace(co_consts=constants, co_name=code.co_name)

@@ -1,0 +1,12 @@
+"""Lets hot statements be traced, now that TensorFlow is here."""
+
+import tensorflow as tf
+
+from stepfuse.eager import library_calls, recording, sites
+from stepfuse.eager.markers import LiveMarker
+
+
+def install() -> None:
+    recording.register_conversion()
+    LiveMarker.make_site = sites.statement_site
+    library_calls.hook(tf.compat.v1.train.Optimizer, "apply_gradients")

@@ -1,0 +1,10 @@
+"""Eager calls of Keras 2's layers, losses, optimizers and metrics."""
+
+import tf_keras
+
+from stepfuse.eager import library_calls
+
+
+def install() -> None:
+    optimizers = tf_keras.optimizers
+    library_calls.hook_keras(tf_keras, optimizers.Optimizer, optimizers.legacy.Optimizer)

@@ -1,0 +1,161 @@
+"""Instrumented code is the same code to everything that looks at it."""
+
+import ast
+import importlib
+import json
+import marshal
+import sys
+import textwrap
+import tracemalloc
+import types
+
+import tensorflow as tf
+
+from stepfuse.eager import instrument, markers
+
+STEP = """
+    def step(t):
+        "One step."
+        y = tf.tanh(t * w)
+        if tf.reduce_sum(y) > 0:
+            y = -y
+        return y * 2 + 1
+"""
+
+
+def has_markers(function):
+    return any(isinstance(part, markers.Marker) for part in function.__code__.co_consts)
+
+
+def test_source_names_and_autograph_are_untouched(agree):
+    script = """
+    import inspect
+    seen += [step(x) for i in range(8)]
+    seen += [inspect.getsource(step), step.__doc__, step.__code__.co_varnames, sorted(globals())]
+    traced = tf.function(step)
+    seen += [traced(x), traced(-x), tf.autograph.to_code(step)]
+    plain = tf.function(lambda t: [step2(t) for i in range(8)], autograph=False)
+    def step2(t):
+        return tf.tanh(t * w) + 1
+    graph = plain.get_concrete_function(x).graph
+    seen.append([op.type for op in graph.get_operations()])
+    """
+    assert has_markers(agree(STEP + script).step)
+
+
+def test_marshalled_code_needs_no_stepfuse(agree):
+    script = agree(STEP + "    seen += [step(x) for i in range(8)]")
+    code = marshal.loads(marshal.dumps(script.step.__code__))
+    copy = types.FunctionType(code, {"tf": tf, "w": script.w})
+    assert not has_markers(copy)
+    tf.debugging.assert_near(copy(script.x), script.seen[0])
+
+
+def test_functions_for_other_compilers_have_no_markers(agree):
+    script = """
+    njit = lambda function: function
+    @njit
+    def decorated(a): return a * 2
+    def wrapped(a): return a * 2
+    def looks_around(a): return eval("a * 2") * 2
+    seen.append(njit(wrapped)(1))
+    """
+    script = agree(script, least=0)
+    assert not any(map(has_markers, [script.decorated, script.wrapped, script.looks_around]))
+
+
+def test_imported_module(compiled, tmp_path, monkeypatch):
+    source = "import tensorflow as tf\nw = tf.Variable(0.5)" + textwrap.dedent(STEP)
+    (tmp_path / "users_module.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    with compiled():
+        module = importlib.import_module("users_module")
+        results = [float(module.step(tf.constant(1.0))) for _ in range(12)]
+    del sys.modules["users_module"]
+    assert max(results) - min(results) < 1e-6
+    assert not list(tmp_path.rglob("*.pyc"))
+
+
+def test_cold_code_is_never_traced(agree, monkeypatch):
+    monkeypatch.setattr(markers.LiveMarker, "make_site", None)
+    script = agree(STEP + "    seen += [step(x) for i in range(9)]", least=0, always=False)
+    found = [part for part in script.step.__code__.co_consts if isinstance(part, markers.Marker)]
+    assert {type(marker) for marker in found} == {markers.LiveMarker}
+    assert script.native_calls == 0
+
+
+def test_markers_on_plain_python_come_to_rest(agree):
+    script = """
+    def add(a):
+        b = a * 2
+        return b + 1
+    seen.append(sum(map(add, range(300))))
+    """
+    code = agree(script, least=0, always=False).add.__code__
+    assert {type(part) for part in code.co_consts if isinstance(part, markers.Marker)} == {
+        markers.Marker
+    }
+
+
+def test_every_kind_of_block_compiles():
+    """The standard library's own source has them all."""
+    for name in ("asyncio.base_events", "dataclasses", "traceback"):
+        path = importlib.import_module(name).__file__
+        with open(path) as file:  # noqa: PTH123
+            tree = ast.parse(file.read())
+        code = instrument.compile_tree(tree, lambda tree: compile(tree, "sample", "exec"))
+        assert b"stepfuse marker" not in marshal.dumps(code)
+
+
+def test_memory_is_flat(agree, compiled):
+    script = """
+    def step(rate):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.tanh(x * w + tf.random.normal([3], seed=1)) * rate)
+            float(loss)
+        w.assign_sub(rate * tf.tanh(tape.gradient(loss, w)) / 100)
+    seen += [step(1 / i) for i in range(1, 20)]
+    """
+    step = agree(script).step
+    with compiled():
+        tracemalloc.start()
+        sizes = []
+        for _ in range(2):
+            for i in range(1000):
+                step(1 / (20 + i))
+            sizes.append(tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 8000
+    assert not markers.covered
+
+
+def test_notebook(python, tmp_path):
+    (tmp_path / "cells.py").write_text(
+        textwrap.dedent("""
+        import json
+        from IPython.core.interactiveshell import InteractiveShell
+        from stepfuse import report
+        shell = InteractiveShell.instance()
+        step = '''def step():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.square(tf.tanh(w * grid) - tf.sin(grid)))
+            w.assign_sub(0.01 * tf.clip_by_norm(tape.gradient(loss, w), 1.0))'''
+        def train():
+            shell.run_cell("w = tf.Variable(0.1)")
+            shell.run_cell(step)
+            result = shell.run_cell("for i in range(120):\\n    step()\\nfloat(w)").result
+            return result, report.counters.native_calls
+        shell.run_cell("import tensorflow as tf; grid = tf.linspace(0.0, 1.0, 9)")
+        runs = [train()]
+        shell.run_cell("%load_ext stepfuse")
+        runs.append(train())
+        shell.run_cell("%unload_ext stepfuse")
+        runs.append(train())
+        print(json.dumps(runs))
+        """)
+    )
+    output = python("cells.py", IPYTHONDIR=str(tmp_path)).stdout
+    (expected, before), (got, calls), (_, after) = json.loads(output.splitlines()[-1])
+    assert abs(got - expected) < 1e-5
+    assert before == 0
+    assert calls == after >= 30

@@ -1,0 +1,96 @@
+"""Runs and layer calls under tapes that Python holds."""
+
+MODEL = """
+    layers = [keras.Input([3]), keras.layers.Dense(4, "tanh"), keras.layers.Dense(2)]
+    model = keras.Sequential(layers)
+"""
+
+
+def test_gradients_of_intermediate_and_unconnected_names(agree):
+    script = """
+    unused, zero = tf.Variable(1.0), tf.Variable(0.0)
+    for i in range(12):
+        with tf.GradientTape() as tape:
+            hidden = tf.tanh(x * w)
+            aside = tf.math.log(zero * unused + 0 * hidden)
+            loss = tf.reduce_sum(hidden ** 2)
+        seen.append(len(seen))
+        w.assign_add([0.1, 0.1, 0.1])
+        seen.append(tape.gradient(loss, [hidden, w, unused]))
+    """
+    agree(script, least=12)
+
+
+def test_model_call_has_a_native_backward_pass(agree):
+    script = """
+    def slopes():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            [y] = [model(x) for _ in seen.append(0) or [0]]
+        return tape.gradient(y, [x, *model.trainable_variables])
+    for i in range(20):
+        seen.append(slopes())
+    """
+    agree(MODEL + script, least=22)
+
+
+def test_second_derivatives_jacobians_and_forward_mode(agree):
+    script = """
+    def field(t):
+        return tf.sin(model(t) * w[:2])
+    for i in range(12):
+        with tf.GradientTape(persistent=True) as outer:
+            outer.watch(x)
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = field(x)
+                seen.append(0)
+            slope = inner.gradient(y, x)
+        seen.append(outer.gradient(slope, [x, w, *model.trainable_variables]))
+    seen.append(outer.jacobian(y, w))
+    with tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as accumulator:
+        y = field(x)
+    seen.append(accumulator.jvp(y))
+    """
+    agree(MODEL + script, least=12)
+
+
+def test_sparse_gradient_stays_sparse(agree):
+    script = """
+    table, ids = keras.layers.Embedding(5, 3), tf.constant([1, 3, 1])
+    for i in range(12):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(table(ids) ** 2 * w)
+            seen.append(0)
+        seen.append(tape.gradient(loss, table.trainable_variables))
+    """
+    agree(script, least=8)
+
+
+def test_spent_tape_stays_spent(agree):
+    script = """
+    for i in range(8):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.tanh(x * w))
+        slope = tape.gradient(loss, w)
+    seen += [slope, tape.watched_variables()]
+    try:
+        tape.gradient(loss, w)
+    except RuntimeError as error:
+        seen.append(str(error))
+    """
+    agree(script, least=3)
+
+
+def test_paused_tape_records_nothing(agree):
+    script = """
+    for i in range(14):
+        with tf.GradientTape() as tape:
+            y = tf.tanh(w * 2) + 1
+            seen.append(0)
+            with tape.stop_recording():
+                z = tf.tanh(w * 3) + 1
+            loss = y * z
+        seen.append(tape.gradient(loss, w))
+    """
+    agree(script, least=8)
