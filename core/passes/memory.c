@@ -98,6 +98,9 @@ static void pack_sequence(Plan *plan, const Sequence *sequence, int64_t *bytes,
         const List *spans = &storage->spans;
         Span span = {((Span *)spans->items[0])->first,
                      ((Span *)spans->items[spans->count - 1])->last};
+        /* What dies as a step starts (an odd time) may be written over only point for point, which
+         * is share_storage()'s to arrange. Here it lasts to the step's end. */
+        span.last += span.last & 1;
         if (storage->kind == STORAGE_BUFFER)
             add_tenant(context, &buffers, (Tenant){span, 1, &storage->number});
         else
