@@ -119,7 +119,7 @@ void print_control(Scope *scope, const Step *step)
     FOR_EACH (Node, result, results)
         line(scope, "%s %s;", c_type(result->dtype), declare(scope, result));
     line(scope, "{");
-    print_arguments(scope, inner, "values");
+    print_arguments(scope, inner);
     if (step->parallel)
         print_parallel_call(scope, step, name);
     else

@@ -58,7 +58,7 @@ static void print_routine(Scope *scope, const Step *step, const char *epilogue)
     int count = step->call->results.count, next = 0;
     FOR_EACH (Operand, operand, step->operands)
         count += 1 + operand->rank;
-    line(scope, "sf_argument operands[%d];", count);
+    declare_arguments(scope, "operands", count);
     FOR_EACH (Operand, operand, step->operands) {
         const Node *load = operand->load;
         if (load)
@@ -100,7 +100,7 @@ static void print_launch(Scope *scope, const Step *step)
     FOR_EACH (Store, store, kernel->stores)
         if (store->partials)
             print_partials_start(scope, store);
-    print_arguments(scope, body, "values");
+    print_arguments(scope, body);
     if (step->call)
         print_routine(scope, step, name);
     else if (kernel->share_count > 1)

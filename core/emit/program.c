@@ -14,6 +14,7 @@ enum {
 static const char *print_entry(Emitter *emitter)
 {
     Scope *scope = scope_new(emitter);
+    scope->widest_call = 1;
     line(scope, "char *const scratch = run->scratch;");
     line(scope, "sf_buffer *const buffers = run->buffers;");
     FOR_EACH (Node, output, emitter->plan->outputs)
@@ -21,7 +22,8 @@ static const char *print_entry(Emitter *emitter)
             print_output_allocation(scope, output_index);
     print_sequence(scope, emitter->plan->program->root->sequence);
     line(scope, "return SF_OK;");
-    return text_string(&scope->body);
+    return formatted(emitter->context, "    sf_argument values[%d], operands[%d];\n%s",
+                     scope->widest_call, scope->widest_call, text_string(&scope->body));
 }
 
 /* Each function that can stand apart goes to the part with the least text so far. */

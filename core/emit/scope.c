@@ -10,6 +10,7 @@ Scope *scope_new(Emitter *emitter)
     scope->emitter = emitter;
     scope->context = scope->body.context = emitter->context;
     scope->indent = 1;
+    scope->widest_call = -1;
     return scope;
 }
 
@@ -146,12 +147,21 @@ static const char *import_field(const Import *import)
     return import->scalar ? argument_field(import->scalar->dtype) : "pointer";
 }
 
-void print_arguments(Scope *caller, const Scope *callee, const char *name)
+/* An array of its own lets an inlined callee's arguments stay in registers. In the entry, which may
+ * be long and unoptimized, so many arrays would overflow the stack. */
+void declare_arguments(Scope *scope, const char *name, int count)
 {
-    int count = callee->result_count + callee->imports.count;
-    line(caller, "sf_argument %s[%d];", name, count ? count : 1);
+    if (scope->widest_call < 0)
+        line(scope, "sf_argument %s[%d];", name, count ? count : 1);
+    else if (count > scope->widest_call)
+        scope->widest_call = count;
+}
+
+void print_arguments(Scope *caller, const Scope *callee)
+{
+    declare_arguments(caller, "values", callee->result_count + callee->imports.count);
     FOR_EACH (Import, import, callee->imports)
-        line(caller, "%s[%d].%s = %s;", name, callee->result_count + import_index,
+        line(caller, "values[%d].%s = %s;", callee->result_count + import_index,
              import_field(import), import_text(caller, import));
 }
 

@@ -40,6 +40,7 @@ typedef struct {
     int local_count;
     int result_count; /* arguments before the imports, through which scalars are returned */
     List imports;
+    int widest_call; /* of the entry, whose calls share their arrays of arguments; else -1 */
 } Scope;
 
 /* ---- Scopes and functions (scope.c) ---- */
@@ -60,8 +61,9 @@ const char *address_text(Scope *scope, Node *tensor, Node *offset);
 const char *import_address(Scope *kernel, Node *tensor, Node *offset);
 /* The member of sf_argument that holds the dtype. */
 const char *argument_field(Dtype dtype);
-/* Declares the array `name` in `caller`, with what `callee` imports. */
-void print_arguments(Scope *caller, const Scope *callee, const char *name);
+void declare_arguments(Scope *scope, const char *name, int count);
+/* Fills the array `values` in `caller` with what `callee` imports. */
+void print_arguments(Scope *caller, const Scope *callee);
 /* The name of a function with the scope's body, whose imports come from the array `arguments`. */
 const char *finish_function(Scope *scope, const char *result, const char *parameters,
                             bool is_apart);

@@ -78,6 +78,12 @@ SF_INLINE void sf_store_words(void *target, sf_i32 words, int count)
 #elif defined(SF_AVX2)
 SF_INLINE sf_i32 sf_load_words(const void *source, int count)
 {
+    /* A masked load cannot take its value from a store that is still under way. */
+    if (__builtin_constant_p(count) && count == 4) {
+        sf_half_i32 half;
+        __builtin_memcpy(&half, source, sizeof half);
+        return __builtin_shufflevector(half, (sf_half_i32){0}, SF_LOW_LANES, SF_HIGH_LANES);
+    }
     return __builtin_ia32_maskloadd256((const sf_i32 *)source, SF_LANE_NUMBERS_32 < count);
 }
 

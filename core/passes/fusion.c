@@ -98,6 +98,18 @@ static void merge_predecessors(Plan *plan, Step *step, Reach reach)
     }
 }
 
+static bool is_reduction(const Step *step)
+{
+    return ((Store *)step->kernel->stores.items[0])->is_reduction;
+}
+
+/* Sums of neighbouring columns count too: each alone would wait on its own additions. */
+static bool walk_together(const Read *a, const Read *b)
+{
+    return is_reduction(a->step) && is_reduction(b->step) ? same_strides(a->load, b->load)
+                                                          : same_address(a->load, b->load);
+}
+
 /* Kernels that stream the same tensor do better to read it once. */
 static void merge_siblings(Plan *plan, const List *reads)
 {
@@ -106,7 +118,7 @@ static void merge_siblings(Plan *plan, const List *reads)
             continue;
         for (int i = read_index - 1; i >= 0 && i >= read_index - NEAREST_SIBLINGS; i--) {
             const Read *earlier = reads->items[i];
-            if (earlier->load && same_address(earlier->load, read->load))
+            if (earlier->load && walk_together(earlier, read))
                 try_merge(plan, earlier->step, read->step);
         }
     }

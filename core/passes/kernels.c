@@ -8,12 +8,17 @@ Node *load_stride(const Node *load, int axis)
                                                    : index_constant(program_of(load), 0);
 }
 
-bool same_address(const Node *a, const Node *b)
+bool same_strides(const Node *a, const Node *b)
 {
-    for (int i = LOAD_OFFSET; i < a->input_count && i < b->input_count; i++)
+    for (int i = LOAD_VARYING; i < a->input_count && i < b->input_count; i++)
         if (a->inputs[i] != b->inputs[i])
             return false;
     return a->input_count == b->input_count;
+}
+
+bool same_address(const Node *a, const Node *b)
+{
+    return a->inputs[LOAD_OFFSET] == b->inputs[LOAD_OFFSET] && same_strides(a, b);
 }
 
 static bool is_contiguous(const Node *load, const Shape *domain)

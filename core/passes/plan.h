@@ -20,6 +20,7 @@ typedef struct {
 struct Note {
     bool is_live, is_stored;
     bool is_repeated; /* some user reads its elements more than once, or wants them in memory */
+    bool is_fresh;    /* made from a routine's result alone, which need not be stored if this is */
     int use_count;
     int cost, depth, streams; /* of recomputing it: cycles, nodes deep, and whole tensors read */
     Step *step;
@@ -216,6 +217,7 @@ Kernel *kernel_for(Node *tensor);
 Node *scalar_expression(Node *scalar);
 Operand *operand_for(Node *input, bool may_be_strided);
 Node *load_stride(const Node *load, int axis);
+bool same_strides(const Node *a, const Node *b);
 bool same_address(const Node *a, const Node *b);
 /* Whether the load walks its tensor from the start, in step with the domain. */
 bool is_dense(const Node *load, const Shape *domain);

@@ -5,6 +5,9 @@
  * removes each copy whose source can lie there from the start. */
 #include "passes/plan.h"
 
+/* Past this, the C compiler would take minutes. */
+enum { STEP_LIMIT = 200000 };
+
 typedef struct {
     Plan *plan;
     Context *context;
@@ -37,6 +40,8 @@ static Step *demand(Maker *maker, Node *node, int order)
         return note->step;
     if (node->op == OP_RESULT)
         return note->step = demand(maker, node->inputs[0], order);
+    if (maker->pending.count == STEP_LIMIT)
+        decline(maker->context, DECLINE_TOO_LARGE, "the program has over %d steps", STEP_LIMIT);
     Step *step = note->step = NEW(maker->context, Step, 1);
     step->node = node;
     step->sequence = node->block->sequence;

@@ -23,8 +23,10 @@ static bool is_transparent(const Node *node)
 static void count_use(Node *used, const Block *block, int count, bool is_repeated)
 {
     Note *note = note_of(used);
+    /* A use in an inner block may come any number of times. */
+    count += used->block != block;
     note->use_count = note->use_count + count > MOST_COST ? MOST_COST : note->use_count + count;
-    note->is_repeated |= is_repeated || used->block != block;
+    note->is_repeated |= is_repeated;
 }
 
 static bool is_repeat_of_earlier(const Node *node, int input)
@@ -79,17 +81,20 @@ static void decide(Node *node)
         if (!node->inputs[i]->shape.rank || is_repeat_of_earlier(node, i))
             continue;
         note->cost += input->cost;
+        note->is_fresh |= input->is_fresh && input->use_count == 1 && node->op != OP_BROADCAST;
         note->streams += node->op == OP_BROADCAST ? 0 : input->streams;
         note->depth = input->depth >= note->depth ? input->depth + 1 : note->depth;
     }
     bool is_work = !is_transparent(node) && node->op != OP_RANGE && node->op != OP_UNDEFINED;
-    bool is_cheap = note->cost <= CHEAP_COST && note->streams <= 1;
+    bool is_cheap = note->cost <= CHEAP_COST && note->streams <= 1 && !note->is_fresh;
     note->is_stored |= is_always_stored(node->op) || note->cost > MOST_COST ||
                        note->depth > MOST_DEPTH ||
                        (is_work && (note->is_repeated || (note->use_count > 1 && !is_cheap)));
     if (note->is_stored) {
         note->cost = note->depth = 0;
         note->streams = 1;
+        note->is_fresh = node->op == OP_RESULT && node->inputs[0]->op == OP_CALL &&
+                         (routine_flags(node->inputs[0]) & ROUTINE_EPILOGUE);
     }
 }
 
