@@ -61,9 +61,24 @@ static void lower_average_pool(Site *site)
     output(site, 0, divide_by_taps(&window, sums));
 }
 
+/* Where a window is longer than the image but stops short of its end, TensorFlow spreads the
+ * gradient to the end anyway. That is left to it, so as to agree with it whether or not it is
+ * mended. */
+static void expect_no_overhang(const Site *site, Node *const *fields)
+{
+    Node *input = fields[AXIS_INPUT], *taps = fields[AXIS_TAPS];
+    Node *fits =
+        either(less_equal(taps, input), less_equal(input, subtract(taps, fields[AXIS_PADDING])));
+    if (is_filled_with(fits, 0))
+        decline(site->context, DECLINE_SHAPE, "an average pool overhangs its image");
+    require(fits, "The pool overhangs its image");
+}
+
 static void lower_average_pool_gradient(Site *site)
 {
     Window window = pool_window(site, shape_input(site, 0));
+    expect_no_overhang(site, window.fields + WINDOW_DOWN);
+    expect_no_overhang(site, window.fields + WINDOW_ACROSS);
     Node *shares = divide_by_taps(&window, conform(input(site, 1), window.output));
     output(site, 0,
            call_window(ROUTINE_SUM_POOL_GRADIENT_F32, &window, shares, NULL, window.input));
