@@ -14,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 from stepfuse.hooks.keras.orders import Shuffler
+from stepfuse.native.program import Program
 
 BATCH = 4
 X = np.random.default_rng(0).normal(size=(43, 3))
@@ -109,6 +110,21 @@ def test_an_epoch_is_a_few_native_calls_and_builds_no_dataset(keras, compiled, d
     assert int(model.optimizer.iterations) == 215
     assert seen.native_calls <= 2
     assert not datasets_made
+
+
+def test_ctrl_c_arrives_between_bounded_calls(keras, compiled, monkeypatch):
+    monkeypatch.setattr("stepfuse.hooks.keras.step.MOST_STEPS_PER_CALL", 3)
+    stock = Program.repeat
+
+    def interrupted(*arguments):
+        stock(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Program, "repeat", interrupted)
+    model = classifier(keras)
+    with compiled(), pytest.raises(KeyboardInterrupt):
+        model.fit(*EVEN, **QUIET)
+    assert int(model.optimizer.iterations) == 3
 
 
 def test_unseeded_shuffles_differ_and_lose_no_row():
@@ -271,6 +287,26 @@ def test_fit_again_and_again(keras, agree, monkeypatch):
     def script():
         model = classifier(keras)
         return [model.fit(X[i : i + BATCH], Y[i : i + BATCH], **QUIET).history for i in range(4)]
+
+    agree(script)
+
+
+def test_a_metric_with_python_state_is_never_traced_by_us(keras, agree, monkeypatch):
+    monkeypatch.setattr("stepfuse.hooks.keras.metrics.CALLS_BEFORE_TRACING", 1)
+
+    class Scaled(keras.metrics.SparseCategoricalCrossentropy):
+        scale = 1.0
+
+        def result(self):
+            return self.scale * super().result()
+
+    def script():
+        metric = Scaled(from_logits=True)
+        grow = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda epoch, _: setattr(metric, "scale", epoch + 2.0)
+        )
+        model = classifier(keras, metrics=[metric])
+        return model.fit(*EVEN, epochs=3, callbacks=[grow], **QUIET).history
 
     agree(script)
 

@@ -22,10 +22,11 @@ class Metrics:
         self._listed = list(model.metrics)
         every = _with_parts(self._listed)
         self.are_traceable = all(
-            dialect.owns(getattr(metric, name))
+            dialect.owns(getattr(owner, name))
             for metric in every
+            for owner in (metric, type(metric))  # Keras 2 hides the class's behind its own wrapper.
             for name in _METHODS
-            if hasattr(metric, name)
+            if hasattr(owner, name)
         )
         owners = [*model._flatten_layers(), *every]
         self._holders = [getattr(owner, name, ()) for owner in owners for name in dialect.holders]
