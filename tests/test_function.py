@@ -14,7 +14,7 @@ import stepfuse
 from stepfuse.graph import signature as signatures
 from stepfuse.graph.signature import InputType
 from stepfuse.hooks.shortcut import CALLS_BEFORE_LEARNING
-from stepfuse.native import policy
+from stepfuse.native import core, policy
 from stepfuse.native.function import NativeFunction
 from stepfuse.native.program import NativeFailure
 
@@ -88,6 +88,7 @@ def test_failure_names_the_line_and_leaves_stock_state(compiled):
         assert float(pick(tf.constant(2))) == 2
         assert seen.native_calls == 2
     assert __file__ in raised.value.message
+    assert str(core.PACKAGE) not in raised.value.message
     assert not isinstance(raised.value.__context__, NativeFailure)
     assert int(count) == 3
 

@@ -16,7 +16,8 @@ _NAMES = {
     # The engine.
     "AtomicFunction": f"{_FUNCTIONS}.atomic_function:AtomicFunction call_flat call_preflattened",
     "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction _call_flat",
-    "InterpolateRuntimeError": f"{_FUNCTIONS}.atomic_function:InterpolateRuntimeError",
+    "InterpolateRuntimeError": f"{_FUNCTIONS}.atomic_function:InterpolateRuntimeError"
+    " DENY_LIST_PHRASES",
     "EagerTensor": f"{_PYTHON}.framework.ops:EagerTensor _numpy _shape_tuple _datatype_enum",
     "ResourceVariable": f"{_PYTHON}.ops.resource_variable_ops:ResourceVariable",
     "Weakref": "tensorflow.core.function.trace_type.default_types:Weakref",
@@ -29,6 +30,7 @@ _NAMES = {
     "op_def_registry": f"{_PYTHON}.framework.op_def_registry get",
     "set_handle_data": f"{_PYTHON}.ops.handle_data_util:set_handle_data",
     "tapes_are_idle": f"{_PYTHON}.pywrap_tfe:TFE_Py_TapeSetIsEmpty",
+    "traceback_utils": f"{_PYTHON}.util.traceback_utils _EXCLUDED_PATHS",
     "trace_type": "tensorflow.core.function.trace_type from_value",
     "context": f"{_PYTHON}.eager.context context",
     "Function": f"{_FUNCTIONS}.polymorphic_function:Function __call__ _run_functions_eagerly",

@@ -21,6 +21,8 @@ STATEFUL_OP, STATELESS_OP = "StepfuseCall", "StepfuseStatelessCall"
 # has moved through one of our guards.
 SUFFIX = re.compile(r"_stepfuse\d+|_tfg_inlined_[\w/]*?stepfuse_\d+/guard_\d+")
 
+MOST_SWITCHES = 24
+
 _ENTERED_OPS = frozenset({"Case", "If", "While", "PartitionedCall"})
 _BOOL = tf.bool.as_datatype_enum
 _serial = itertools.count()
@@ -120,7 +122,9 @@ class Partition:
         _set_list(guard, "Tin", type=input_dtypes + output_dtypes)
         _set_list(guard, "Tout", type=output_dtypes)
         guard.attr["then_branch"].func.name = self._passing_branch(body)
-        guard.attr["else_branch"].func.name = self._replaying_branch(body)
+        guard.attr["else_branch"].func.name = self._calling_branch(body, is_stateful)
+        # A few Switch nodes cost TensorFlow less than calling a branch does.
+        guard.attr["_lower_using_switch_merge"].b = len(guard.input) <= MOST_SWITCHES
 
     def _branch(self, body: Function) -> Any:
         """A function of the region's arguments and the op's outputs."""
@@ -138,17 +142,32 @@ class Partition:
             branch.ret[output.name] = argument.name
         return branch.signature.name
 
-    def _replaying_branch(self, body: Function) -> str:
+    def _calling_branch(self, body: Function, is_stateful: bool) -> str:
+        """One call of the original nodes, so that TensorFlow skips one node and not each."""
+        replay = self._replay(body)
         branch = self._branch(body)
+        arguments, outputs = branch.signature.input_arg, branch.signature.output_arg
+        op = "StatefulPartitionedCall" if is_stateful else "PartitionedCall"
+        call = branch.node_def.add(name="replay", op=op, input=[arg.name for arg in arguments])
+        call.attr["f"].func.name = replay
+        _set_list(call, "Tin", type=[argument.type for argument in arguments])
+        _set_list(call, "Tout", type=[output.type for output in outputs])
+        if is_stateful:
+            _always_run(branch, call.name)
+        for index, output in enumerate(outputs):
+            branch.ret[output.name] = f"{call.name}:output:{index}"
+        return branch.signature.name
+
+    def _replay(self, body: Function) -> str:
+        branch = self._branch(body)
+        branch.attr["_noinline"].b = True
         arguments = zip(body.arguments, branch.signature.input_arg, strict=False)
         renames = {value.reference: argument.name for value, argument in arguments}
         inside = set(body.nodes)
         for node in body.nodes:
             _copy_node(branch, node, renames, filter(inside.__contains__, node.controls))
             if node.is_stateful:
-                branch.signature.is_stateful = True
-                branch.signature.control_output.append(node.name)
-                branch.control_ret[node.name] = node.name
+                _always_run(branch, node.name)
         for output, value in zip(branch.signature.output_arg, body.results, strict=True):
             branch.ret[output.name] = value.reference
         return branch.signature.name
@@ -164,6 +183,12 @@ def _still_needed(function: Function, staying: list[Node], sites: Sequence[Site]
         if node in needed or node not in copies:
             needed.update(node.predecessors())
             yield node
+
+
+def _always_run(owner: Any, node_name: str) -> None:
+    owner.signature.is_stateful = True
+    owner.signature.control_output.append(node_name)
+    owner.control_ret[node_name] = node_name
 
 
 def _control_inputs(nodes: Iterable[Node], renames: dict[str, str]) -> list[str]:

@@ -1,13 +1,21 @@
 """Eager calls of traced functions. Tapes, outer traces and saved models never come this way."""
 
 import functools
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from stepfuse.hooks import shortcut
+from stepfuse.native import core
 from stepfuse.native.function import NativeFunction
-from stepfuse.private import AtomicFunction, context, framework_ops
+from stepfuse.private import (
+    AtomicFunction,
+    InterpolateRuntimeError,
+    context,
+    framework_ops,
+    traceback_utils,
+)
 from stepfuse.settings import settings
 
 
@@ -38,3 +46,11 @@ def install() -> None:
 
     AtomicFunction.call_preflattened = call_preflattened
     shortcut.install()
+    _hide_our_frames()
+
+
+def _hide_our_frames() -> None:
+    """TensorFlow leaves its own frames out of tracebacks and error messages. Ours go with them."""
+    folder = f"{core.PACKAGE}{os.sep}"
+    traceback_utils._EXCLUDED_PATHS += (folder,)
+    InterpolateRuntimeError.DENY_LIST_PHRASES.append(folder)

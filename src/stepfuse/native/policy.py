@@ -6,7 +6,7 @@ The figures are rough, in microseconds.
 from stepfuse.native import core
 
 CALL_SAVING = 80.0  # TensorFlow's own cost of calling a function.
-REGION_COST = 15.0  # Our op and its guard, inside a graph.
+REGION_COST = 30.0  # Our op and its guard, inside a graph.
 OP_SAVING = 1.5
 _SAVING_PER_OPERATION = 5e-6
 _SAVING_PER_BYTE = 5e-5
