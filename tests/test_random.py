@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-
 from differential import Compiled, check, check_failure, random
 
 SHAPES = [(), (0, 3), (1,), (5, 7), (3, 211)]
