@@ -199,6 +199,21 @@ def test_denormals_are_flushed_only_inside(compiled):
     assert np.float32(1e-20) * np.float32(1e-20) > 0
 
 
+@pytest.mark.parametrize("is_off", [False, True])
+def test_grappler_can_be_turned_off(compiled, is_off):
+    def log_softmax():
+        return tf.function(lambda x: tf.math.log(tf.nn.softmax(x)) + 1)(tf.constant([0.0, 200.0]))
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_off})
+    try:
+        expected = log_softmax()
+        with compiled():
+            np.testing.assert_allclose(log_softmax(), expected)
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    assert np.isinf(expected[0]) == is_off
+
+
 def test_compiles_only_once_hot(compiled, empty_cache):
     function = tf.function(lambda x: x * 7.25 + 0.125)
     x = tf.constant(ONES)

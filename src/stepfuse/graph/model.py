@@ -32,8 +32,8 @@ class Node:
         return [function for functions in self.callees.values() for function in functions]
 
     def seeds(self) -> tuple[int, int] | None:
-        """The seed attributes, if this is a stateful random op. Both zero means unseeded."""
-        if not self.is_stateful or "seed2" not in self.definition.attr:
+        """The seed attributes, if its kernel holds a random stream. Both zero means unseeded."""
+        if "seed2" not in self.definition.attr:
             return None
         return self.definition.attr["seed"].i, self.definition.attr["seed2"].i
 

@@ -65,7 +65,7 @@ class Specializer:
         self.function = function
         self.binary_count = 0
         self._saving = saving
-        self._graph_rewrites = graph_rewrites and not function.uses_xla
+        self._graph_rewrites = graph_rewrites and not function.uses_xla and ops.grappler_rewrites()
         self._slot = slot
         self._variants: dict[Signature, Variant] = {}
         self._history: dict[Signature, list[Signature]] = {}  # By family.
