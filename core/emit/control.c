@@ -55,49 +55,44 @@ static void print_loop(Scope *scope, const Step *step)
     print_return(scope, step, &body->parameters);
 }
 
-static const char *counter_text(Scope *scope, const Step *step, Node *counter, const char *trip)
-{
-    return formatted(scope->context, "%s + %s * %s",
-                     scalar_text(scope, step->node->inputs[1 + counter->number]), trip,
-                     literal(counter_step(counter)));
-}
-
+/* Such a loop's scalars all count, and their last values are worked out without it. */
 static void print_some_trips(Scope *scope, const Step *step)
 {
+    const Block *body = step->node->bodies.items[0];
     line(scope, "for (sf_int64 trip = first; trip < end; trip++) {");
-    FOR_EACH (Node, counter, step->parallel->counters) {
-        const char *value = counter_text(scope, step, counter, "trip");
-        line(scope, "const %s %s = %s;", c_type(counter->dtype), declare(scope, counter), value);
-    }
-    print_sequence(scope, ((Block *)step->node->bodies.items[0])->sequence);
+    FOR_EACH (Node, counter, body->parameters)
+        if (is_live_scalar(counter)) {
+            const char *first = scalar_text(scope, step->node->inputs[1 + counter_index]);
+            line(scope, "const %s %s = %s + trip * %s;", c_type(counter->dtype),
+                 declare(scope, counter), first, literal(counter_step(counter)));
+        }
+    print_sequence(scope, body->sequence);
     line(scope, "}");
     line(scope, "return SF_OK;");
 }
 
-static void print_parallel_call(Scope *scope, const Step *step, const char *name)
+static const char *print_function(Scope *inner, const Step *step)
 {
-    line(scope, "sf_int64 trips = %s ? __INT64_MAX__ : 0;",
-         scalar_text(scope, step->node->inputs[0]));
-    FOR_EACH (Node, bound, step->parallel->bounds) {
-        const char *limit = scalar_text(scope, bound->inputs[1]);
-        Node *first = step->node->inputs[1 + bound->inputs[0]->inputs[0]->number];
-        line(scope, "trips = SF_MINIMUM(trips, SF_MAXIMUM(1, ((sf_int64)%s - %s)));", limit,
-             scalar_text(scope, first));
+    if (step->is_parallel) {
+        print_some_trips(inner, step);
+        return finish_function(inner, "int", FRAME_PARAMETERS ", sf_int64 first, sf_int64 end",
+                               false);
     }
-    line(scope,
-         "const int status = sf_share_trips(run, (sf_trips){%s, scratch + %lld, %lld, buffers + "
-         "%lld, "
-         "%lld, values, trips});",
-         name, (long long)step->frame_offset, (long long)step->frame_bytes,
-         (long long)step->first_buffer, (long long)step->buffer_count);
+    (step->node->op == OP_LOOP ? print_loop : print_branch)(inner, step);
+    return finish_function(inner, "int", FRAME_PARAMETERS, false);
 }
 
-static const char *result_text(Scope *scope, const Step *step, const Node *result, int position)
+static const char *call_text(Scope *scope, const Step *step, const char *name)
 {
-    if (!step->parallel)
-        return formatted(scope->context, "values[%d].%s", position, argument_field(result->dtype));
-    const Block *body = step->node->bodies.items[0];
-    return counter_text(scope, step, node_at(&body->parameters, result->number), "trips");
+    long long offset = step->frame_offset, first_buffer = step->first_buffer;
+    if (!step->is_parallel)
+        return formatted(scope->context, "%s(run, scratch + %lld, buffers + %lld, values)", name,
+                         offset, first_buffer);
+    return formatted(scope->context,
+                     "sf_share_trips(run, (sf_trips){%s, scratch + %lld, %lld, buffers + %lld, "
+                     "%lld, values, %s})",
+                     name, offset, (long long)step->frame_bytes, first_buffer,
+                     (long long)step->buffer_count, scalar_text(scope, step->node->trips));
 }
 
 void print_control(Scope *scope, const Step *step)
@@ -108,28 +103,17 @@ void print_control(Scope *scope, const Step *step)
         if (is_live_scalar(result))
             list_push(scope->context, &results, result);
     inner->result_count = results.count;
-    (step->parallel              ? print_some_trips
-     : step->node->op == OP_LOOP ? print_loop
-                                 : print_branch)(inner, step);
-    const char *name = finish_function(
-        inner, "int",
-        step->parallel ? FRAME_PARAMETERS ", sf_int64 first, sf_int64 end" : FRAME_PARAMETERS,
-        false);
+    const char *name = print_function(inner, step);
 
     FOR_EACH (Node, result, results)
         line(scope, "%s %s;", c_type(result->dtype), declare(scope, result));
     line(scope, "{");
     print_arguments(scope, inner);
-    if (step->parallel)
-        print_parallel_call(scope, step, name);
-    else
-        line(scope, "const int status = %s(run, scratch + %lld, buffers + %lld, values);", name,
-             (long long)step->frame_offset, (long long)step->first_buffer);
+    line(scope, "const int status = %s;", call_text(scope, step, name));
     if (step->may_fail)
         line(scope, "if (status) return status;");
-    FOR_EACH (Node, result, results) {
-        const char *value = result_text(scope, step, result, result_index);
-        line(scope, "%s = %s;", scalar_text(scope, result), value);
-    }
+    FOR_EACH (Node, result, results)
+        line(scope, "%s = values[%d].%s;", scalar_text(scope, result), result_index,
+             argument_field(result->dtype));
     line(scope, "}");
 }

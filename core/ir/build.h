@@ -179,4 +179,11 @@ Node *parameter_new(Block *body, Dtype dtype, Shape shape);
 /* Takes `blocks` Philox blocks of a stream. The results are the key and the counter's halves. */
 Node *stream_advance(int stream, Node *blocks);
 
+/* ---- Loops that count (counting.c) ---- */
+
+/* What a counter gains in each iteration, or NULL if the node is not one. */
+Node *counter_step(const Node *parameter);
+/* The trips of a LOOP with this body and these inputs, as an extent; NULL unless it only counts. */
+Node *count_trips(const Block *body, Node *const *inputs);
+
 #endif

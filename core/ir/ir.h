@@ -31,6 +31,7 @@ struct Node {
     int64_t number;
     const char *message; /* of a CHECK */
     List bodies;         /* of a BRANCH or LOOP */
+    Node *trips;         /* of a LOOP, if they are known before it starts */
     List results;        /* the RESULT nodes of a node that has several */
 
     Block *block;

@@ -28,14 +28,28 @@
         return SF_BLEND((a < b) | (a != a), a, b);                                                 \
     }
 
-/* NOLINTBEGIN(misc-redundant-expression): NaN wins, from either side. */
+/* NaN wins, from either side. x86 gives its second operand if either is NaN; all ones is a NaN. */
+#define SF_DECLARE_X86_EXTREME(function, name, instruction)                                        \
+    SF_INLINE sf_##name sf_##function##_##name(sf_##name a, sf_##name b)                           \
+    {                                                                                              \
+        sf_##name extreme;                                                                         \
+        __asm__(instruction " %2, %1, %0" : "=v"(extreme) : "v"(b), "v"(a));                       \
+        return (sf_##name)((sf_i32)extreme | (sf_i32)(b != b));                                    \
+    }
+
+#if defined(SF_AVX512) || defined(SF_AVX2)
+SF_DECLARE_X86_EXTREME(maximum, f32, "vmaxps")
+SF_DECLARE_X86_EXTREME(minimum, f32, "vminps")
+SF_DECLARE_X86_EXTREME(maximum, f64, "vmaxpd")
+SF_DECLARE_X86_EXTREME(minimum, f64, "vminpd")
+#else
 SF_DECLARE_EXTREMES(f32)
 SF_DECLARE_EXTREMES(f64)
+#endif
 SF_DECLARE_EXTREMES(i32)
 SF_DECLARE_EXTREMES(i64)
 SF_DECLARE_EXTREMES(u32)
 SF_DECLARE_EXTREMES(u64)
-/* NOLINTEND(misc-redundant-expression) */
 
 /* Types narrower than a lane. `sign` is -1 for bool, whose true is 1 in memory. */
 #define SF_DECLARE_NARROW(name, scalar, sign)                                                      \

@@ -119,7 +119,7 @@ Value *column_write(Value *column, Node *length, Node *position, Node *item)
     if (column->kind == COLUMN_RAGGED || !same_shape(&shape, &item->shape))
         return write_ragged(as_ragged(column, length), length, position, item);
     Node *rows = as_rows(column, length)->node;
-    if (position == length)
+    if (position == length && column->room != length)
         rows = resize(rows, add(length, like(length, 1)));
     return column_new(COLUMN_ROWS, write_rows(rows, position, expand(item, 0)));
 }

@@ -16,6 +16,7 @@ typedef struct {
     Value *start;   /* the same, in a structure that every iteration fits */
     List leaves;    /* of `start` */
     Guess *guesses; /* for each leaf */
+    bool has_room;  /* a list that holds from the start all that the loop will push */
     Value *argument, *result;
 } Carried;
 
@@ -32,6 +33,7 @@ typedef struct {
 static void start_from(Loop *loop, Carried *carried, Value *start)
 {
     carried->start = start;
+    carried->has_room = false;
     carried->leaves = (List){0};
     collect_leaves(loop->context, start, &carried->leaves);
     carried->guesses = NEW(loop->context, Guess, carried->leaves.count);
@@ -59,7 +61,9 @@ static Node *new_parameter(Loop *loop, Node *first, Shape shape)
 
 static Node *new_result(Loop *loop, Node *first, Shape shape)
 {
-    return result_new(loop->node, first->dtype, shape);
+    Node *result = result_new(loop->node, first->dtype, shape), *trips = loop->node->trips;
+    Node *step = trips ? counter_step(loop->body->parameters.items[result->number]) : NULL;
+    return step ? add(first, multiply(cast(trips, first->dtype), step)) : result;
 }
 
 /* The carried value with a new slot for each extent and leaf that varies, extents first. */
@@ -111,6 +115,9 @@ static void lower_iteration(Loop *loop)
     for (Carried *carried = loop->carried; carried < loop->carried + loop->count; carried++) {
         carried->argument = with_slots(loop, carried, new_parameter);
         list_push(loop->context, &arguments, carried->argument);
+        FOR_EACH (Value, column, carried->argument->parts)
+            if (carried->has_room)
+                column->room = carried->argument->node;
     }
     restore_variables(site->lowering, &arguments, site->node->input_count);
     List results = lower_callee(site, "body", 0, &arguments);
@@ -165,6 +172,71 @@ static bool revise_all(Loop *loop)
     return tensor_was_wrong || list_was_wrong;
 }
 
+/* Returns the loop's trips, if they are known. */
+static Node *settle(Loop *loop)
+{
+    do
+        lower_iteration(loop);
+    while (revise_all(loop));
+    for (int i = 0; i < loop->count; i++)
+        yield_slots(loop, &loop->carried[i]);
+    return count_trips(loop->body, (Node **)loop->inputs.items);
+}
+
+static bool pushes_once(const Carried *carried)
+{
+    const Value *before = carried->argument, *after = carried->result;
+    const Node *step = before->kind == VALUE_LIST && carried->guesses[0].varies
+                           ? counter_step(before->node)
+                           : NULL;
+    bool has_rows = false;
+    for (int i = 0; step && i < before->parts.count; i++) {
+        const Value *column = before->parts.items[i];
+        const Node *rows = ((Value *)after->parts.items[i])->node;
+        if (column->kind != COLUMN_ROWS)
+            continue;
+        if (rows->op != OP_UPDATE || rows->inputs[0]->op != OP_RESIZE ||
+            rows->inputs[0]->inputs[0] != column->node)
+            return false;
+        has_rows = true;
+    }
+    return has_rows && step->number == 1;
+}
+
+/* A list that gains an element on each of a known number of trips gets its full size at once. */
+static void make_room(Loop *loop, Carried *carried, Node *trips)
+{
+    Value *start = value_new(loop->context, *carried->start);
+    Guess *guesses = carried->guesses;
+    List leaves = {0};
+    list_push(loop->context, &leaves, start->node);
+    FOR_EACH (Value, column, start->parts) {
+        if (column->kind == COLUMN_ROWS) {
+            guesses[leaves.count].varying_axes &= ~1;
+            start->parts.items[column_index] =
+                column_new(COLUMN_ROWS, resize(column->node, add(start->node, trips)));
+        }
+        collect_leaves(loop->context, column, &leaves);
+    }
+    start_from(loop, carried, start);
+    carried->guesses = guesses;
+    carried->has_room = true;
+}
+
+static Node *settle_with_room(Loop *loop)
+{
+    Node *trips = settle(loop);
+    bool has_changed = false;
+    for (int i = 0; trips && i < loop->count; i++)
+        if (pushes_once(&loop->carried[i])) {
+            make_room(loop, &loop->carried[i], trips);
+            has_changed = true;
+        }
+    if (has_changed && settle(loop) != trips)
+        decline(loop->context, DECLINE_INTERNAL, "a loop's trips depend on its lists' room");
+    return trips;
+}
+
 static List run_loop(Site *site, Node *starts, const List *values)
 {
     Loop loop = {.site = site, .context = site->context, .count = values->count};
@@ -178,17 +250,14 @@ static List run_loop(Site *site, Node *starts, const List *values)
             value->kind == VALUE_TENSOR)
             carried->guesses[0].varies = true;
     }
-    do
-        lower_iteration(&loop);
-    while (revise_all(&loop));
+    Node *trips = settle_with_room(&loop);
 
     List bodies = {0}, results = {0};
     list_push(loop.context, &bodies, loop.body);
     loop.node = control_new(OP_LOOP, (Node **)loop.inputs.items, loop.inputs.count, &bodies);
-    for (int i = 0; i < loop.count; i++) {
-        yield_slots(&loop, &loop.carried[i]);
+    loop.node->trips = trips;
+    for (int i = 0; i < loop.count; i++)
         list_push(loop.context, &results, with_slots(&loop, &loop.carried[i], new_result));
-    }
     restore_variables(site->lowering, &results, site->node->input_count);
     return results;
 }

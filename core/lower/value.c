@@ -26,7 +26,7 @@ void collect_leaves(Context *context, const Value *value, List *leaves)
 Value *with_leaves(Context *context, const Value *value, Node ***leaves)
 {
     Value *copy = value_new(context, *value);
-    copy->logits = NULL;
+    copy->logits = copy->room = NULL;
     if (value->node)
         copy->node = *(*leaves)++;
     FOR_EACH (Value, part, value->parts)

@@ -28,6 +28,7 @@ struct Value {
     int variable;
     int label; /* of contents: 1 + the number of the branch that made them */
     const char *text;
+    Node *room;           /* of rows: the length of their list at which one more is known to fit */
     Node *logits;         /* of a tensor that is a softmax */
     const Value *element; /* of a list: a value with the structure of its elements */
     bool has_unset;       /* of a list: some elements may never have been written */

@@ -46,6 +46,7 @@ void mark_live(Plan *plan)
         for (int axis = 0; axis < node->shape.rank; axis++)
             mark(context, &pending, node->shape.extents[axis]);
         mark(context, &pending, node->after);
+        mark(context, &pending, node->trips);
         mark_through_bodies(context, &pending, node);
     }
     FOR_EACH (Node, node, program->nodes)

@@ -89,12 +89,6 @@ typedef struct {
     bool carries_data;
 } Edge;
 
-/* The loop's slots, as they are numbered in the IR, that count; and the bounds on them. */
-typedef struct {
-    List counters; /* PARAMETER nodes */
-    List bounds;   /* LESS nodes, each of a counter's next value and an invariant */
-} Counting;
-
 struct Step {
     StepKind kind;
     Node *node;
@@ -115,8 +109,8 @@ struct Step {
     int visit;
     bool is_gone; /* merged into another step, or a move that need not happen */
 
-    Counting *parallel; /* of a loop whose iterations share the cores */
-    int start, end;     /* on the timeline of the whole program */
+    bool is_parallel; /* of a loop whose iterations share the cores */
+    int start, end;   /* on the timeline of the whole program */
     int64_t frame_offset, frame_bytes;
     int64_t first_buffer, buffer_count;
 };
@@ -251,15 +245,5 @@ void bind_storage(Plan *plan, Node *a, Node *b);
 bool is_writable(const Plan *plan, const Storage *storage);
 /* Whether memory must be found for the tensor when its step runs. */
 bool needs_allocation(Plan *plan, Node *tensor);
-
-/* Loops that count (counting.c) */
-/* How the loop counts, or NULL if its trips are not known before it starts. */
-Counting *find_counting(Node *loop);
-/* What a counter gains in each iteration, or NULL if the parameter is not one. */
-Node *counter_step(const Node *parameter);
-/* The trips of a loop: exact if they are constant, else a guess. */
-double estimate_trips(Node *loop);
-/* The elements of a shape, with a guess for each run-time extent. */
-double estimate_size(const Shape *shape);
 
 #endif

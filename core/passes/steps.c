@@ -219,6 +219,7 @@ static void fill_control_step(Maker *maker, Step *step)
 {
     step->kind = STEP_CONTROL;
     need(maker, step, step->node->inputs[0]);
+    need(maker, step, step->node->trips);
     FOR_EACH (Block, body, step->node->bodies)
         fill_body(maker, step, body);
     FOR_EACH (Node, result, step->node->results)

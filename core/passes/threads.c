@@ -7,7 +7,23 @@ enum {
     SHARE_CYCLES = 6000, /* the least work worth handing to another core */
     STEP_CYCLES = 4,
     PRODUCTS_A_CYCLE = 16,
+    GUESSED_EXTENT = 32,
+    GUESSED_TRIPS = 16,
 };
+
+static double estimate_trips(const Node *loop)
+{
+    return loop->trips && is_constant(loop->trips) ? real_value(loop->trips) : GUESSED_TRIPS;
+}
+
+static double estimate_size(const Shape *shape)
+{
+    double size = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        size *=
+            is_constant(shape->extents[axis]) ? real_value(shape->extents[axis]) : GUESSED_EXTENT;
+    return size;
+}
 
 static bool is_in_loop(const Sequence *sequence)
 {
@@ -124,23 +140,23 @@ static bool draws_in_order(const Plan *plan, const Sequence *sequence)
     return false;
 }
 
-static Counting *independent_iterations(Plan *plan, Node *loop)
+static bool is_worth_sharing(Plan *plan, Node *loop)
 {
     const Block *body = loop->bodies.items[0];
     double trips = estimate_trips(loop);
     if (trips < plan->program->options.thread_count ||
         trips * body->sequence->cost < 2 * SHARE_CYCLES || draws_in_order(plan, body->sequence))
-        return NULL;
+        return false;
     FOR_EACH (Node, parameter, body->parameters)
         if (parameter->note->is_live && !counter_step(parameter) &&
             !writes_own_row(plan, parameter))
-            return NULL;
-    return find_counting(loop);
+            return false;
+    return true;
 }
 
 static bool is_in_parallel_loop(const Step *step)
 {
-    while (step && !step->parallel)
+    while (step && !step->is_parallel)
         step = step->sequence->owner;
     return step != NULL;
 }
@@ -149,6 +165,6 @@ void parallelize_loops(Plan *plan)
 {
     FOR_EACH_STEP (step, plan)
         if (plan->program->options.thread_count > 1 && step->kind == STEP_CONTROL &&
-            step->node->op == OP_LOOP && !is_in_parallel_loop(step))
-            step->parallel = independent_iterations(plan, step->node);
+            step->node->trips && !is_in_parallel_loop(step))
+            step->is_parallel = is_worth_sharing(plan, step->node);
 }

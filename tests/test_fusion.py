@@ -1,0 +1,126 @@
+"""What fusion and memory planning promise, read from the generated C and held against stock."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from differential import check, random
+
+OPTIMIZERS = {
+    "momentum": lambda: keras.optimizers.SGD(0.01, momentum=0.9),
+    "adam": lambda: keras.optimizers.Adam(epsilon=0.01),
+    "adamw": lambda: keras.optimizers.AdamW(weight_decay=0.1, epsilon=0.01),
+    "rmsprop": lambda: keras.optimizers.RMSprop(momentum=0.5, epsilon=0.01),
+    "clipvalue": lambda: keras.optimizers.SGD(0.01, clipvalue=0.05),
+    "clipnorm": lambda: keras.optimizers.Adam(clipnorm=0.1, epsilon=0.01),
+    "global_clipnorm": lambda: keras.optimizers.SGD(0.01, global_clipnorm=0.1),
+}
+PENALTIES = {
+    "l1": keras.regularizers.L1(0.01),
+    "l2": keras.regularizers.L2(0.01),
+    "l1l2": keras.regularizers.L1L2(0.01, 0.02),
+    "own": lambda w: 0.01 * tf.reduce_sum(tf.math.log1p(tf.square(w)) + tf.nn.relu(w)),
+}
+
+
+def weight_passes(optimizer, penalty):
+    """How many routines and kernels of one training step touch the second convolution's kernel."""
+    keras.utils.set_random_seed(0)
+    watched = keras.layers.Conv2D(24, 3, padding="same", kernel_regularizer=penalty)
+    layers = [keras.layers.Conv2D(8, 1), watched, keras.layers.BatchNormalization()]
+    model = keras.Sequential([keras.Input((5, 5, 3)), *layers])
+    model.compile(optimizer, "mse")
+    optimizer.build(model.trainable_variables)
+    inputs = [random(4, 5, 5, 3), random(4, 5, 5, 24)]
+    compiled = check(lambda x, y: model.train_step((x, y)), *inputs, tolerance=1e-4)
+    places = [
+        place
+        for place, operand in enumerate(compiled.operands(inputs))
+        if operand is watched.kernel.value.handle
+    ]
+    number = compiled.program(inputs)._passed.index(places[0])
+    return compiled.source(inputs).count(f"run->inputs[{number}]")
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "penalty"),
+    [
+        ("momentum", "l2"),
+        ("adam", "l1"),
+        ("adamw", "l1l2"),
+        ("rmsprop", "own"),
+        ("clipvalue", "l2"),
+        ("clipnorm", "l2"),
+        ("global_clipnorm", "l1l2"),
+    ],
+)
+def test_penalty_shares_the_update_pass(optimizer, penalty):
+    # Forward, backward and the update. A norm needs the whole gradient, penalty included, first.
+    expected = 3 + optimizer.endswith("clipnorm")
+    assert weight_passes(OPTIMIZERS[optimizer](), PENALTIES[penalty]) == expected
+
+
+def scratch_bytes(compiled, inputs):
+    return int(compiled.source(inputs).split("SF_VECTOR_BYTES, ")[-1].split(",")[0])
+
+
+def test_scatter_in_a_loop_copies_nothing():
+    table = tf.Variable(random(5000, 8))
+
+    def stamp(rows):
+        for i in tf.range(40):
+            table.scatter_nd_add([[i * 7 % 5000]], [table[i] + rows[i]])
+
+    def stamp_value(rows):
+        value = tf.zeros((5000, 8))
+        for i in tf.range(40):
+            value = tf.tensor_scatter_nd_update(value, [[i + 1]], [value[i] + rows[i]])
+        return value
+
+    inputs = [random(40, 8)]
+    assert scratch_bytes(check(stamp_value, *inputs), inputs) < 1000
+    # A loop that can fail works on one copy of the variable, made before it starts.
+    assert scratch_bytes(check(stamp, *inputs), inputs) < 1.1 * 5000 * 8 * 4
+
+
+def test_gather_of_a_range_needs_no_temporary():
+    def window(x, first, last):
+        return tf.reduce_mean(tf.gather(x, tf.range(first, last)), 0)
+
+    inputs = [random(900, 4), np.int32(5), np.int32(800)]
+    source = check(window, *inputs).source(inputs)
+    assert "sf_reserve" not in source
+
+
+def test_invariant_is_hoisted_and_not_stacked():
+    kernel = tf.Variable(random(64, 64) / 8)
+
+    def slope(x):
+        with tf.GradientTape() as tape:
+            h = x
+            for _ in tf.range(100):
+                h = tf.tanh(h @ tf.sin(kernel))
+            loss = tf.reduce_sum(h)
+        return tape.gradient(loss, kernel)
+
+    inputs = [random(2, 64)]
+    compiled = check(slope, *inputs, tolerance=1e-3)
+    assert scratch_bytes(compiled, inputs) < 20 * 64 * 64 * 4
+    assert "sf_reserve" not in compiled.source(inputs)
+
+
+def test_samples_of_a_map_share_the_cores():
+    inputs = [random(64, 300, 7)]
+    source = check(lambda x: tf.map_fn(lambda s: tf.nn.softmax(tf.sin(s), 0), x), *inputs).source(
+        inputs
+    )
+    assert ("sf_share_trips" in source) == (", 1, SF_VECTOR_BYTES" not in source)
+
+
+@pytest.mark.parametrize("shape", [(1 << 20,), (3, 70001), (70001, 3), (33, 129, 65)])
+def test_long_sums_are_accurate_on_every_axis(shape):
+    x = np.full(shape, 0.1, "float32")
+    axes = [None, *range(len(shape))]
+    compiled = check(lambda x: [tf.reduce_sum(x, axis) for axis in axes], x, tolerance=1e-2)
+    for axis, total in zip(axes, compiled.native([x]), strict=True):
+        np.testing.assert_allclose(total, x.astype("float64").sum(axis), rtol=1e-6)
