@@ -17,6 +17,15 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.pop("STEPFUSE", None)
 
 
+def pytest_configure():
+    """A second logical CPU stands in for a GPU. TensorFlow allows that only before its first op."""
+    import tensorflow as tf
+
+    [processor] = tf.config.list_physical_devices("CPU")
+    logical = tf.config.LogicalDeviceConfiguration()
+    tf.config.set_logical_device_configuration(processor, [logical, logical])
+
+
 class Observed:
     """What has happened since a `compiled()` block began."""
 

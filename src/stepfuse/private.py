@@ -15,7 +15,9 @@ _FUNCTIONS = f"{_PYTHON}.eager.polymorphic_function"
 _NAMES = {
     # The engine.
     "AtomicFunction": f"{_FUNCTIONS}.atomic_function:AtomicFunction call_flat call_preflattened",
-    "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction _call_flat",
+    "ConcreteFunction": (
+        f"{_FUNCTIONS}.concrete_function:ConcreteFunction _call_flat from_func_graph"
+    ),
     "InterpolateRuntimeError": f"{_FUNCTIONS}.atomic_function:InterpolateRuntimeError"
     " DENY_LIST_PHRASES",
     "EagerTensor": f"{_PYTHON}.framework.ops:EagerTensor _numpy _shape_tuple _datatype_enum",
@@ -47,7 +49,6 @@ _NAMES = {
     "context_safe": f"{_PYTHON}.eager.context:context_safe",
     "gen_random_ops": f"{_PYTHON}.ops.gen_random_ops random_uniform random_standard_normal",
     "FuncGraph": f"{_PYTHON}.framework.func_graph:FuncGraph _create_op_internal",
-    "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction from_func_graph",
     "function_type": "tensorflow.core.function.polymorphism.function_type from_structured_signature",
     "ControlDependencies": f"{_PYTHON}.framework.auto_control_deps:AutomaticControlDependencies",
     "UnreadVariable": f"{_PYTHON}.ops.resource_variable_ops:_UnreadVariable _lazy_read",
@@ -56,13 +57,15 @@ _NAMES = {
     "copy_handle_data": f"{_PYTHON}.ops.handle_data_util:copy_handle_data",
     "tensor_operation": f"{_PYTHON}.eager.execute:execute",
     # Sessions.
-    "BaseSession": f"{_PYTHON}.client.session:BaseSession _do_run",
+    "BaseSession": f"{_PYTHON}.client.session:BaseSession _do_run _call_tf_sessionrun _Callable",
+    "create_handle_data": f"{_PYTHON}.ops.handle_data_util:create_handle_data",
+    # Placement.
+    "is_op_determinism_enabled": f"{_PYTHON}.framework.config:is_op_determinism_enabled",
     # Profiling.
     "DatasetV2": f"{_PYTHON}.data.ops.dataset_ops:DatasetV2",
     "pywrap_profiler": f"{_PYTHON}.profiler.internal._pywrap_profiler ProfilerSession",
     "tracing_compilation": f"{_FUNCTIONS}.tracing_compilation _create_concrete_function",
     "xplane": "tensorflow.tsl.profiler.protobuf.xplane_pb2 XSpace",
-    "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction _call_flat",
     "DatasetFunction": f"{_PYTHON}.data.ops.structured_function:StructuredFunctionWrapper",
 }
 

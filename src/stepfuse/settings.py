@@ -7,6 +7,9 @@ from dataclasses import dataclass
 class Settings:
     enabled: bool = False  # Hooks stay installed, so each tests this on every call.
     always: bool = False  # Compile at the first call, whether or not it pays.
+    verify: bool = False
+    explain: bool = False
+    device: str = "auto"  # Or "cpu" or "gpu".
 
 
 settings = Settings()

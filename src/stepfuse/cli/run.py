@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import stepfuse
-from stepfuse import report
+from stepfuse import explain, report
 from stepfuse.cli import script
 from stepfuse.settings import settings
 
@@ -17,19 +19,44 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="FILE", help="write what ran natively, as JSON"
     )
+    parser.add_argument(
+        "--verify", action="store_true", help="check some native calls against TensorFlow's"
+    )
+    parser.add_argument(
+        "--explain", action="store_true", help="print what was compiled, and what was not and why"
+    )
+    parser.add_argument(
+        "--device", choices=("auto", "cpu", "gpu"), default="auto", help="where hot steps run"
+    )
     script.add_arguments(parser)
 
 
 def main(options: argparse.Namespace) -> int:
     report_path = options.report and options.report.absolute()  # The script may change folder.
     process = os.getpid()
-    settings.always = options.always
+    if options.device == "gpu" and not _has_gpu():
+        report.warn("--device gpu: TensorFlow finds no GPU")
+        return 2
+    settings.always, settings.device = options.always, options.device
+    settings.verify, settings.explain = options.verify, options.explain
     stepfuse.enable()
     try:
         return script.run(options)
     finally:
-        if report_path and os.getpid() == process:
-            _write_report(report_path)
+        if os.getpid() == process:
+            if report_path:
+                _write_report(report_path)
+            if options.explain:
+                explain.print_explanation()
+            if options.verify:
+                explain.print_verdicts()
+
+
+def _has_gpu() -> bool:
+    """Asked of another process, since the script may yet set variables that TensorFlow reads."""
+    probe = "from stepfuse.native.placement import accelerator; raise SystemExit(not accelerator())"
+    probed = subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False)
+    return probed.returncode == 0
 
 
 def _write_report(path: Path) -> None:

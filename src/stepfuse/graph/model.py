@@ -48,9 +48,13 @@ class Node:
 
     def location(self) -> tuple[str | None, int | None]:
         """The user's file and line that made this node."""
-        frames = getattr(self.operation(), "traceback", None) or ()
-        places = [(frame.filename, frame.lineno) for frame in frames]
-        return next((place for place in reversed(places) if is_user_file(place[0])), (None, None))
+        return location_of(self.operation())
+
+
+def location_of(operation: Any) -> tuple[str | None, int | None]:
+    frames = getattr(operation, "traceback", None) or ()
+    places = [(frame.filename, frame.lineno) for frame in frames]
+    return next((place for place in reversed(places) if is_user_file(place[0])), (None, None))
 
 
 class Value(NamedTuple):
@@ -98,6 +102,13 @@ class Function:
     def seeded(self) -> bool:
         return any(map(any, self.random_seeds))
 
+    @property
+    def written_places(self) -> set[int]:
+        """The places of the arguments that, if they are variables, it may change."""
+        reading = ("ReadVariableOp", "ResourceGather", "VariableShape")
+        used = {value for node in self.nodes if node.op not in reading for value in node.inputs}
+        return {place for place, value in enumerate(self.arguments) if value in used}
+
     def walk(self) -> Iterator[Node]:
         """Every node at any depth, once."""
         pending, seen = [self], {self}
@@ -112,7 +123,7 @@ def is_set(attributes: Any, name: str) -> bool:
     return name in attributes and attributes[name].b
 
 
-def _reachable(roots: Iterable[Node]) -> set[Node]:
+def reachable(roots: Iterable[Node]) -> set[Node]:
     found = set(roots)
     pending = list(found)
     while pending:
@@ -173,7 +184,7 @@ class _Reader:
                     node.controls.append(nodes[reference[1:]])
         results = [values[definition.ret[arg.name]] for arg in definition.signature.output_arg]
         effects = [nodes[name] for name in definition.control_ret.values()]
-        live = _reachable([value.node for value in results] + effects)
+        live = reachable([value.node for value in results] + effects)
         ordered = _in_order([node for node in nodes.values() if node in live], arguments)
         for node in ordered:
             self._add_callees(node)

@@ -6,7 +6,7 @@ region's original nodes. So TensorFlow raises its own errors and leaves its own 
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -46,9 +46,14 @@ def entered_callees(node: Node) -> list[Function]:
 class Partition:
     """`definitions` are the new FunctionDefs, callees first. `name` is the new entry's."""
 
-    def __init__(self, entry: Function, sites: Mapping[Function, Sequence[Site]]) -> None:
+    def __init__(
+        self,
+        entry: Function,
+        sites: Mapping[Function, Sequence[Site]],
+        edited: Collection[Function],
+    ) -> None:
         self.definitions: list[Any] = []
-        self._sites = sites
+        self._sites, self._edited = sites, edited
         self._names: dict[Function, str] = {}
         self.name = self._name_of(entry)
 
@@ -63,7 +68,7 @@ class Partition:
         staying = [node for node in function.nodes if node not in taken]
         callees = (callee for node in staying for callee in entered_callees(node))
         changed = {c.name: self._name_of(c) for c in callees if self._name_of(c) != c.name}
-        if not sites and not changed:
+        if not sites and not changed and function not in self._edited:
             return function.name
 
         renames: dict[str, str] = {}

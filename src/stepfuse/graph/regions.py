@@ -25,7 +25,7 @@ def find_regions(function: Function, support: Support) -> list[Region]:
     staying = set(filter(support.is_blocked, function.nodes))
     copied = _copied_nodes(function, staying)
     while True:
-        regions = _regions(function, _stages(function, staying, copied), copied)
+        regions = _regions(function, _stages(function, staying, copied, support.homes), copied)
         misfits = {node for region in regions for node in _misfits(region)}
         if not misfits:
             return regions
@@ -46,7 +46,9 @@ def _copied_nodes(function: Function, staying: set[Node]) -> set[Node]:
     return copied
 
 
-def _stages(function: Function, staying: set[Node], copied: set[Node]) -> list[list[Node]]:
+def _stages(
+    function: Function, staying: set[Node], copied: set[Node], homes: dict[Node, str]
+) -> list[list[Node]]:
     """Groups of native nodes, which alternate with groups of TensorFlow's.
 
     Each node goes as late as it can, which keeps a variable's read with its use.
@@ -57,7 +59,7 @@ def _stages(function: Function, staying: set[Node], copied: set[Node]) -> list[l
         if node not in copied:
             distance[node] += (distance[node] + (node in staying)) % 2
             if node not in staying:
-                groups[distance[node]].append(node)
+                groups[distance[node], homes.get(node, "")].append(node)
         for earlier in node.predecessors():
             distance[earlier] = max(distance[earlier], distance[node])
     return [groups[key] for key in sorted(groups, reverse=True)]

@@ -25,6 +25,7 @@ class Support:
     def __init__(self, lowered_ops: Collection[str], host: str) -> None:
         self._lowered_ops = lowered_ops
         self._host = tf.DeviceSpec.from_string(host)
+        self.homes: dict[Node, str] = {}  # Nodes with different homes share no region.
         self._banned: dict[Node, Obstacle] = {}
         self._blocked: dict[Function, bool] = {}
         self._is_local: dict[str, bool] = {"": True}
@@ -58,7 +59,9 @@ class Support:
         if not _INNER_DTYPES.issuperset(node.dtypes):
             names = ", ".join(tf.as_dtype(dtype).name for dtype in node.dtypes)
             return Obstacle(node, "unsupported_dtype", names)
-        if not self._runs_here(device := node.definition.device):
+        # TensorFlow itself puts some ops beside their variable, which we can mirror.
+        is_beside_variable = any(value.dtype == tf.resource for value in node.inputs)
+        if not self._runs_here(device := node.definition.device) and not is_beside_variable:
             return Obstacle(node, "device", device)
         if node.callees and calls_xla(node) and any(map(_first_draw, node.functions())):
             return Obstacle(node, "xla_random", "XLA draws other numbers")

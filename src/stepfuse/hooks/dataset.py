@@ -19,6 +19,7 @@ from stepfuse.hooks import dataset_graph
 from stepfuse.native import core, ops, policy
 from stepfuse.native.partitioned import Partitioned, Planner
 from stepfuse.native.specializer import report_fault, report_obstacle
+from stepfuse.native.verify_twin import checking_twin
 from stepfuse.private import ConcreteFunction, gen_dataset_ops
 from stepfuse.settings import settings
 from stepfuse.user_code import is_user_file
@@ -49,7 +50,7 @@ def _with_twin(make_dataset: Callable[..., Any], attribute: str) -> Callable[...
             if twin:
                 vars(concrete).setdefault("_stepfuse_twins", []).append(twin)
                 dataset_graph.note_twin()
-                kwargs[attribute] = twin.name
+                kwargs[attribute] = checking_twin(concrete, twin) if settings.verify else twin.name
         return make_dataset(*args, **kwargs)
 
     return make

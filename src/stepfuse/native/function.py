@@ -7,15 +7,14 @@ import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from stepfuse import report
 from stepfuse.graph import model
 from stepfuse.graph.cost import USUAL_TRIPS, OpCounter
 from stepfuse.graph.support import Support
-from stepfuse.native import core, ops, policy
-from stepfuse.native.partitioned import Partitioned, Planner
-from stepfuse.native.program import NativeFailure, Program, device_for
+from stepfuse.native import core, ops, placement, policy, splitting
+from stepfuse.native.partitioned import Partitioned
+from stepfuse.native.program import NativeFailure
+from stepfuse.native.runner import Call, Runner
 from stepfuse.native.specializer import (
     Specializer,
     compile_time,
@@ -23,10 +22,12 @@ from stepfuse.native.specializer import (
     report_fault,
     report_obstacle,
 )
+from stepfuse.native.verify import Verifier
 from stepfuse.native.whole import WholeGraph
 from stepfuse.private import EagerTensor, context
 from stepfuse.settings import settings
 
+_SPLITTABLE = ("unsupported_input", placement.ON_GPU, placement.SEVERAL_DEVICES)
 _seeded_bets = itertools.count()
 
 
@@ -48,12 +49,13 @@ class NativeFunction:
         self._graph_rewrites = graph_rewrites
         inputs = self._atomic.graph.inputs
         self._varying = [at for at, item in enumerate(inputs) if not item.shape.is_fully_defined()]
-        self._programs: dict[Any, Program] = {}  # By the shapes of the varying inputs.
+        self._programs: dict[Any, Runner] = {}  # By the shapes of the varying inputs.
         self._lock = threading.RLock()
         self._expected = 0
         self._verdict: _Verdict | None = None
         self._is_settled = False  # It will have no more whole programs, and is split if it can be.
         self._partitioned: Partitioned | None = None
+        self._verifier: Verifier | None = None
 
     @classmethod
     def of(cls, concrete: Any) -> "NativeFunction":
@@ -95,7 +97,7 @@ class NativeFunction:
         """Count this many coming calls toward "it pays", for the shapes of the next call."""
         self._expected += calls
 
-    def program_for(self, inputs: Sequence[Any]) -> Program | None:
+    def program_for(self, inputs: Sequence[Any]) -> Runner | None:
         """The whole graph as one program for these inputs, if it is supported and pays."""
         key = self._key(inputs) if self._varying else ()
         if (program := self._programs.get(key)) is not None:
@@ -114,12 +116,14 @@ class NativeFunction:
     def _key(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         return tuple([inputs[place]._shape_tuple() for place in self._varying])
 
-    def _consider(self, key: Any, inputs: Sequence[Any]) -> Program | None:
+    def _consider(self, key: Any, inputs: Sequence[Any]) -> Runner | None:
         calls, self._expected = self._expected + policy.PAST_CALL_WEIGHT, 0
         if self._verdict is None:
             saving = _saving(self.function, inputs)
             specializer = Specializer(self.function, saving, self._graph_rewrites)
-            whole = WholeGraph(specializer, self._programs, self.any_length)
+            stock = self._detached_stock()
+            self._verifier = Verifier(self.function, stock) if settings.verify else None
+            whole = WholeGraph(specializer, self._programs, self.any_length, stock, self._verifier)
             self._verdict = _Verdict(self.function, saving, whole)
             calls += _seeded_bet(self.function, saving)
         if self._streams_are_stock():
@@ -129,6 +133,11 @@ class NativeFunction:
         program = self._verdict.consider(key, inputs, calls, force=self.holds_streams)
         self.holds_streams |= self.seeded and program is not None
         return program
+
+    def _detached_stock(self) -> Call:
+        """As `stock`, but holding it makes no cycle that would keep the programs alive."""
+        atomic = self._atomic
+        return lambda inputs: atomic.call_flat(*inputs) or []
 
     def _streams_are_stock(self) -> bool:
         return self.seeded and self.ran_on_stock and not self.holds_streams
@@ -149,23 +158,24 @@ class NativeFunction:
                 self._is_settled = True
         if (partitioned := self._partitioned) is None:
             return self._stock_instead(inputs)
-        outputs = partitioned.call(self._atomic, list(inputs))
+        call = functools.partial(partitioned.call, self._atomic)
+        outputs = (
+            self._verifier.run_split(call, list(inputs)) if self._verifier else call(list(inputs))
+        )
         with self._lock:
             if self._partitioned is partitioned:
                 self._partitioned = partitioned.learn()
         return outputs
 
     def _split(self, verdict: "_Verdict", inputs: Sequence[Any]) -> None:
-        if self.holds_streams or (
-            verdict.decline and verdict.decline.reason != "unsupported_input"
-        ):
+        if self.holds_streams or (verdict.decline and verdict.decline.reason not in _SPLITTABLE):
             return
         try:
-            if device_for(inputs) == ops.host() and not tf.config.get_visible_devices("GPU"):
-                planner = Planner(self.function, verdict.support, self._graph_rewrites)
-                planner.keep_seeded_ops()
-                self._partitioned = planner.plan(verdict.credit, can_learn=True)
-                self.holds_streams = self.seeded and self._partitioned is not None
+            planner = splitting.planner_for(
+                self.function, verdict.support, inputs, self._graph_rewrites
+            )
+            self._partitioned = planner.plan(verdict.credit, can_learn=True)
+            self.holds_streams = self.seeded and self._partitioned is not None
         except core.Declined as decline:
             report_decline(self.function, decline)
         except Exception as error:
@@ -185,9 +195,7 @@ class _Verdict:
         if context.context().is_async():
             self.decline = core.Declined("asynchronous", "TensorFlow runs ops asynchronously")
 
-    def consider(
-        self, key: Any, inputs: Sequence[Any], calls: float, force: bool
-    ) -> Program | None:
+    def consider(self, key: Any, inputs: Sequence[Any], calls: float, force: bool) -> Runner | None:
         self.credit += calls
         if not (self._obstacles or self.decline):
             try:

@@ -77,6 +77,7 @@ class Planner:
 
     def __init__(self, function: Function, support: Support, graph_rewrites: bool) -> None:
         self.function = function
+        self.edited: set[Function] = set()  # Those whose nodes differ from their definition.
         self._support = support
         self._graph_rewrites = graph_rewrites
         self._counter = OpCounter()
@@ -123,10 +124,10 @@ class Planner:
             if not sum(self.exclude(region, variant) for region, variant in variants.items()):
                 break
         kept = [r for r, v in variants.items() if (v and v.binary) or (can_learn and not _dead(v))]
-        if not kept or ops.problem():
+        if not (kept or self.edited) or ops.problem():
             return None
         sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
-        return Partitioned(self, Partition(self.function, sites), kept, calls)
+        return Partitioned(self, Partition(self.function, sites, self.edited), kept, calls)
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""
@@ -146,12 +147,9 @@ class Partitioned:
     def __init__(
         self, planner: Planner, partition: Partition, regions: list[NativeRegion], calls: float
     ) -> None:
-        self.name = partition.name
+        self.name, self.function = partition.name, planner.function
         self._planner, self._regions, self._calls = planner, regions, calls
-        for definition in partition.definitions:
-            context.context().add_function_def(definition)
-        names = [definition.signature.name for definition in partition.definitions]
-        weakref.finalize(self, _remove_functions, context.context(), names).atexit = False
+        register(self, partition.definitions)
 
     def call(self, original: Any, inputs: Sequence[Any]) -> list[Any]:
         """Call it in place of the AtomicFunction `original`, whose lines an error then names."""
@@ -179,6 +177,14 @@ class Partitioned:
             self._regions = []
             report_fault(error)
         return self
+
+
+def register(owner: Any, definitions: list[Any]) -> None:
+    """TensorFlow knows these functions for as long as `owner` lives."""
+    for definition in definitions:
+        context.context().add_function_def(definition)
+    names = [definition.signature.name for definition in definitions]
+    weakref.finalize(owner, _remove_functions, context.context(), names).atexit = False
 
 
 def _remove_functions(owner: Any, names: list[str]) -> None:

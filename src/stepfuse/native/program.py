@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from stepfuse.graph.model import Function
 from stepfuse.graph.partition import STATEFUL_OP
-from stepfuse.graph.signature import RESOURCE, Signature
+from stepfuse.graph.signature import Signature
 from stepfuse.native import core, ops
 from stepfuse.private import context, execute
 
@@ -95,7 +95,6 @@ class Program:
         self.operation_count = binary.operation_count  # The arithmetic of one run, estimated.
         self.byte_count = binary.byte_count  # Its memory traffic, estimated.
         placed = list(zip(used, binary.signature, strict=True))
-        self.variable_places = [place for place, entry in placed if entry.is_variable]
         self._aliases = [(at, used[e.same_as]) for at, e in placed if e.same_as is not None]
         self._passed = [place for place, entry in placed if entry.same_as is None]
         self._constants = constants
@@ -135,15 +134,3 @@ class Program:
             if inputs[place] is not inputs[first]:
                 raise NativeFailure("inputs that were one variable are now two")
         return self._constants + [inputs[place] for place in self._passed]
-
-
-def device_for(inputs: Sequence[Any]) -> str:
-    """The local CPU that holds the variables among `inputs`. Raises core.Declined."""
-    host = ops.host()
-    for device in {tensor.device for tensor in inputs}:
-        if not device.startswith(host.removesuffix("0")):
-            raise core.Declined("device", f"an input is on {device}")
-    homes = {tensor.device for tensor in inputs if tensor._datatype_enum() == RESOURCE}
-    if len(homes) > 1:
-        raise core.Declined("device", "the variables are on several devices")
-    return homes.pop() if homes else host

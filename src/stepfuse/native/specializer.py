@@ -12,7 +12,7 @@ from stepfuse.graph.export import Export
 from stepfuse.graph.model import Function
 from stepfuse.graph.signature import Signature, family, has_symbols, with_symbols
 from stepfuse.graph.support import Obstacle
-from stepfuse.native import core, loader, ops, policy
+from stepfuse.native import core, loader, notes, ops, policy
 from stepfuse.native.program import Binary
 from stepfuse.settings import settings
 
@@ -96,10 +96,15 @@ class Specializer:
         variant.credit += calls
         if variant.is_settled:
             return
-        if variant.price is None:
-            self._lower(variant)
+        self.lowered(variant)
         if force or settings.always or variant.credit >= (variant.price or 0):
             self._settle(variant, force)
+
+    def lowered(self, variant: Variant) -> core.Compilation | None:
+        """Its C and its estimates, before any C compiler has run."""
+        if variant.price is None:
+            self._lower(variant)
+        return variant.compilation
 
     def retire(self, variant: Variant) -> None:
         """Stop using a binary that fails where TensorFlow does not."""
@@ -146,7 +151,7 @@ class Specializer:
             try:
                 if self.binary_count >= policy.MOST_PROGRAMS and not force:
                     raise core.Declined("recompile_limit", "too many different shapes")
-                variant.binary = self._load(variant.signature, variant.compilation)
+                variant.binary = notes.noted(self._load(variant.signature, variant.compilation))
             except core.Declined as decline:
                 variant.decline = decline.with_traceback(None)
         variant.compilation, variant.is_settled = None, True

@@ -10,8 +10,10 @@ import tensorflow as tf
 from stepfuse.graph import signature as signatures
 from stepfuse.graph.support import Obstacle
 from stepfuse.native import core, ops
-from stepfuse.native.program import Program, device_for
+from stepfuse.native.placement import Placement
+from stepfuse.native.runner import Call, Runner
 from stepfuse.native.specializer import Specializer, Variant
+from stepfuse.native.verify import VerifiedProgram, Verifier
 
 MOST_REMEMBERED_CALLS = 1024
 MOST_FALSE_FAILURES = 3
@@ -23,7 +25,12 @@ class WholeGraph:
     """A call's `key` stands for its shapes. `programs` gains an entry for each key that has one."""
 
     def __init__(
-        self, specializer: Specializer, programs: dict[Any, Program], any_length: Collection[int]
+        self,
+        specializer: Specializer,
+        programs: dict[Any, Runner],
+        any_length: Collection[int],
+        stock: Call,
+        verifier: Verifier | None,
     ) -> None:
         self.obstacle: Obstacle | None = None  # What the compiler would decline for any call.
         self._specializer = specializer
@@ -32,13 +39,14 @@ class WholeGraph:
         self._variants: dict[Any, Variant] = {}
         self._stream_key = next(_stream_keys)
         self._false_failures = 0
+        self._placement = Placement(specializer.function, stock, bool(any_length), programs.clear)
+        self._verifier = verifier
 
-    def consider(
-        self, key: Any, inputs: Sequence[Any], calls: float, force: bool
-    ) -> Program | None:
+    def consider(self, key: Any, inputs: Sequence[Any], calls: float, force: bool) -> Runner | None:
         """Credit these inputs with `calls`, and compile if that pays. Raises core.Declined."""
         specializer = self._specializer
         variant = self._variants.get(key) or self._variant_for(inputs)
+        self._placement.judge(variant.signature, lambda: specializer.lowered(variant))
         specializer.advance(variant, calls, force)
         if variant.decline and key not in self._variants:
             variant = self._variant_for(inputs)  # Where symbols are declined, exact extents may do.
@@ -53,8 +61,11 @@ class WholeGraph:
                 self.obstacle = obstacle
             return None
         used = specializer.export.used
-        device = device_for([inputs[place] for place in used])
-        program = Program(variant.binary, used, self._constants, device, self._stream_key)
+        program = self._placement.program(
+            variant.binary, used, inputs, self._constants, self._stream_key
+        )
+        if self._verifier:
+            program = VerifiedProgram(program, self._verifier)
         self._programs[key] = program
         return program
 
@@ -79,7 +90,7 @@ class WholeGraph:
             raise core.Declined(
                 "unsupported_input", "neither a tensor nor a variable of known rank"
             )
-        device_for(tensors)
+        self._placement.admit(tensors)
         loose = tuple(
             entry._replace(extents=(-1, *entry.extents[1:])) if place in self._any_length else entry
             for place, entry in zip(used, exact, strict=True)

@@ -148,8 +148,10 @@ class Step:
     @functools.cached_property
     def _on_rows(self) -> Traced:
         def step_on_rows(position: Any, table: Any, *arrays: Any) -> Any:
-            rows = tf.gather(table, position)
-            return self._inline([tf.gather(array, rows) for array in arrays])
+            with tf.device("CPU:0"):  # Were it run on a GPU, only the batch would go there.
+                rows = tf.gather(table, position)
+                batch = [tf.gather(array, rows) for array in arrays]
+            return self._inline(batch)
 
         places = [tf.TensorSpec([], tf.int64), tf.TensorSpec([None, None], tf.int64)]
         any_count = tf.TensorShape([None])
