@@ -7,6 +7,8 @@
 
 static void (*const passes[])(Plan *) = {
     mark_live,         /* which nodes matter */
+    simplify_slots,    /* loop state that need not be filled, or carried */
+    mark_live,         /* which still matter */
     choose_stored,     /* which tensors go to memory */
     make_steps,        /* a kernel for each of those, and a step for each scalar */
     connect_steps,     /* what must come before what */

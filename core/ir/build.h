@@ -183,6 +183,8 @@ Node *stream_advance(int stream, Node *blocks);
 
 /* What a counter gains in each iteration, or NULL if the node is not one. */
 Node *counter_step(const Node *parameter);
+/* Whether an integer scalar is a counter of the loop's body, give or take an invariant. */
+bool differs_each_trip(const Node *node, const Block *body);
 /* The trips of a LOOP with this body and these inputs, as an extent; NULL unless it only counts. */
 Node *count_trips(const Block *body, Node *const *inputs);
 

@@ -14,6 +14,21 @@ Node *counter_step(const Node *parameter)
     return counts ? next->inputs[1] : NULL;
 }
 
+bool differs_each_trip(const Node *node, const Block *body)
+{
+    while (node->block == body && node->op != OP_PARAMETER) {
+        const Node *last = node->input_count ? node->inputs[node->input_count - 1] : NULL;
+        bool is_shift =
+            node->op == OP_ADD && (node->inputs[0]->block != body || last->block != body);
+        bool is_recast = node->op == OP_CAST && (node->dtype == I32 || node->dtype == I64);
+        if (!is_shift && !is_recast)
+            return false;
+        node = node->inputs[0]->block == body ? node->inputs[0] : last;
+    }
+    const Node *step = node->block == body ? counter_step(node) : NULL;
+    return step && (step->number == 1 || step->number == -1) && dtype_info[node->dtype].bytes >= 4;
+}
+
 /* The trips that a condition of the form `counter + 1 < invariant and ...` allows, or NULL. */
 static Node *allowed_trips(const Block *body, Node *const *inputs, Node *condition, int depth)
 {

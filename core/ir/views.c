@@ -241,6 +241,11 @@ Node *slice(Node *source, const Box *box)
     }
     if (is_whole)
         return source;
+    if (source->op == OP_RANGE && dtype_in(source->dtype, INTEGERS)) {
+        Node *step = source->inputs[1];
+        return range(add(source->inputs[0], multiply(cast(box->starts[0], step->dtype), step)),
+                     multiply(cast(box->steps[0], step->dtype), step), box->shape.extents[0]);
+    }
     return build_view(
         (Node){.op = OP_SLICE, .shape = box->shape, .input_count = 1 + 2 * rank, .inputs = inputs},
         is_box_inside(&joined, &inputs[0]->shape));

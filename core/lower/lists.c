@@ -180,7 +180,7 @@ static void lower_pop(Site *site)
     Value *list = value_new(site->context, *readable_list(site, 1));
     Node *zero = like(list->node, 0);
     require(less(zero, list->node), "Trying to pop from an empty list.");
-    list->node = maximum(subtract(list->node, like(zero, 1)), zero);
+    list->node = subtract(list->node, like(zero, 1));
     output_value(site, 0, list);
     output_value(site, 1, read_element(list, list->node));
 }

@@ -237,6 +237,22 @@ static Node *settle_with_room(Loop *loop)
     return trips;
 }
 
+/* A counter that was pushed on every trip is a range, in which the gradient's loop can count too.
+ */
+static void recognize_ranges(const Loop *loop, const Carried *carried, Value *list)
+{
+    FOR_EACH (Value, column, carried->result->parts) {
+        const Node *rows = column->node;
+        bool is_scalars = column->kind == COLUMN_ROWS && rows->shape.rank == 1 &&
+                          rows->op == OP_UPDATE && rows->inputs[1]->op == OP_BROADCAST;
+        const Node *item = is_scalars ? rows->inputs[1]->inputs[0] : rows;
+        Node *step = item->block == loop->body ? counter_step(item) : NULL;
+        if (step)
+            list->parts.items[column_index] = column_new(
+                COLUMN_ROWS, range(loop->node->inputs[1 + item->number], step, loop->node->trips));
+    }
+}
+
 static List run_loop(Site *site, Node *starts, const List *values)
 {
     Loop loop = {.site = site, .context = site->context, .count = values->count};
@@ -256,8 +272,12 @@ static List run_loop(Site *site, Node *starts, const List *values)
     list_push(loop.context, &bodies, loop.body);
     loop.node = control_new(OP_LOOP, (Node **)loop.inputs.items, loop.inputs.count, &bodies);
     loop.node->trips = trips;
-    for (int i = 0; i < loop.count; i++)
-        list_push(loop.context, &results, with_slots(&loop, &loop.carried[i], new_result));
+    for (const Carried *carried = loop.carried; carried < loop.carried + loop.count; carried++) {
+        Value *result = with_slots(&loop, carried, new_result);
+        if (carried->has_room && is_filled_with(carried->start->node, 0))
+            recognize_ranges(&loop, carried, result);
+        list_push(loop.context, &results, result);
+    }
     restore_variables(site->lowering, &results, site->node->input_count);
     return results;
 }

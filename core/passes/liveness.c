@@ -35,6 +35,9 @@ void mark_live(Plan *plan)
     Context *context = plan->context;
     Program *program = plan->program;
     List pending = {0};
+    FOR_EACH (Node, node, plan->live)
+        node->note->is_live = false;
+    plan->live.count = 0;
     mark(context, &pending, program->root->last_check);
     FOR_EACH (Node, output, program->root->yields)
         mark(context, &pending, output);

@@ -172,6 +172,7 @@ typedef struct {
 /* ---- The passes: compiler/compile.c lists their order ---- */
 
 void mark_live(Plan *plan);
+void simplify_slots(Plan *plan);
 void choose_stored(Plan *plan);
 void make_steps(Plan *plan);
 void connect_steps(Plan *plan);
@@ -204,6 +205,9 @@ static inline Node *node_at(const List *nodes, int64_t index)
     FOR_EACH (Sequence, name##_sequence, (plan)->sequences)                                        \
         FOR_EACH (Step, name, name##_sequence->steps)                                              \
             if (!name->is_gone)
+
+/* The UPDATE by which each trip writes a row of its own in the slot, or NULL (slots.c). */
+Node *row_update(const Node *parameter);
 
 /* Kernels and their loads (kernels.c) */
 Node *copy_of(Node *source);

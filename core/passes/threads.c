@@ -116,13 +116,9 @@ void plan_threads(Plan *plan)
 /* Whether each iteration only writes its own row of the slot, where it lies. */
 static bool writes_own_row(Plan *plan, Node *parameter)
 {
-    Node *next = node_at(&parameter->block->yields, 1 + parameter->number);
-    if (next->op != OP_UPDATE || next->inputs[0] != parameter || parameter->note->use_count != 1 ||
-        next->note->use_count != 1 || storage_of(plan, next) != storage_of(plan, parameter))
-        return false;
-    const Node *row = next->inputs[2]->op == OP_CAST ? next->inputs[2]->inputs[0] : next->inputs[2];
-    const Node *step = row->block == parameter->block ? counter_step(row) : NULL;
-    return step && step->number != 0 && is_filled_with(next->inputs[1]->shape.extents[0], 1);
+    Node *next = row_update(parameter);
+    return next && parameter->note->use_count == 1 && next->note->use_count == 1 &&
+           storage_of(plan, next) == storage_of(plan, parameter);
 }
 
 /* A seeded stream must hand out its numbers in the order of the iterations. */
