@@ -238,7 +238,19 @@ def sequence_layers():
     ]
 
 
-@pytest.mark.parametrize("stack", [image_layers, sequence_layers])
+def wide_layers():
+    """Large enough to be cut among threads by rows, by columns and by depth, in several passes."""
+    stack = []
+    for filters, size, stride in [(64, 3, 2), (160, 3, 2), (300, 3, 2), (1100, 1, 2), (270, 3, 1)]:
+        stack += [
+            layers.Conv2D(filters, size, stride, "same", kernel_regularizer="l2", use_bias=False),
+            layers.BatchNormalization(),
+            layers.Activation("tanh"),
+        ]
+    return stack
+
+
+@pytest.mark.parametrize("stack", [image_layers, sequence_layers, wide_layers])
 def test_a_training_step_updates_the_weights_as_tensorflow_does(stack):
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.Input((10, 9, 3)), *stack()])

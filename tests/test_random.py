@@ -153,7 +153,8 @@ def test_seeded_categorical_draws_that_depend_on_the_threads_are_declined():
     logits = random(6, 11)
     with pytest.raises(AssertionError, match="thread count"):
         check(lambda logits: tf.random.stateless_categorical(logits, 200, [1, 2]), logits)
-    (draws,) = Compiled(lambda x: tf.random.categorical(x, 20000), [logits]).native([logits])
+    unseeded = Compiled(lambda x: tf.raw_ops.Multinomial(logits=x, num_samples=20000), [logits])
+    (draws,) = unseeded.native([logits])
     shares = [np.bincount(row, minlength=11) / 20000 for row in draws.numpy()]
     np.testing.assert_allclose(shares, tf.nn.softmax(logits), atol=0.025)
 

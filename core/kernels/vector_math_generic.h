@@ -25,7 +25,7 @@
     (x)[lane] = SF_LIBM(name)((x)[lane])
 #define SF_BOUND(x, bound, name, beyond) ((x) = SF_BLEND((SF_SIGNED)(beyond), bound, x))
 #endif
-#ifdef SF_AVX512
+#if defined(SF_AVX512) || defined(__AVX512VL__)
 #define SF_X86_ROUND "vrndscale"
 #else
 #define SF_X86_ROUND "vround"

@@ -2,7 +2,7 @@
  */
 #include <string.h>
 
-#include "lower/site.h"
+#include "lower/formulas.h"
 
 enum { OUTPUTS_BEFORE_V3 = 5 };
 
@@ -49,7 +49,7 @@ static Node *sum_channels(const Batch *batch, Node *values)
 static Node *inverse_deviation(const Site *site, Node *variance)
 {
     Node *epsilon = like(variance, float_attribute(site, "epsilon", 0.0001F));
-    return divide(like(variance, 1), unary(OP_SQRT, add(variance, epsilon)));
+    return reciprocal(unary(OP_SQRT, add(variance, epsilon)));
 }
 
 static Node *running_average(const Site *site, const Batch *batch, int index, Node *value)
@@ -68,9 +68,8 @@ static void lower_batch_norm(Site *site)
     Node *mean = is_training ? divide(sum_channels(&batch, batch.x), batch.count)
                              : channel_input(site, &batch, 3);
     Node *centered = subtract(batch.x, spread(&batch, mean));
-    Node *variance = is_training
-                         ? divide(sum_channels(&batch, multiply(centered, centered)), batch.count)
-                         : channel_input(site, &batch, 4);
+    Node *variance = is_training ? divide(sum_channels(&batch, square(centered)), batch.count)
+                                 : channel_input(site, &batch, 4);
     Node *gain = multiply(inverse_deviation(site, variance), channel_input(site, &batch, 1));
     output(site, 0,
            add(multiply(centered, spread(&batch, gain)),

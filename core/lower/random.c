@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "lower/site.h"
+#include "lower/formulas.h"
 
 /* Where an op's stream comes from. The value is the number of operands that say so. */
 typedef enum { STATEFUL = 0, SEEDED = 1, KEYED = 3 } StreamSource;
@@ -262,9 +262,9 @@ static void lower_categorical(Site *site)
     require(less(like(classes, 0), classes), "num_classes should be positive");
     expect_unsplit(site, rows, classes, samples);
 
-    Node *is_finite = less(unary(OP_MAGNITUDE, logits), like(logits, INFINITY));
-    Node *largest = reduce(OP_MAXIMUM, choose(is_finite, logits, like(logits, -DBL_MAX)), 1 << 1);
-    Node *weights = choose(is_finite, unary(OP_EXP, subtract(logits, largest)), like(logits, 0));
+    Node *counts = is_finite(logits);
+    Node *largest = reduce(OP_MAXIMUM, choose(counts, logits, like(logits, -DBL_MAX)), 1 << 1);
+    Node *weights = choose(counts, unary(OP_EXP, subtract(logits, largest)), like(logits, 0));
 
     /* Each row reserves two draws for each sample, with the samples rounded up to fours. */
     Node *fours = binary(OP_QUOTIENT, add(samples, like(samples, 3)), like(samples, 4));

@@ -18,9 +18,19 @@ enum { SKIPPED = 77, VECTORS = 4000 };
 /* The most that each may be off by, in units in the last place, for float32 and for float64. */
 #define FUNCTIONS(X)                                                                               \
     X(exp, 1.5, 1.5)                                                                               \
-    X(expm1, 2, 2.5) X(log, 1, 1) X(log1p, 1.5, 1.5) X(tanh, 6, 3) X(sigmoid, 3, 3) X(erf, 8, 1.5) \
-        X(erfc, 7, 5) X(sin, 3, 2.5) X(cos, 3, 2.5) X(sqrt, 0.5, 0.5) X(floor, 0, 0) X(ceil, 0, 0) \
-            X(rint, 0, 0)
+    X(expm1, 2, 2.5)                                                                               \
+    X(log, 1, 1)                                                                                   \
+    X(log1p, 1.5, 1.5)                                                                             \
+    X(tanh, 6, 3)                                                                                  \
+    X(sigmoid, 3, 3)                                                                               \
+    X(erf, 8, 1.5)                                                                                 \
+    X(erfc, 7, 5)                                                                                  \
+    X(sin, 3, 2.5)                                                                                 \
+    X(cos, 3, 2.5)                                                                                 \
+    X(sqrt, 0.5, 0.5)                                                                              \
+    X(floor, 0, 0)                                                                                 \
+    X(ceil, 0, 0)                                                                                  \
+    X(rint, 0, 0)
 
 static long double sigmoidl(long double x)
 {
