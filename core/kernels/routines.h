@@ -66,7 +66,40 @@ enum {
     REAL_ROUTINES(X, SUM_POOL, sum_pool, ROUTINE_EPILOGUE)                                         \
     REAL_ROUTINES(X, SUM_POOL_GRADIENT, sum_pool_gradient, ROUTINE_EPILOGUE)
 
-#define ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X)
+/* Keys and positions are i64.
+ * lowest_keys:      (rows, length, count, keys[rows, length]) -> positions[rows, count] in a stable
+ *                   ascending order, and [2, length] to work in
+ * search_keys:      (rows, length, count, whether to pass equal keys, keys[rows, length],
+ *                   wanted[rows, count]) -> positions[rows, count]
+ * first_equal_keys: (count, keys[count]) -> positions[count], and [4 * count] to work in
+ * true_positions:   (count, bool[count]) -> positions[count], undefined past the last true one */
+#define ORDER_ROUTINES(X)                                                                          \
+    X(LOWEST_KEYS, lowest_keys, ROUTINE_PLAIN)                                                     \
+    X(SEARCH_KEYS, search_keys, ROUTINE_PLAIN)                                                     \
+    X(FIRST_EQUAL_KEYS, first_equal_keys, ROUTINE_PLAIN)                                           \
+    X(TRUE_POSITIONS, true_positions, ROUTINE_PLAIN)
+
+/* (outer, length, inner, x[outer, length, inner]) -> the running totals along the middle axis */
+#define SCAN_ROUTINES(X)                                                                           \
+    X(RUNNING_SUM_I64, running_sum_i64, ROUTINE_PLAIN)                                             \
+    X(RUNNING_PRODUCT_I64, running_product_i64, ROUTINE_PLAIN)                                     \
+    REAL_ROUTINES(X, RUNNING_SUM, running_sum, ROUTINE_PLAIN)                                      \
+    REAL_ROUTINES(X, RUNNING_PRODUCT, running_product, ROUTINE_PLAIN)                              \
+    REAL_ROUTINES(X, RUNNING_LOG_SUM, running_log_sum, ROUTINE_PLAIN)
+
+/* What lies below the diagonal of an upper matrix means nothing.
+ * triangulate:     (batch, size, width, [batch, size, width]) -> upper, and the parity[batch] of
+ *                  the row exchanges
+ * back_substitute: (batch, size, columns, upper, sides[batch, size, columns]) -> solutions
+ * cholesky:        (batch, size, upper) -> upper, all NaN unless it is positive definite */
+#define SOLVER_ROUTINES(X)                                                                         \
+    REAL_ROUTINES(X, TRIANGULATE, triangulate, ROUTINE_PLAIN)                                      \
+    REAL_ROUTINES(X, BACK_SUBSTITUTE, back_substitute, ROUTINE_PLAIN)                              \
+    REAL_ROUTINES(X, CHOLESKY, cholesky, ROUTINE_PLAIN)
+
+#define ROUTINES(X)                                                                                \
+    ORDER_ROUTINES(X)                                                                              \
+    SCAN_ROUTINES(X) SOLVER_ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X)
 
 #define AS_ROUTINE_ENUM(name, ...) ROUTINE_##name,
 typedef enum { ROUTINES(AS_ROUTINE_ENUM) ROUTINE_COUNT } Routine;

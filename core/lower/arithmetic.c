@@ -52,13 +52,25 @@ BINARY_FORMULA(lower_reciprocal_gradient,
 BINARY_FORMULA(lower_approximately_equal,
                less(magnitude(subtract(x, y)), like(x, float_attribute(site, "tolerance", 1e-5))))
 
+/* C leaves a float outside the integer's range undefined. TensorFlow's x86 wheels saturate whole
+ * vectors and wrap the few elements left over, so we do as they do for most of the tensor. */
+static Node *narrowed(Node *x, Dtype dtype)
+{
+    Program *program = program_of(x);
+    Node *whole = cast(x, I32), *size = size_of(x);
+    Node *saturated = clamp(whole, cast(identity_of(program, OP_MAXIMUM, dtype), I32),
+                            cast(identity_of(program, OP_MINIMUM, dtype), I32));
+    return cast(choose(less(size, like(size, 32)), whole, saturated), dtype);
+}
+
 static void lower_cast(Site *site)
 {
     Node *x = input(site, 0);
     Dtype dtype = dtype_attribute(site, "DstT", DTYPE_COUNT);
     if (int_attribute(site, "Truncate", false) && x->dtype == F64 && dtype == F32)
         decline(site->context, DECLINE_ATTRIBUTE, "Truncate");
-    output(site, 0, cast(x, dtype));
+    bool narrows = is_float(x) && dtype_in(dtype, INTEGERS) && dtype_info[dtype].bytes < 4;
+    output(site, 0, narrows ? narrowed(x, dtype) : cast(x, dtype));
 }
 
 static void lower_equality(Site *site)

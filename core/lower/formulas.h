@@ -36,6 +36,22 @@ static inline Node *is_finite(Node *x)
     return less(unary(OP_MAGNITUDE, x), infinity_like(x));
 }
 
+static inline Node *reverse_axis(Node *x, int axis)
+{
+    Box box = whole_box(x);
+    box.steps[axis] = index_constant(program_of(x), -1);
+    box.starts[axis] = add(box.shape.extents[axis], box.steps[axis]);
+    return slice(x, &box);
+}
+
+/* Of a pair of routines, the one for the dtype of `model`. */
+static inline Routine real_routine(Routine for_float32, const Node *model)
+{
+    if (!dtype_in(model->dtype, FLOATS))
+        decline(context_of(model), DECLINE_DTYPE, "no %s form", dtype_info[model->dtype].name);
+    return (Routine)(for_float32 + (model->dtype == F64));
+}
+
 /* NUMBERS_OF(1, 2, 3) stands for an array of doubles and its length. */
 #define NUMBERS_OF(...)                                                                            \
     (const double[]){__VA_ARGS__}, (int)(sizeof((double[]){__VA_ARGS__}) / sizeof(double))

@@ -1,5 +1,6 @@
 /* The fused updates that the TensorFlow 1 and legacy Keras optimizers use. */
-#include "lower/site.h"
+#include "lower/formulas.h"
+#include "lower/orders.h"
 
 static Node *gradient_input(const Site *site, int index)
 {
@@ -68,11 +69,142 @@ static void lower_adam(Site *site)
                          add(unary(OP_SQRT, spread), scalar_input(site, first + 5))));
 }
 
+static void lower_adamax(Site *site)
+{
+    Node *gradient = gradient_input(site, 8),
+         *mean = approach(site, 1, gradient, scalar_input(site, 5));
+    Node *peak = maximum(multiply(scalar_input(site, 6), read_variable(site, 2)),
+                         unary(OP_MAGNITUDE, gradient));
+    assign_variable(site, 2, peak);
+    Node *rate = divide(scalar_input(site, 4), subtract(like(mean, 1), scalar_input(site, 3)));
+    descend(site, multiply(rate, divide(mean, add(peak, scalar_input(site, 7)))));
+}
+
+/* The variant is 1 when there is an epsilon. */
+static void lower_adagrad(Site *site)
+{
+    Node *gradient = gradient_input(site, 3 + site->variant);
+    if (int_attribute(site, "update_slots", true))
+        assign_variable(site, 1, add(read_variable(site, 1), square(gradient)));
+    Node *scale = unary(OP_SQRT, read_variable(site, 1));
+    descend(site, divide(multiply(gradient, scalar_input(site, 2)),
+                         site->variant ? add(scale, scalar_input(site, 3)) : scale));
+}
+
+static void lower_adadelta(Site *site)
+{
+    Node *decay = scalar_input(site, 4), *epsilon = scalar_input(site, 5),
+         *gradient = gradient_input(site, 6);
+    Node *spread = unary(OP_SQRT, add(approach(site, 1, square(gradient), decay), epsilon));
+    Node *step =
+        multiply(divide(unary(OP_SQRT, add(read_variable(site, 2), epsilon)), spread), gradient);
+    descend(site, multiply(step, scalar_input(site, 3)));
+    approach(site, 2, square(step), decay);
+}
+
+/* The variant is 1 for the centered form, which has the mean gradient as its first slot. */
+static void lower_rmsprop(Site *site)
+{
+    int first = 3 + site->variant;
+    Node *decay = scalar_input(site, first + 1), *gradient = gradient_input(site, first + 4);
+    Node *spread = approach(site, first - 2, square(gradient), decay);
+    if (site->variant)
+        spread = subtract(spread, square(approach(site, 1, gradient, decay)));
+    Node *step = divide(multiply(gradient, scalar_input(site, first)),
+                        unary(OP_SQRT, add(spread, scalar_input(site, first + 3))));
+    step = add(multiply(read_variable(site, first - 1), scalar_input(site, first + 2)), step);
+    assign_variable(site, first - 1, step);
+    descend(site, step);
+}
+
+static Node *ftrl_scale(Node *total, Node *power)
+{
+    Node *root = unary(OP_SQRT, total), *is_root = equal(power, like(power, -0.5));
+    return choose(is_root, root, binary(OP_POWER, total, unary(OP_NEGATE, power)));
+}
+
+/* The variant is 1 when there is a shrinkage. */
+static void lower_ftrl(Site *site)
+{
+    if (int_attribute(site, "multiply_linear_by_lr", false))
+        decline(site->context, DECLINE_ATTRIBUTE, "multiply_linear_by_lr");
+    Node *weights = read_variable(site, 0), *gradient = gradient_input(site, 3),
+         *zero = like(weights, 0);
+    Node *rate = scalar_input(site, 4), *l1 = scalar_input(site, 5), *l2 = scalar_input(site, 6);
+    Node *shrinkage = site->variant ? scalar_input(site, 7) : zero;
+    Node *power = scalar_input(site, 7 + site->variant);
+    require(both(both(less(zero, rate), less_equal(power, zero)),
+                 less_equal(zero, minimum(minimum(l1, l2), shrinkage))),
+            "a rate, power or regularization of FTRL has the wrong sign");
+    Node *total = add(read_variable(site, 1), square(gradient)), *scale = ftrl_scale(total, power);
+    Node *growth = divide(subtract(scale, ftrl_scale(read_variable(site, 1), power)), rate);
+    if (site->variant)
+        gradient = add(gradient, multiply(add(shrinkage, shrinkage), weights));
+    Node *linear = add(read_variable(site, 2), subtract(gradient, multiply(growth, weights)));
+    Node *excess = subtract(clamp(linear, unary(OP_NEGATE, l1), l1), linear);
+    assign_variable(site, 0, divide(excess, add(divide(scale, rate), add(l2, l2))));
+    assign_variable(site, 1, total);
+    assign_variable(site, 2, linear);
+}
+
+/* A sparse update is the dense one on the rows that its indices name. They follow the gradient
+ * among the operands. TensorFlow applies a repeated index twice over, which is left to it. */
+static void update_rows(const Site *site, void (*dense)(Site *), int gradient_index)
+{
+    Node *indices = input(site, gradient_index + 1), **variables = site->lowering->variables;
+    expect_rank(indices, 1);
+    require(equal(first_equals(indices), iota(size_of(indices), 0, 1)), "an index is repeated");
+    Site rows = *site;
+    rows.inputs = NEW(site->context, Value *, site->node->input_count);
+    for (int i = 0; i < site->node->input_count; i++)
+        rows.inputs[i] = site->inputs[i + (i > gradient_index && i + 1 < site->node->input_count)];
+    Node **wholes = NEW(site->context, Node *, gradient_index);
+    for (int i = 0; i < gradient_index; i++)
+        if (site->inputs[i]->kind == VALUE_VARIABLE)
+            wholes[i] = conform(read_variable(site, i), read_variable(site, 0)->shape);
+    for (int i = 0; i < gradient_index && wholes[i]; i++)
+        variables[site->inputs[i]->variable] = gather_axis(wholes[i], indices, 0, 0);
+    dense(&rows);
+    for (int i = 0; i < gradient_index && wholes[i]; i++)
+        wholes[i] = scatter_rows(wholes[i], indices, read_variable(site, i), OP_NONE);
+    for (int i = 0; i < gradient_index && wholes[i]; i++)
+        variables[site->inputs[i]->variable] = wholes[i];
+}
+
+#define SPARSE_FORM(name, gradient_index)                                                          \
+    static void lower_sparse_##name(Site *site)                                                    \
+    {                                                                                              \
+        update_rows(site, lower_##name, gradient_index);                                           \
+    }
+SPARSE_FORM(momentum, 3)
+SPARSE_FORM(keras_momentum, 3)
+SPARSE_FORM(adagrad, 3 + site->variant)
+SPARSE_FORM(adadelta, 6)
+SPARSE_FORM(rmsprop, 7 + site->variant)
+SPARSE_FORM(ftrl, 3)
+
 const Rule optimizer_rules[] = {
-    {"ResourceApplyGradientDescent", lower_gradient_descent},
-    {"ResourceApplyMomentum", lower_momentum},
-    {"ResourceApplyKerasMomentum", lower_keras_momentum},
+    {"ResourceApplyAdaMax", lower_adamax},
+    {"ResourceApplyAdadelta", lower_adadelta},
+    {"ResourceApplyAdagrad", lower_adagrad, 0},
+    {"ResourceApplyAdagradV2", lower_adagrad, 1},
     {"ResourceApplyAdam", lower_adam, 0},
     {"ResourceApplyAdamWithAmsgrad", lower_adam, 1},
+    {"ResourceApplyCenteredRMSProp", lower_rmsprop, 1},
+    {"ResourceApplyFtrl", lower_ftrl, 0},
+    {"ResourceApplyFtrlV2", lower_ftrl, 1},
+    {"ResourceApplyGradientDescent", lower_gradient_descent},
+    {"ResourceApplyKerasMomentum", lower_keras_momentum},
+    {"ResourceApplyMomentum", lower_momentum},
+    {"ResourceApplyRMSProp", lower_rmsprop, 0},
+    {"ResourceSparseApplyAdadelta", lower_sparse_adadelta},
+    {"ResourceSparseApplyAdagrad", lower_sparse_adagrad, 0},
+    {"ResourceSparseApplyAdagradV2", lower_sparse_adagrad, 1},
+    {"ResourceSparseApplyCenteredRMSProp", lower_sparse_rmsprop, 1},
+    {"ResourceSparseApplyFtrl", lower_sparse_ftrl, 0},
+    {"ResourceSparseApplyFtrlV2", lower_sparse_ftrl, 1},
+    {"ResourceSparseApplyKerasMomentum", lower_sparse_keras_momentum},
+    {"ResourceSparseApplyMomentum", lower_sparse_momentum},
+    {"ResourceSparseApplyRMSProp", lower_sparse_rmsprop, 0},
     {0},
 };

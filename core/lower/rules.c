@@ -11,21 +11,31 @@
     X(check_rules)                                                                                 \
     X(color_rules)                                                                                 \
     X(convolution_rules)                                                                           \
+    X(diagonal_rules)                                                                              \
+    X(einsum_rules)                                                                                \
     X(gather_rules)                                                                                \
+    X(list_piece_rules)                                                                            \
     X(list_rules)                                                                                  \
     X(loop_rules)                                                                                  \
     X(matrix_rules)                                                                                \
     X(normalization_rules)                                                                         \
     X(optimizer_rules)                                                                             \
+    X(order_rules)                                                                                 \
     X(plumbing_rules)                                                                              \
     X(pooling_rules)                                                                               \
     X(random_rules)                                                                                \
+    X(rearranging_rules)                                                                           \
     X(reduction_rules)                                                                             \
     X(resizing_rules)                                                                              \
+    X(scan_rules)                                                                                  \
     X(scatter_rules)                                                                               \
+    X(segment_rules)                                                                               \
+    X(selection_rules)                                                                             \
     X(shape_rules)                                                                                 \
     X(slice_rules)                                                                                 \
+    X(solver_rules)                                                                                \
     X(space_to_batch_rules)                                                                        \
+    X(special_rules)                                                                               \
     X(variable_rules)                                                                              \
     X(warping_rules)
 

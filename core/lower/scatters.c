@@ -35,7 +35,7 @@ static Node *scatter_slices(Node *base, Node *updates, Node *const *positions, i
     return written ? written : scatter(base, updates, positions, combiner);
 }
 
-static Node *scatter_rows_unchecked(Node *base, Node *indices, Node *updates, Op combiner)
+Node *scatter_rows_unchecked(Node *base, Node *indices, Node *updates, Op combiner)
 {
     Shape shape = indices->shape;
     shape_extend(&shape, &base->shape, 1, base->shape.rank);
@@ -91,34 +91,6 @@ static void lower_variable_scatter_nd(Site *site)
 {
     Node *base = read_variable(site, 0);
     assign_variable(site, 0, scatter_nd(base, input(site, 1), input(site, 2), (Op)site->variant));
-}
-
-/* An empty segment holds the type's most extreme finite value, not an infinity. */
-static Node *empty_segment(Op combiner, const Node *data)
-{
-    double largest = data->dtype == F32 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
-    if (dtype_in(data->dtype, FLOATS) && (combiner == OP_MAXIMUM || combiner == OP_MINIMUM))
-        return like(data, combiner == OP_MAXIMUM ? -largest : largest);
-    return identity_of(program_of(data), combiner, data->dtype);
-}
-
-/* Rows with a negative segment are dropped: they go to one more row, which is then cut off. */
-static void lower_unsorted_segments(Site *site)
-{
-    Node *data = input(site, 0), *segments = as_index(input(site, 1));
-    Node *count = checked_extent(as_index(scalar_input(site, 2))), *zero = like(count, 0);
-    if (segments->shape.rank > data->shape.rank)
-        decline(site->context, DECLINE_SHAPE, "segments have more axes than their data");
-    Node *highest = reduce_all(OP_MAXIMUM, segments);
-    require_that(less(highest, count), INVALID_ARGUMENT, "segment_ids = {} is out of range [0, {})",
-                 highest, count);
-    Shape shape = SHAPE(add(count, like(count, 1)));
-    shape_extend(&shape, &data->shape, segments->shape.rank, data->shape.rank);
-    Node *base = broadcast_to(empty_segment((Op)site->variant, data), shape);
-    segments = choose(less(segments, zero), count, segments);
-    output(site, 0,
-           slice_axis(scatter_rows_unchecked(base, segments, data, (Op)site->variant), 0, zero,
-                      count));
 }
 
 /* Shapes are stitched from listed scalars, and must stay listed. */
@@ -181,9 +153,5 @@ const Rule scatter_rules[] = {
     {"TensorScatterMin", lower_tensor_scatter, OP_MINIMUM},
     {"TensorScatterSub", lower_tensor_scatter, OP_SUBTRACT},
     {"TensorScatterUpdate", lower_tensor_scatter, OP_NONE},
-    {"UnsortedSegmentMax", lower_unsorted_segments, OP_MAXIMUM},
-    {"UnsortedSegmentMin", lower_unsorted_segments, OP_MINIMUM},
-    {"UnsortedSegmentProd", lower_unsorted_segments, OP_MULTIPLY},
-    {"UnsortedSegmentSum", lower_unsorted_segments, OP_ADD},
     {0},
 };

@@ -227,9 +227,31 @@ static void lower_range(Site *site)
     output(site, 0, range(start, step, maximum(count, like(count, 0))));
 }
 
+static Dtype unsigned_of(int bytes)
+{
+    return bytes == 8 ? U64 : bytes == 4 ? U32 : bytes == 2 ? U16 : U8;
+}
+
+/* A wide element is a last axis of narrow ones, the low one first. */
 static void lower_bitcast(Site *site)
 {
-    output(site, 0, bitcast(input(site, 0), dtype_attribute(site, "type", DTYPE_COUNT)));
+    Node *x = input(site, 0);
+    Dtype dtype = dtype_attribute(site, "type", DTYPE_COUNT);
+    int from = dtype_info[x->dtype].bytes, to = dtype_info[dtype].bytes;
+    int narrow = from < to ? from : to, wide = from + to - narrow, last = x->shape.rank - 1;
+    Node *count = index_constant(site->program, wide / narrow);
+    Node *shifts = cast(range(like(count, 0), like(count, 8 * narrow), count), unsigned_of(wide));
+    if (from != to)
+        x = cast(bitcast(x, unsigned_of(from)), shifts->dtype);
+    if (from > to)
+        x = cast(binary(OP_SHIFT_RIGHT, expand(x, last + 1), shifts), unsigned_of(to));
+    if (from < to) {
+        Shape shape = x->shape;
+        shape.extents[normal_axis(site, -1, shape.rank)] = count;
+        x = reduce(OP_ADD, binary(OP_SHIFT_LEFT, conform(x, shape), shifts), 1 << last);
+        x = take(x, last, like(count, 0));
+    }
+    output(site, 0, bitcast(x, dtype));
 }
 
 const Rule shape_rules[] = {

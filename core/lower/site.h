@@ -104,6 +104,8 @@ List lower_callee(const Site *site, const char *name, int index, const List *arg
 Node *gather_axis(Node *source, Node *indices, int axis, int batch_rank);
 /* Joins or writes the rows `indices` of `base`, whose bounds it checks (scatters.c). */
 Node *scatter_rows(Node *base, Node *indices, Node *updates, Op combiner);
+/* The same, for indices that are known to lie inside. */
+Node *scatter_rows_unchecked(Node *base, Node *indices, Node *updates, Op combiner);
 /* Zeros of, and the sum of, lists and optionals (lists.c). */
 Value *zeros_of_variant(Program *program, Value *value);
 Value *add_variants(Program *program, Value *a, Value *b);

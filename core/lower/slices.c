@@ -224,15 +224,14 @@ static void lower_reverse(Site *site)
 {
     Node *x = input(site, 0);
     Shape axes = integers_input(site, 1);
-    Box box = whole_box(x);
-    for (int i = 0; i < axes.rank; i++) {
+    for (int i = 0, seen = 0; i < axes.rank; i++) {
         int axis = normal_axis(site, constant_of(axes.extents[i]), x->shape.rank);
-        if (!is_filled_with(box.steps[axis], 1))
+        if (seen >> axis & 1)
             decline(site->context, DECLINE_SHAPE, "an axis is reversed twice");
-        box.steps[axis] = index_constant(site->program, -1);
-        box.starts[axis] = add(box.shape.extents[axis], box.steps[axis]);
+        seen |= 1 << axis;
+        x = reverse_axis(x, axis);
     }
-    output(site, 0, slice(x, &box));
+    output(site, 0, x);
 }
 
 static void lower_pad(Site *site)

@@ -29,6 +29,7 @@ _NAMES = {
     "gen_dataset_ops": f"{_PYTHON}.ops.gen_dataset_ops map_dataset dataset_to_graph_v2",
     "gen_experimental_dataset_ops": f"{_PYTHON}.ops.gen_experimental_dataset_ops dataset_from_graph",
     "get_resource_handle_data": f"{_PYTHON}.ops.handle_data_util:get_resource_handle_data",
+    "kernels_for_op": f"{_PYTHON}.framework.kernels:get_registered_kernels_for_op",
     "op_def_registry": f"{_PYTHON}.framework.op_def_registry get",
     "set_handle_data": f"{_PYTHON}.ops.handle_data_util:set_handle_data",
     "tapes_are_idle": f"{_PYTHON}.pywrap_tfe:TFE_Py_TapeSetIsEmpty",

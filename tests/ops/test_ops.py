@@ -3,6 +3,7 @@
 import functools
 import importlib
 import pkgutil
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,10 @@ import tensorflow as tf
 from differential import Compiled, assert_agree
 
 from ops.table import Variable
+from stepfuse.native import core
 from stepfuse.native.program import NativeFailure
 
+LOWERED = {name for name in core.lowered_ops() if not name.startswith("_")}
 TABLES = {
     f"{module.name}.{name.lower()}": cases
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
@@ -39,6 +42,7 @@ class Batch:
         self.inputs.append(value)
         return len(self.inputs) - 1
 
+    @tf.autograph.experimental.do_not_convert
     def _run_all(self, *inputs):
         results = []
         for case, operands in zip(self.cases, self.operands, strict=True):
@@ -104,3 +108,21 @@ def test_results_and_failures_are_tensorflows(table, extents):
         if not raises(tf.errors.OpError, batch.compiled.stock, inputs):
             faults.append(f"{label} does not fail on stock")
     assert not faults, "\n".join(faults)
+
+
+def test_every_op_has_a_case():
+    functions = [batch_of(table, False).compiled.function.function for table in TABLES]
+    covered = {node.op for function in functions for node in function.walk()}
+    assert LOWERED - covered == set()
+
+
+def test_the_page_lists_every_op():
+    page = (Path(__file__).parents[2] / "docs" / "ops.md").read_text()
+    listed = page.split("<!-- ops -->")[1].split("<!-- end -->")[0]
+    assert set(re.findall(r"`(\w+)`", listed)) == LOWERED, "run tools/op_page.py"
+
+
+def test_a_dtype_without_a_kernel_fails_as_on_stock(compiled):
+    with compiled(native=False, declines=True) as seen, pytest.raises(tf.errors.OpError):
+        tf.function(lambda x: tf.matmul(x, x + x))(tf.ones((3, 3), "int16"))
+    assert [decline.reason for decline in seen.declined] == ["unsupported_dtype"]

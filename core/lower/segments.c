@@ -1,0 +1,185 @@
+/* Ops that join the rows of a tensor by segment, or count them by bin. */
+#include <float.h>
+
+#include "lower/orders.h"
+#include "lower/positions.h"
+
+/* How a sparse segment's sum is scaled, and whether the op is given the number of segments. */
+enum { PLAIN_SUM, MEAN, ROOT_MEAN, SCALING = 3, COUNTED = 4 };
+
+static Node *count_input(const Site *site, int index)
+{
+    return checked_extent(as_index(scalar_input(site, index)));
+}
+
+static Node *join_segments(Node *data, Node *segments, Node *count, Op combiner, Node *start)
+{
+    if (segments->shape.rank > data->shape.rank)
+        decline(context_of(data), DECLINE_SHAPE, "segments have more axes than their data");
+    Shape shape = SHAPE(count), aligned = segments->shape;
+    shape_extend(&shape, &data->shape, aligned.rank, data->shape.rank);
+    shape_extend(&aligned, &shape, 1, shape.rank);
+    require_countable(&shape);
+    return scatter_rows_unchecked(broadcast_to(start, shape), segments, conform(data, aligned),
+                                  combiner);
+}
+
+/* A dropped row joins `start`, which changes nothing, to the first segment. The result stays a bare
+ * scatter, so that a sum that follows it touches only those rows. */
+static Node *join_kept(Node *data, Node *segments, Node *is_kept, Node *count, Op combiner,
+                       Node *start)
+{
+    Node *zero = like(count, 0);
+    Shape aligned = segments->shape;
+    shape_extend(&aligned, &data->shape, aligned.rank, data->shape.rank);
+    require(either(less(zero, count), equal(size_of(segments), zero)), "there are no segments");
+    data = choose(with_rank(is_kept, aligned.rank), conform(data, aligned), start);
+    return join_segments(data, choose(is_kept, segments, zero), count, combiner, start);
+}
+
+/* An empty segment holds the type's most extreme finite value, not an infinity. */
+static Node *empty_segment(Op combiner, const Node *data)
+{
+    double largest = data->dtype == F32 ? FLT_MAX : DBL_MAX;
+    if (dtype_in(data->dtype, FLOATS) && (combiner == OP_MAXIMUM || combiner == OP_MINIMUM))
+        return like(data, combiner == OP_MAXIMUM ? -largest : largest);
+    return identity_of(program_of(data), combiner, data->dtype);
+}
+
+static void lower_unsorted(Site *site)
+{
+    Node *data = input(site, 0), *segments = as_index(input(site, 1)),
+         *count = count_input(site, 2);
+    Node *highest = reduce_all(OP_MAXIMUM, segments);
+    Op combiner = (Op)site->variant;
+    require_that(less(highest, count), INVALID_ARGUMENT, "segment_ids = {} is out of range [0, {})",
+                 highest, count);
+    if (combiner == OP_MAXIMUM || combiner == OP_MINIMUM)
+        require_numbers(data);
+    output(site, 0,
+           join_kept(data, segments, less_equal(like(count, 0), segments), count, combiner,
+                     empty_segment(combiner, data)));
+}
+
+/* Checks the segments, and returns how many there are unless that is `given`. */
+static Node *count_sorted(Node *segments, Node *given)
+{
+    expect_rank(segments, 1);
+    Node *zero = like(segments, 0), *one = like(segments, 1);
+    Node *pairs = maximum(subtract(size_of(segments), one), zero);
+    require(less_equal(slice_axis(segments, 0, zero, pairs), slice_axis(segments, 0, one, pairs)),
+            "segment ids are not increasing");
+    Node *count = given ? given : maximum(add(reduce_all(OP_MAXIMUM, segments), one), zero);
+    require_within(segments, count, "segment id");
+    return count;
+}
+
+/* How many rows each segment has, in a shape that broadcasts against `model`. */
+static Node *sizes_of(Node *segments, Node *count, const Node *model)
+{
+    Node *ones = broadcast_to(like(count, 1), segments->shape);
+    return with_rank(join_segments(ones, segments, count, OP_ADD, like(count, 0)),
+                     model->shape.rank);
+}
+
+static Node *divisors(Node *segments, Node *count, int scaling, const Node *model)
+{
+    if (scaling == PLAIN_SUM)
+        return like(model, 1);
+    Node *sizes = cast(maximum(sizes_of(segments, count, model), like(count, 1)), model->dtype);
+    return scaling == MEAN ? sizes : unary(OP_SQRT, sizes);
+}
+
+static Node *scaled_sums(Node *data, Node *segments, Node *given_count, int scaling)
+{
+    Node *count = count_sorted(segments, given_count);
+    Node *sums = join_segments(data, segments, count, OP_ADD, like(data, 0));
+    return scaling == PLAIN_SUM ? sums : divide(sums, divisors(segments, count, scaling, data));
+}
+
+BINARY_FORMULA(lower_sorted_sum, scaled_sums(x, as_index(y), NULL, site->variant))
+
+/* An empty segment's extreme is zero. */
+static void lower_sorted(Site *site)
+{
+    Node *data = input(site, 0), *segments = as_index(input(site, 1));
+    Node *count = count_sorted(segments, NULL);
+    Op combiner = (Op)site->variant;
+    Node *joined = join_segments(data, segments, count, combiner,
+                                 identity_of(site->program, combiner, data->dtype));
+    if (combiner != OP_MULTIPLY) {
+        require_numbers(data);
+        joined = choose(cast(sizes_of(segments, count, data), BOOL), joined, like(data, 0));
+    }
+    output(site, 0, joined);
+}
+
+static void lower_sparse(Site *site)
+{
+    Node *rows = gather_axis(input(site, 0), input(site, 1), 0, 0);
+    expect_rank(input(site, 1), 1);
+    output(site, 0,
+           scaled_sums(rows, as_index(input(site, 2)),
+                       site->variant & COUNTED ? count_input(site, 3) : NULL,
+                       site->variant & SCALING));
+}
+
+static void lower_sparse_gradient(Site *site)
+{
+    Node *gradient = input(site, 0), *indices = input(site, 1),
+         *segments = as_index(input(site, 2));
+    Node *rows = gather_axis(gradient, segments, 0, 0), *count = count_input(site, 3);
+    require_within(segments, gradient->shape.extents[0], "segment id");
+    if (site->variant != PLAIN_SUM) {
+        Node *scales = divisors(segments, gradient->shape.extents[0], site->variant, gradient);
+        rows = divide(rows, gather_axis(scales, segments, 0, 0));
+    }
+    require_within(indices, count, "indices");
+    output(site, 0, join_segments(rows, indices, count, OP_ADD, like(rows, 0)));
+}
+
+/* The variant is 1 when each row of a matrix has bins of its own. */
+static void lower_bincount(Site *site)
+{
+    Node *values = as_index(input(site, 0)), *size = count_input(site, 1),
+         *weights = input(site, 2);
+    bool is_binary = int_attribute(site, "binary_output", false);
+    bool has_rows = site->variant && values->shape.rank == 2;
+    if (site->variant && !has_rows)
+        expect_rank(values, 1);
+    require(less_equal(like(size, 0), values), "Input arr must be non-negative!");
+    weights = is_binary || static_size(&weights->shape) == 0
+                  ? broadcast_to(like(weights, 1), values->shape)
+                  : conform(weights, values->shape);
+    Shape shape = has_rows ? SHAPE(values->shape.extents[0], size) : SHAPE(size);
+    require_countable(&shape);
+    Node *bins = has_rows ? add(values, multiply(iota(shape.extents[0], 0, 2), size)) : values;
+    Node *counts = join_kept(weights, bins, less(values, size),
+                             size_between(site->program, &shape, 0, shape.rank),
+                             is_binary ? OP_MAXIMUM : OP_ADD, like(weights, 0));
+    output(site, 0, reshape(counts, shape));
+}
+
+const Rule segment_rules[] = {
+    {"Bincount", lower_bincount, false},
+    {"DenseBincount", lower_bincount, true},
+    {"SegmentMax", lower_sorted, OP_MAXIMUM},
+    {"SegmentMean", lower_sorted_sum, MEAN},
+    {"SegmentMin", lower_sorted, OP_MINIMUM},
+    {"SegmentProd", lower_sorted, OP_MULTIPLY},
+    {"SegmentSum", lower_sorted_sum, PLAIN_SUM},
+    {"SparseSegmentMean", lower_sparse, MEAN},
+    {"SparseSegmentMeanGrad", lower_sparse_gradient, MEAN},
+    {"SparseSegmentMeanWithNumSegments", lower_sparse, MEAN | COUNTED},
+    {"SparseSegmentSqrtN", lower_sparse, ROOT_MEAN},
+    {"SparseSegmentSqrtNGrad", lower_sparse_gradient, ROOT_MEAN},
+    {"SparseSegmentSqrtNWithNumSegments", lower_sparse, ROOT_MEAN | COUNTED},
+    {"SparseSegmentSum", lower_sparse, PLAIN_SUM},
+    {"SparseSegmentSumGrad", lower_sparse_gradient, PLAIN_SUM},
+    {"SparseSegmentSumWithNumSegments", lower_sparse, PLAIN_SUM | COUNTED},
+    {"UnsortedSegmentMax", lower_unsorted, OP_MAXIMUM},
+    {"UnsortedSegmentMin", lower_unsorted, OP_MINIMUM},
+    {"UnsortedSegmentProd", lower_unsorted, OP_MULTIPLY},
+    {"UnsortedSegmentSum", lower_unsorted, OP_ADD},
+    {0},
+};

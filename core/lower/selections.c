@@ -1,0 +1,106 @@
+/* Ops whose results have a size that depends on the values of their operands. */
+#include "lower/orders.h"
+
+/* Row-major positions, in order. */
+static Node *true_positions(Node *mask)
+{
+    mask = flatten(mask);
+    Node *size = size_of(mask), *count = reduce_all(OP_ADD, cast(mask, I64)), *zero = like(size, 0);
+    Node *positions = call_routine(ROUTINE_TRUE_POSITIONS, NODES(size, mask), I64, SHAPE(size));
+    return slice_axis(positions, 0, zero, maximum(count, zero));
+}
+
+static void lower_where(Site *site)
+{
+    Node *mask = cast(input(site, 0), BOOL), *rest = expand(true_positions(mask), 1);
+    Node *columns[SF_MAX_RANK];
+    if (!mask->shape.rank)
+        decline(site->context, DECLINE_SHAPE, "a scalar has no positions");
+    for (int axis = mask->shape.rank - 1; axis > 0; axis--) {
+        Node *quotient = binary(OP_QUOTIENT, rest, mask->shape.extents[axis]);
+        columns[axis] = subtract(rest, multiply(quotient, mask->shape.extents[axis]));
+        rest = quotient;
+    }
+    columns[0] = rest;
+    output(site, 0, concatenate(columns, mask->shape.rank, 1));
+}
+
+static void lower_unique(Site *site)
+{
+    Node *x = input(site, 0);
+    expect_rank(x, 1);
+    Dtype dtype = dtype_attribute(site, "out_idx", I32);
+    Node *firsts = first_equals(x), *is_first = equal(firsts, iota(size_of(x), 0, 1));
+    Node *values = elements_at(x, true_positions(is_first));
+    Node *groups = elements_at(accumulate(OP_ADD, cast(is_first, I64), 0), firsts);
+    groups = subtract(groups, like(groups, 1));
+    output(site, 0, values);
+    output(site, 1, cast(groups, dtype));
+    if (site->variant) {
+        Node *counts = zeros(site->program, dtype, values->shape);
+        output(site, 2, scatter(counts, broadcast_to(like(counts, 1), x->shape), &groups, OP_ADD));
+    }
+}
+
+static bool is_short_constant(Node *x)
+{
+    int64_t size = static_size(&x->shape);
+    bool is_known = size >= 0 && size <= SF_MAX_RANK && dtype_in(x->dtype, SIGNED);
+    for (int64_t i = 0; is_known && i < size; i++)
+        is_known = is_constant(scalar_at(x, i));
+    return is_known;
+}
+
+/* The gradient of a product takes the difference of two lists of axes, which must stay constant. */
+static void fold_difference(Site *site)
+{
+    Shape all = integers_input(site, 0), removed = integers_input(site, 1), values = {0},
+          kept = {0};
+    for (int i = 0; i < all.rank; i++) {
+        bool is_removed = false;
+        for (int j = 0; j < removed.rank; j++)
+            is_removed |= all.extents[i] == removed.extents[j];
+        if (!is_removed) {
+            shape_append(&values, all.extents[i]);
+            shape_append(&kept, index_constant(site->program, i));
+        }
+    }
+    output(site, 0, shape_tensor(site->program, &values, input(site, 0)->dtype));
+    output(site, 1, shape_tensor(site->program, &kept, dtype_attribute(site, "out_idx", I32)));
+}
+
+static void lower_difference(Site *site)
+{
+    Node *x = input(site, 0), *removed = input(site, 1);
+    expect_rank(x, 1);
+    expect_rank(removed, 1);
+    if (is_short_constant(x) && is_short_constant(removed)) {
+        fold_difference(site);
+        return;
+    }
+    Node *firsts = first_equals(concatenate(NODES(removed, x), 0)), *start = size_of(removed);
+    Node *kept = true_positions(less_equal(start, slice_axis(firsts, 0, start, size_of(x))));
+    output(site, 0, elements_at(x, kept));
+    output(site, 1, cast(kept, dtype_attribute(site, "out_idx", I32)));
+}
+
+static void lower_partition(Site *site)
+{
+    Node *data = input(site, 0), *parts = input(site, 1);
+    Shape aligned = parts->shape, rows = SHAPE(size_of(parts));
+    shape_extend(&aligned, &data->shape, parts->shape.rank, data->shape.rank);
+    shape_extend(&rows, &data->shape, parts->shape.rank, data->shape.rank);
+    data = reshape(conform(data, aligned), rows);
+    require_within(parts, index_constant(site->program, site->node->output_count), "partitions");
+    for (int i = 0; i < site->node->output_count; i++)
+        output(site, i, gather_axis(data, true_positions(equal(parts, like(parts, i))), 0, 0));
+}
+
+const Rule selection_rules[] = {
+    {"DynamicPartition", lower_partition},
+    {"ListDiff", lower_difference},
+    {"Unique", lower_unique, false},
+    {"UniqueWithCounts", lower_unique, true},
+    {"Where", lower_where},
+    {0},
+};

@@ -1,0 +1,139 @@
+"""Finds what of Keras is left to TensorFlow, by lowering a training step of each built-in."""
+
+import inspect
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.graph import model, signature
+from stepfuse.graph.export import Export
+from stepfuse.graph.support import Support
+from stepfuse.native import core, ops
+
+# Values for the arguments that Keras's classes require, by name.
+ARGUMENTS = {
+    **dict.fromkeys(
+        "units filters kernel_size pool_size output_size num_heads key_dim head_dim n output_dim"
+        " num_query_heads num_key_value_heads num_classes num_tokens num_bins groups".split(),
+        2,
+    ),
+    **dict.fromkeys(
+        "rate factor stddev height_factor width_factor scale precision recall sensitivity"
+        " specificity".split(),
+        0.3,
+    ),
+    **{"activation": "relu", "axes": 1, "bin_boundaries": [0.3, 0.6], "bias_axes": "c"},
+    **{"dims": (2, 1), "equation": "ab,bc->ac", "output_shape": 2, "target_shape": (-1, 2)},
+    **{"height": 6, "width": 6, "input_dim": 2, "target_class_ids": [0], "value_range": (0, 1)},
+    "size": 2,
+}
+SHAPES = [(4, 8, 8, 3), (4, 8, 4), (4, 4), (4, 4, 4, 4, 4), (4, 3, 4, 4, 4, 2), (4,)]
+
+
+def construct(kind):
+    if issubclass(kind, keras.layers.Bidirectional | keras.layers.TimeDistributed):
+        return kind(keras.layers.GRU(2))
+    parameters = inspect.signature(kind).parameters
+    always = {"groups", "factor", "num_tokens", "bin_boundaries"} - (
+        {"groups"} if "filters" in parameters else set()
+    )
+    return kind(
+        **{
+            name: 1 if name == "groups" else ARGUMENTS[name]
+            for name, parameter in parameters.items()
+            if name in ARGUMENTS
+            and (parameter.default is parameter.empty or name in always)
+            and not (name == "factor" and parameter.default not in (parameter.empty, None))
+        }
+    )
+
+
+def layer_step(layer, x, count):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        inputs = [x] * count
+        y = layer(inputs, training=True) if count > 1 else layer(x, training=True)
+    return y, tape.gradient(y, [x, *layer.trainable_weights]) if y.dtype.is_floating else ()
+
+
+def loss_step(loss, x, labels):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = loss(labels(x), x)
+    return y, tape.gradient(y, x)
+
+
+def metric_step(metric, x, labels):
+    metric.update_state(labels(x), x)
+    return metric.result()
+
+
+def optimizer_step(optimizer, x, weights):
+    sparse = tf.IndexedSlices(x, tf.argmax(x, 1), tf.shape(weights[1]))
+    optimizer.apply([x, sparse], weights)
+
+
+def dense_labels(x):
+    return tf.round(x)
+
+
+def sparse_labels(x):
+    return tf.argmax(x, -1)
+
+
+def attempts(family):
+    """Ways to call a member of the family, of which the first that traces is used."""
+    if family == "layers":
+        yield from ((layer_step, shape, count) for count in (1, 2) for shape in SHAPES)
+        yield lambda layer, x, _: layer_step(layer, tf.cast(x, "int32"), 1), (4, 4), None
+        yield lambda layer, x, _: layer(x, x, training=True), (4, 8, 4), None
+    elif family == "optimizers":
+        yield optimizer_step, (4, 4), [keras.Variable(np.ones((4, 4), "float32")) for _ in "ab"]
+    else:
+        step = loss_step if family == "losses" else metric_step
+        for shape in ((4, 2), (4, 3, 4)):
+            yield from ((step, shape, labels) for labels in (dense_labels, sparse_labels))
+
+
+def trace(family, kind):
+    for step, shape, extra in attempts(family):
+        try:
+            member = construct(kind)
+            function = tf.function(lambda x: step(member, x, extra), autograph=False)  # noqa: B023
+            return function.get_concrete_function(tf.TensorSpec(shape)), shape
+        except Exception:
+            continue
+    return None
+
+
+def obstacles(concrete, shape):
+    function = model.read(concrete._inference_function)
+    support = Support(core.lowered_ops(), ops.host())
+    if found := {f"`{each.node.op}`: {each.reason}" for each in support.obstacles(function)}:
+        return ", ".join(sorted(found))
+    export = Export(function)
+    inputs = signature.of_tensors([tf.zeros(shape), *concrete.captured_inputs])
+    if inputs is None:
+        return "unsupported_input"
+    try:
+        core.compile_graph(export.text(inputs), 1, True)
+    except core.Declined as decline:
+        return f"`{export.origins[decline.origin].op}`: {decline.reason} ({decline.detail})"
+    return ""
+
+
+def survey():
+    """Yields each class's name with why it is declined: "" if it is not, None if it is untried."""
+    bases = {
+        "layers": keras.Layer,
+        "losses": keras.Loss,
+        "metrics": keras.Metric,
+        "optimizers": keras.Optimizer,
+    }
+    for family, base in bases.items():
+        members = inspect.getmembers(getattr(keras, family), inspect.isclass)
+        for kind in dict.fromkeys(kind for _, kind in members):
+            if issubclass(kind, base) and kind is not base:
+                traced = trace(family, kind)
+                yield f"{family}.{kind.__name__}", traced and obstacles(*traced)
