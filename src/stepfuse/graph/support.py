@@ -1,16 +1,22 @@
 """Which nodes must stay with TensorFlow, and why."""
 
+import functools
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from stepfuse.graph.model import Function, Node, is_set
+from stepfuse.private import kernels_for_op
 
 _NUMBERS = "float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
 # What may enter and leave a program. Lists, optionals and messages exist only inside one.
 PLAIN_DTYPES = frozenset(tf.as_dtype(name).as_datatype_enum for name in _NUMBERS.split())
 _INNER_DTYPES = PLAIN_DTYPES | {t.as_datatype_enum for t in (tf.resource, tf.variant, tf.string)}
+# The types for which TensorFlow lacks many kernels. Looking kernels up is too slow to do for all.
+_RARE_DTYPES = PLAIN_DTYPES - {
+    t.as_datatype_enum for t in (tf.float32, tf.float64, tf.int32, tf.int64, tf.bool)
+}
 
 
 class Obstacle(NamedTuple):
@@ -59,6 +65,8 @@ class Support:
         if not _INNER_DTYPES.issuperset(node.dtypes):
             names = ", ".join(tf.as_dtype(dtype).name for dtype in node.dtypes)
             return Obstacle(node, "unsupported_dtype", names)
+        if _lacks_kernel(node):
+            return Obstacle(node, "unsupported_dtype", "TensorFlow has no kernel for it")
         # TensorFlow itself puts some ops beside their variable, which we can mirror.
         is_beside_variable = any(value.dtype == tf.resource for value in node.inputs)
         if not self._runs_here(device := node.definition.device) and not is_beside_variable:
@@ -72,6 +80,27 @@ class Support:
             asked = self._host.make_merged_spec(tf.DeviceSpec.from_string(device))
             self._is_local[device] = asked.replace(device_index=0) == self._host
         return self._is_local[device]
+
+
+@functools.cache
+def _cpu_kernels(op: str) -> list[Any]:
+    return [kernel for kernel in kernels_for_op(op).kernel if kernel.device_type == "CPU"]
+
+
+def _lacks_kernel(node: Node) -> bool:
+    """Whether stock would refuse the node's types, as we then must."""
+    if _RARE_DTYPES.isdisjoint(value.dtype for value in node.inputs):
+        return False
+    types = {name: value.type for name, value in node.definition.attr.items() if value.type}
+    kernels = _cpu_kernels(node.op)
+    return bool(kernels) and all(
+        any(
+            types[rule.name] not in rule.allowed_values.list.type
+            for rule in kernel.constraint
+            if rule.name in types
+        )
+        for kernel in kernels
+    )
 
 
 def calls_xla(node: Node) -> bool:
