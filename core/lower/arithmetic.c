@@ -44,11 +44,14 @@ BINARY_FORMULA(lower_multiply_no_nan, zero_where_zero(y, multiply(x, y)))
 BINARY_FORMULA(lower_xdivy, zero_where_zero(x, divide(x, y)))
 BINARY_FORMULA(lower_xlogy, zero_where_zero(x, multiply(x, unary(OP_LOG, y))))
 BINARY_FORMULA(lower_xlog1py, zero_where_zero(x, multiply(x, unary(OP_LOG1P, y))))
-BINARY_FORMULA(lower_sqrt_gradient, divide(multiply(like(x, 0.5), conform(y, x->shape)), x))
+/* In these three a zero gradient stays zero, even where the result was NaN or infinite. */
+BINARY_FORMULA(lower_sqrt_gradient,
+               zero_where_zero(y, divide(multiply(like(x, 0.5), conform(y, x->shape)), x)))
 BINARY_FORMULA(lower_rsqrt_gradient,
-               multiply(multiply(like(x, -0.5), square(x)), multiply(conform(y, x->shape), x)))
+               zero_where_zero(y, multiply(multiply(like(x, -0.5), square(x)),
+                                           multiply(conform(y, x->shape), x))))
 BINARY_FORMULA(lower_reciprocal_gradient,
-               unary(OP_NEGATE, multiply(conform(y, x->shape), square(x))))
+               zero_where_zero(y, unary(OP_NEGATE, multiply(conform(y, x->shape), square(x)))))
 BINARY_FORMULA(lower_approximately_equal,
                less(magnitude(subtract(x, y)), like(x, float_attribute(site, "tolerance", 1e-5))))
 
