@@ -1,5 +1,5 @@
-# `make test`, `make demo` and `make bench` set up their own virtual environment. The other targets
-# use the tools on PATH.
+# `make test`, `test-oldest`, `demo` and `bench` set up their own virtual environment. The other
+# targets use the tools on PATH.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
@@ -8,7 +8,7 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING
 # Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
 INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps tf_keras
 
-.PHONY: dev test check test-c test-python lint demo bench clean
+.PHONY: dev test test-oldest check test-c test-python lint demo bench clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
 dev: build/build.ninja
@@ -32,6 +32,13 @@ test: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu,test]"
 	$(INSTALL_KERAS_2)
 	PATH="$(BIN):$$PATH" $(MAKE) check
+
+# A short set, run on the installed package under the oldest TensorFlow that it supports.
+test-oldest:
+	$(PYTHON) -m venv $(VENV)-oldest
+	$(VENV)-oldest/bin/python -m pip install --quiet . "tensorflow-cpu==2.19.*" pytest
+	$(VENV)-oldest/bin/python -m pytest --quiet -o pythonpath=tests \
+	    tests/test_function.py tests/test_partition.py tests/test_dataset.py
 
 check: test-c test-python lint
 

@@ -36,10 +36,11 @@ def find_regions(function: Function, support: Support) -> list[Region]:
 def _copied_nodes(function: Function, staying: set[Node]) -> set[Node]:
     """Constants and arithmetic on shapes. A region folds its own copy when it is specialized."""
     copied: set[Node] = set()
+    effects = set(function.definition.control_ret.values())
     for node in function.nodes:
-        if node in staying or node.is_stateful or node.callees or node.controls:
+        if node in staying or node.name in effects or node.callees or node.controls:
             continue
-        derived = all(value.node in copied for value in node.inputs)
+        derived = not node.is_stateful and all(value.node in copied for value in node.inputs)
         is_index = bool(node.dtypes) and _INDEX_DTYPES.issuperset(node.dtypes)
         if node.op == "Const" or node.op in _SHAPE_OPS or (derived and is_index):
             copied.add(node)
