@@ -53,7 +53,7 @@ CHANGES = {
     "flag": ("flag = True", "x if flag else -x", "flag = False"),
     "float array": ("a = np.ones(3, 'float32')", "x * a", "a[1] = 5"),
     "integer array": ("a = np.array([0, 1, 2])", "tf.gather(x, a, axis=1)", "a[0] = 2"),
-    "axis": ("axis = 0", "tf.cumsum(x, axis)", "axis = 1"),
+    "axis": ("axis = 0", "tf.reverse(x, [axis])", "axis = 1"),
     "function": ("f = tf.square", "f(x)", "f = tf.abs"),
     "code": ("def f(t): return t * 2\ndef g(t): return -t", "f(x)", "f.__code__ = g.__code__"),
     "default": ("def f(t, k=2.0): return t * k", "f(x)", "f.__defaults__ = (0.5,)"),

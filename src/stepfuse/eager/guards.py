@@ -62,7 +62,11 @@ class Guards:
 
     def require_identical(self, name: str, value: Any) -> None:
         """The same object, or for a number, string or array the same contents."""
-        if type(value) in (int, float, str, np.ndarray) or isinstance(value, np.generic):
+        if type(value) in (int, float, str):
+            self._constants[same := f"c{id(value)}"] = value
+            kind, equal = self.constant(type(value)), self._equality(name, value)
+            self.require(f"{name} is {same} or type({name}) is {kind} and {equal}")
+        elif isinstance(value, (np.ndarray, np.generic)):
             self.require_type(name, value)
             self.require_equal(name, value)
         else:
@@ -70,14 +74,16 @@ class Guards:
 
     def require_equal(self, name: str, value: Any) -> None:
         """Pin a number, string or array whose type has been required."""
+        self.require(self._equality(name, value))
+
+    def _equality(self, name: str, value: Any) -> str:
         if isinstance(value, (np.ndarray, np.generic)):
             if value.nbytes > _LARGEST_PINNED_ARRAY:
                 raise Untraceable("Python reads a large array")
-            self.require(f"{name}.tobytes() == {self.constant(value.tobytes())}")
-        elif isinstance(value, float) and (value == 0 or math.isnan(value)):
-            self.require(f"repr({name}) == {repr(value)!r}")
-        else:
-            self.require(f"{name} == {self.constant(value)}")
+            return f"{name}.tobytes() == {self.constant(value.tobytes())}"
+        if isinstance(value, float) and (value == 0 or math.isnan(value)):
+            return f"repr({name}) == {repr(value)!r}"
+        return f"{name} == {self.constant(value)}"
 
     def function(self, ending: Sequence[str], on_death: Callable[[Any], None]) -> Any:
         """`step(G, L, execute)`: None if a guard fails, and otherwise what `ending` returns."""

@@ -36,7 +36,7 @@ _PASSING = {"GradientTape", "TensorArray", "RaggedTensor", "SparseTensor", "Data
 
 def to_tensor(value: Any, dtype: Any) -> Any:
     """Always from a fresh array: TensorFlow would share an array's memory, and cache a number."""
-    return EagerTensor(np.array(value, dtype), "")
+    return EagerTensor(np.array(value, dtype), None)
 
 
 class Recording:
@@ -111,7 +111,7 @@ class Recording:
         placeholder = self.inputs[source] = self.graph.placeholder(tensor.dtype, tensor.shape)
         self.origins[id(placeholder)] = source
         for name in ATTACHMENTS:
-            attached = self.load(getattr(tensor, name, None), f"getattr({source}, {name!r}, None)")
+            attached = self.load(getattr(tensor, name, None), f"{source}.__dict__.get({name!r})")
             if attached is not None:
                 setattr(placeholder, name, attached)
             self.attachments.append((source, placeholder, name, attached))
