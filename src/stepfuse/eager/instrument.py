@@ -1,6 +1,7 @@
 """Puts markers on the statements of loops and functions. Names, lines and source do not change."""
 
 import ast
+import bisect
 import re
 from collections.abc import Callable
 from types import CodeType
@@ -18,7 +19,7 @@ _COMPOUND = (ast.With, ast.If, ast.For)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Yield, ast.YieldFrom, ast.Await)
 _SEES_LOCALS = {"locals", "vars", "dir", "eval", "exec"}
-_TAKES_A_VALUE = {"float", "int", "bool", "append", "argmax"}
+_TAKES_A_VALUE = {"float", "int", "bool", "append", "argmax", "numpy"}
 
 
 def concerns_us(source: bytes) -> bool:
@@ -41,7 +42,7 @@ def compile_source(source: bytes, path: str) -> CodeType:
 
 def compile_tree(tree: ast.Module, build: Callable[[ast.Module], CodeType]) -> CodeType:
     """Add markers to the tree, in place, and compile it with `build`."""
-    marking = _Marking(_compiled_by_others(tree))
+    marking = _Marking(syntax.walk(tree))
     marking.descend(tree, None, False)
     code = _with_markers(build(tree), marking.markers)
     sources.register(code, tree)
@@ -61,15 +62,27 @@ def _with_markers(code: CodeType, markers: dict[bytes, Marker]) -> CodeType:
 
 
 class _Marking:
-    def __init__(self, exempt: set[str]) -> None:
-        self._exempt = exempt  # The names of functions to leave alone.
+    def __init__(self, nodes: list[Any]) -> None:
+        self._exempt = _compiled_by_others(nodes)
+        # The lines of a few rare things, so that no node is searched for them again.
+        calls = [(node, _called_name(node)) for node in nodes if type(node) is ast.Call]
+        self._looks = sorted(
+            call.lineno
+            for call, name in calls
+            if name in _SEES_LOCALS and type(call.func) is ast.Name
+        )
+        self._takes = sorted(call.lineno for call, name in calls if name in _TAKES_A_VALUE)
+        jumps = [node.lineno for node in nodes if type(node) in _JUMPS]
+        self._jumps = sorted(jumps + [call.lineno for call, name in calls if name == "print"])
         self.markers: dict[bytes, Marker] = {}  # By the constant that stands in for each.
 
     def descend(self, node: ast.AST, function: ast.AST | None, in_loop: bool) -> None:
         """Mark the blocks below a node."""
         if isinstance(node, ast.FunctionDef) and node.name in self._exempt:
             return
-        if isinstance(node, ast.ClassDef) or _sees_its_locals(node):
+        if isinstance(node, ast.ClassDef) or (
+            isinstance(node, syntax.FUNCTIONS) and _has(node, self._looks)
+        ):
             self._only_functions(node)
             return
         if isinstance(node, syntax.FUNCTIONS):
@@ -96,12 +109,19 @@ class _Marking:
             if _hands_on_a_value(statement):
                 if syntax.computes(statement.value):
                     statement.value = self._expression(statement.value, block)
-            elif _is_skippable(statement):
+            elif self._is_skippable(statement):
                 marked.append(self._statement(statement, block))
                 continue
             marked.append(statement)
             block = Block(function, in_loop)
         return marked
+
+    def _is_skippable(self, statement: ast.stmt) -> bool:
+        if isinstance(statement, _COMPOUND):
+            # A run that covered a rare `break` or `print` would be thrown away when it came.
+            return not _has(statement, self._jumps)
+        is_docstring = isinstance(statement, ast.Expr) and type(statement.value) is ast.Constant
+        return isinstance(statement, _SKIPPABLE) and not is_docstring
 
     def _mark_operands(self, statement: Any, function: ast.AST | None, in_loop: bool) -> None:
         """Mark the tensors that Python takes a value from, as in `model(x).numpy()`."""
@@ -114,7 +134,8 @@ class _Marking:
         if isinstance(statement, (ast.If, ast.While)):
             statement.test = alone(statement.test)
         elif isinstance(statement, (*_SKIPPABLE, ast.Return)):
-            for call in [n for n in syntax.walk_scope(statement) if isinstance(n, ast.Call)]:
+            parts = syntax.walk_scope(statement) if _has(statement, self._takes) else []
+            for call in [part for part in parts if isinstance(part, ast.Call)]:
                 if isinstance(call.func, ast.Attribute) and call.func.attr == "numpy":
                     call.func.value = alone(call.func.value)
                 elif call.args and _called_name(call) in _TAKES_A_VALUE:
@@ -159,10 +180,10 @@ def _called_name(call: ast.Call) -> str:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
 
 
-def _compiled_by_others(tree: ast.Module) -> set[str]:
+def _compiled_by_others(nodes: list[ast.AST]) -> set[str]:
     """The functions given to a compiler that reads bytecode, such as Numba."""
     names = set()
-    for node in ast.walk(tree):
+    for node in nodes:
         if isinstance(node, ast.FunctionDef):
             if any(_COMPILERS.search(ast.unparse(part)) for part in node.decorator_list):
                 names.add(node.name)
@@ -173,10 +194,9 @@ def _compiled_by_others(tree: ast.Module) -> set[str]:
     return names
 
 
-def _sees_its_locals(node: ast.AST) -> bool:
-    return isinstance(node, syntax.FUNCTIONS) and any(
-        isinstance(part, ast.Name) and part.id in _SEES_LOCALS for part in ast.walk(node)
-    )
+def _has(node: Any, lines: list[int]) -> bool:
+    """Whether one of these sorted lines is within the node."""
+    return bisect.bisect_left(lines, node.lineno) < bisect.bisect_right(lines, node.end_lineno)
 
 
 def _hands_on_a_value(statement: ast.stmt) -> bool:
@@ -185,15 +205,3 @@ def _hands_on_a_value(statement: ast.stmt) -> bool:
         parts = (part for target in statement.targets for part in ast.walk(target))
         return any(isinstance(part, (ast.Attribute, ast.Subscript)) for part in parts)
     return isinstance(statement, ast.Return) and statement.value is not None
-
-
-def _is_skippable(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
-        return False  # A docstring.
-    if not isinstance(statement, _COMPOUND):
-        return isinstance(statement, _SKIPPABLE)
-    # A run that covered a rare `break` or `print` would have to be thrown away when it came.
-    return not any(
-        isinstance(part, _JUMPS) or (isinstance(part, ast.Call) and _called_name(part) == "print")
-        for part in syntax.walk_scope(statement)
-    )

@@ -4,7 +4,7 @@ import ast
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -204,13 +204,19 @@ class Interpreter(Expressions):
         self._block(node.body if taken else node.orelse, scope)
 
     def _For(self, node: ast.For, scope: Scope) -> None:
+        items = self.iterate(self.evaluate(node.iter, scope))
+        self._loop(node, (self.assign(node.target, item, scope) for item in items), scope)  # type: ignore[func-returns-value]
+
+    def _While(self, node: ast.While, scope: Scope) -> None:
+        self._loop(node, iter(lambda: self.truth(self.evaluate(node.test, scope)), False), scope)
+
+    def _loop(self, node: ast.For | ast.While, rounds: Iterator[Any], scope: Scope) -> None:
         graph = self.recording.graph
         first = graph.version
-        for item in self.iterate(self.evaluate(node.iter, scope)):
-            # A long loop in the starting frame is better served by the runs in its body.
-            if scope is self.frame and graph.version - first > _MOST_UNROLLED_OPS:
+        for _ in rounds:
+            # A long loop is better served by the runs in its body.
+            if graph.version - first > _MOST_UNROLLED_OPS * (1 if scope is self.frame else 4):
                 raise Untraceable("a long loop")
-            self.assign(node.target, item, scope)
             try:
                 self._block(node.body, scope)
             except _Jump as jump:

@@ -56,7 +56,7 @@ class Results:
             return guards.constant(value)
         if tf.is_symbolic_tensor(value):
             return recording.origins.get(id(value)) or self._output(value)
-        if kind in (list, dict) and id(value) not in recording.made:
+        if kind in (list, dict) and recording.library.holds(value):
             raise Untraceable("a container that a library holds is kept")
         if kind is dict:
             pairs = (f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())

@@ -4,21 +4,40 @@ import ast
 from collections.abc import Iterator, Sequence
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SCOPES = frozenset[type]((*FUNCTIONS, *_COMPREHENSIONS, ast.ClassDef))
+_LEAVES = (ast.Name, ast.Constant)
 _OPERATIONS = (ast.Call, ast.BinOp, ast.AugAssign, ast.UnaryOp, ast.Compare, ast.Subscript)
 
 
-def walk_scope(node: ast.AST) -> Iterator[ast.AST]:
+def walk_scope(node: ast.AST) -> list[ast.AST]:
     """Every node below this one, short of the insides of nested scopes."""
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, (*FUNCTIONS, *COMPREHENSIONS, ast.ClassDef)):
-            yield from walk_scope(child)
+    return _below(node, _SCOPES)
+
+
+def walk(node: ast.AST) -> list[ast.AST]:
+    """As `ast.walk`, which would be most of the cost of loading a module."""
+    return [node, *_below(node, frozenset())]
+
+
+def _below(root: ast.AST, closed: frozenset[type]) -> list[ast.AST]:
+    found = [root]
+    for node in found:
+        kind = type(node)
+        if kind in _LEAVES or (kind in closed and node is not root):
+            continue
+        for name in node._fields:
+            child = getattr(node, name, None)
+            if type(child) is list:
+                found += [item for item in child if isinstance(item, ast.AST)]
+            elif name != "ctx" and isinstance(child, ast.AST):
+                found.append(child)
+    return found[1:]
 
 
 def computes(node: ast.AST) -> bool:
     """Whether this could run a TensorFlow op."""
-    return any(isinstance(part, _OPERATIONS) for part in ast.walk(node))
+    return isinstance(node, _OPERATIONS) or any(type(part) in _OPERATIONS for part in walk(node))
 
 
 def bound_names(node: ast.AST) -> set[str]:
@@ -43,7 +62,7 @@ def is_read_later(name: str, run: Sequence[ast.AST], function: ast.AST, in_loop:
 
 def _reads(name: str, nodes: Sequence[ast.AST]) -> int:
     count = 0
-    for part in (part for node in nodes for part in ast.walk(node)):
+    for part in (part for node in nodes for part in walk(node)):
         if isinstance(part, ast.AugAssign):
             count += isinstance(part.target, ast.Name) and part.target.id == name
         elif isinstance(part, ast.Name):
