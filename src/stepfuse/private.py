@@ -27,7 +27,8 @@ _NAMES = {
     "execute": f"{_PYTHON}.pywrap_tfe:TFE_Py_Execute",
     "framework_ops": f"{_PYTHON}.framework.ops uid get_default_graph",
     "gen_dataset_ops": f"{_PYTHON}.ops.gen_dataset_ops map_dataset dataset_to_graph_v2",
-    "gen_experimental_dataset_ops": f"{_PYTHON}.ops.gen_experimental_dataset_ops dataset_from_graph",
+    "gen_experimental_dataset_ops": f"{_PYTHON}.ops.gen_experimental_dataset_ops"
+    " dataset_from_graph",
     "get_resource_handle_data": f"{_PYTHON}.ops.handle_data_util:get_resource_handle_data",
     "kernels_for_op": f"{_PYTHON}.framework.kernels:get_registered_kernels_for_op",
     "op_def_registry": f"{_PYTHON}.framework.op_def_registry get",
@@ -50,7 +51,8 @@ _NAMES = {
     "context_safe": f"{_PYTHON}.eager.context:context_safe",
     "gen_random_ops": f"{_PYTHON}.ops.gen_random_ops random_uniform random_standard_normal",
     "FuncGraph": f"{_PYTHON}.framework.func_graph:FuncGraph _create_op_internal",
-    "function_type": "tensorflow.core.function.polymorphism.function_type from_structured_signature",
+    "function_type": "tensorflow.core.function.polymorphism.function_type"
+    " from_structured_signature",
     "ControlDependencies": f"{_PYTHON}.framework.auto_control_deps:AutomaticControlDependencies",
     "UnreadVariable": f"{_PYTHON}.ops.resource_variable_ops:_UnreadVariable _lazy_read",
     "variable_accessed": f"{_PYTHON}.ops.resource_variable_ops:variable_accessed",

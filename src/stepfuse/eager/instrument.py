@@ -35,7 +35,10 @@ def compile_source(source: bytes, path: str) -> CodeType:
     if not settings.enabled or not concerns_us(source):
         return build(source)
     try:
-        return compile_tree(ast.parse(source, path), build)
+        # Not `ast.parse`, whose frame would show in the traceback of a syntax error.
+        tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        assert isinstance(tree, ast.Module)
+        return compile_tree(tree, build)
     except RecursionError:
         return build(source)
 
