@@ -128,3 +128,22 @@ def test_attention_takes_the_mask_off_its_input(agree):
         seen.append([y, getattr(vectors, "_keras_mask", None), y._keras_mask])
     """
     agree(script, least=8)
+
+
+def test_tracing_keeps_what_another_thread_writes_to_a_model(agree):
+    script = """
+    import threading
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(2, "tanh")])
+    model.episodes_played, counts, done = 0, [0], threading.Event()
+    def play():
+        while not done.wait(0.001):
+            model.episodes_played += 1
+            counts[0] += 1
+    thread = threading.Thread(target=play)
+    thread.start()
+    seen += [model(x) for i in range(8)]
+    done.set()
+    thread.join()
+    seen.append(model.episodes_played == counts[0])
+    """
+    agree(script)

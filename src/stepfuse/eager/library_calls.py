@@ -40,7 +40,8 @@ def hook(kind: type, name: str) -> None:
 def _family(kind: type) -> Iterator[type]:
     if is_library_class(kind):
         yield kind
-        for child in type.__subclasses__(kind):
+        children: list[type] = kind.__subclasses__()
+        for child in children:
             yield from _family(child)
 
 

@@ -63,6 +63,7 @@ class LibraryState:
         self._divert = divert
         self._roots: dict[int, Any] = {}
         self._copies: dict[int, tuple[Any, Any]] = {}
+        self._reached: dict[int, set[str | None]] = {}
         self._classes: set[type] = set()
         self._scratch: set[tuple[int, str]] = set()
         self._guarded: set[int] = set()
@@ -81,7 +82,10 @@ class LibraryState:
             self._roots[id(value)] = value
             self._visit(value)
 
-    def _visit(self, value: Any) -> None:
+    def _visit(self, value: Any, attribute: str | None = None) -> None:
+        """`attribute` is the one through which a container was reached."""
+        if isinstance(value, _CONTAINERS):
+            self._reached.setdefault(id(value), set()).add(attribute)
         if id(value) in self._copies or id(value) in self._losses:
             return
         if isinstance(value, FunctionType):
@@ -94,9 +98,12 @@ class LibraryState:
             self._copies[id(value)] = value, (contents := _contents(value))
             if _has_loss_list(value):
                 self._set_aside_losses(value)
-            if len(contents) <= LONGEST_SEQUENCE:
+            if not isinstance(value, _CONTAINERS):
+                for name, item in contents.items():
+                    self._visit(item, name)
+            elif len(contents) <= LONGEST_SEQUENCE:
                 for item in contents.values() if isinstance(contents, dict) else contents:
-                    self._visit(item)
+                    self._visit(item, attribute)
         elif isinstance(value, threading.local):
             self._thread_locals.append(value)
         elif callable(value) and not isinstance(value, type):
@@ -135,6 +142,9 @@ class LibraryState:
             if any(loss is _ABSENT for loss in layer._losses):
                 changes.append("losses that an earlier call added")
         for value, before in self._copies.values():
+            # What library code has not named, only another thread can have changed.
+            if not any(n is None or n in self.names for n in self._reached.get(id(value), [None])):
+                continue
             after = _contents(value)
             if isinstance(before, list):
                 if len(before) != len(after) or not all(map(_same, before, after)):
@@ -144,7 +154,8 @@ class LibraryState:
                 continue
             mapping = value if isinstance(value, dict) else vars(value)
             for key in [*before, *(key for key in after if key not in before)]:
-                if _same(before.get(key, _ABSENT), after.get(key, _ABSENT)):
+                is_named = isinstance(value, dict) or key in self.names
+                if not is_named or _same(before.get(key, _ABSENT), after.get(key, _ABSENT)):
                     continue
                 if _is_scratch(value, key, after.get(key)):
                     self._scratch.add((id(value), key))

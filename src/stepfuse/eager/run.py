@@ -10,7 +10,7 @@ from stepfuse.eager import graph as graphs
 from stepfuse.eager.draws import drawn
 from stepfuse.eager.taped import Taped
 from stepfuse.native.function import NativeFunction
-from stepfuse.native.program import Program
+from stepfuse.native.runner import Runner
 from stepfuse.private import variable_accessed
 
 # Under a tape the backward pass repeats the forward one, which only pays while ops are small.
@@ -40,7 +40,7 @@ class Run:
         )
         self._captures = list(self._concrete.captured_inputs)
         self._variables = [weakref.ref(v) for v in graph.variables if v.trainable]
-        self._program: Program | None = None
+        self._program: Runner | None = None
 
     def execute(self, inputs: list[Any]) -> list[Any]:
         program = self._program or self._compile(inputs)
@@ -57,7 +57,7 @@ class Run:
             self._taped.record(inputs, outputs)
         return outputs
 
-    def _compile(self, inputs: list[Any]) -> Program:
+    def _compile(self, inputs: list[Any]) -> Runner:
         native = NativeFunction(self._concrete, graph_rewrites=False)
         native.expect(graphs.ALWAYS_PAYS)
         draws = [tf.zeros(d.placeholder.shape, d.placeholder.dtype) for d in self._draws]
