@@ -52,8 +52,8 @@ BINARY_FORMULA(lower_rsqrt_gradient,
                                            multiply(conform(y, x->shape), x))))
 BINARY_FORMULA(lower_reciprocal_gradient,
                zero_where_zero(y, unary(OP_NEGATE, multiply(conform(y, x->shape), square(x)))))
-BINARY_FORMULA(lower_approximately_equal,
-               less(magnitude(subtract(x, y)), like(x, float_attribute(site, "tolerance", 1e-5))))
+BINARY_FORMULA(lower_approximately_equal, less(unary(OP_MAGNITUDE, subtract(x, y)),
+                                               like(x, float_attribute(site, "tolerance", 1e-5))))
 
 /* C leaves a float outside the integer's range undefined. TensorFlow's x86 wheels saturate whole
  * vectors and wrap the few elements left over, so we do as they do for most of the tensor. */
@@ -156,6 +156,13 @@ static void lower_divide(Site *site)
         output(site, 0, multiply(x, reciprocal(y))); /* as Grappler does */
     else
         output(site, 0, divide(x, y));
+}
+
+static void lower_real_divide(Site *site)
+{
+    if (!is_float(input(site, 0)))
+        decline(site->context, DECLINE_DTYPE, "TensorFlow has no RealDiv of integers");
+    lower_divide(site);
 }
 
 static void lower_truncate_divide(Site *site)
@@ -310,7 +317,7 @@ const Rule arithmetic_rules[] = {
     {"Neg", lower_unary, OP_NEGATE},
     {"NotEqual", lower_equality, OP_NOT_EQUAL},
     {"Pow", lower_power},
-    {"RealDiv", lower_divide},
+    {"RealDiv", lower_real_divide},
     {"Reciprocal", lower_reciprocal},
     {"ReciprocalGrad", lower_reciprocal_gradient},
     {"RightShift", lower_shift, OP_SHIFT_RIGHT},

@@ -55,8 +55,9 @@ static Node *leading_positions(Node *x, Node *count, bool is_descending)
         return zeros(program, I64, shape);
     Node *keys = is_descending ? binary(OP_XOR, keys_of(x), like(rows, -1)) : keys_of(x);
     ResultType types[] = {{I64, shape}, {I64, SHAPE(like(rows, 2), length)}};
-    return call_results(ROUTINE_LOWEST_KEYS, NODES(rows, length, count, flatten(keys)), types, 2)
-        ->results.items[0];
+    Node *call =
+        call_results(ROUTINE_LOWEST_KEYS, NODES(rows, length, count, flatten(keys)), types, 2);
+    return reshape(call->results.items[0], shape);
 }
 
 static Node *along_rows(Node *x, Node *columns)

@@ -1,6 +1,8 @@
-/* Ops that move elements by a fixed pattern: rolls, mirrors, reversed sequences and blocks. */
+/* Ops that move elements by a fixed pattern: rolls, mirrors, reversed sequences, blocks, patches.
+ */
 #include <string.h>
 
+#include "lower/formulas.h"
 #include "lower/positions.h"
 
 static void lower_roll(Site *site)
@@ -131,8 +133,51 @@ static void lower_blocks(Site *site)
     output(site, 0, reshape(transpose(reshape(x, split), (int[]){0, 1, 3, 2, 4, 5}), shape));
 }
 
+static Node *window_attribute(const Site *site, const char *name, int axis)
+{
+    const Attribute *found = attribute(site, name, ATTRIBUTE_INTS);
+    if (found->count != 4 || found->numbers[0] != 1 || found->numbers[3] != 1 ||
+        found->numbers[axis] < 1 || found->numbers[axis] > INT32_MAX)
+        decline(site->context, DECLINE_ATTRIBUTE, "%s", name);
+    return index_constant(site->program, found->numbers[axis]);
+}
+
+/* A patch is [rows, columns, channels], flattened. What lies outside the image is zero. */
+static void lower_patches(Site *site)
+{
+    Node *x = input(site, 0), *one = index_constant(site->program, 1), *zero = like(one, 0);
+    expect_rank(x, 4);
+    bool pads = !strcmp(string_attribute(site, "padding", ""), "SAME");
+    Shape split = SHAPE(x->shape.extents[0], one, one, one, one, x->shape.extents[3]);
+    Node *positions[] = {iota(split.extents[0], 0, 6), NULL, NULL, iota(split.extents[5], 5, 6)};
+    Node *is_inside = integer_constant(site->program, BOOL, true);
+    for (int axis = 1; axis <= 2; axis++) {
+        Node *extent = x->shape.extents[axis], *last = subtract(extent, one);
+        Node *taps = window_attribute(site, "ksizes", axis),
+             *rate = window_attribute(site, "rates", axis);
+        Node *stride = window_attribute(site, "strides", axis),
+             *reach = multiply(subtract(taps, one), rate);
+        Node *room = pads ? last : subtract(last, reach);
+        require(less_equal(zero, room), "a patch is larger than its image");
+        Node *steps = maximum(binary(OP_QUOTIENT, room, stride), zero);
+        Node *excess = maximum(subtract(add(multiply(steps, stride), reach), last), zero);
+        split.extents[axis] = add(steps, one);
+        split.extents[axis + 2] = taps;
+        Node *place = add(multiply(iota(split.extents[axis], axis, 6), stride),
+                          multiply(iota(taps, axis + 2, 6), rate));
+        place = subtract(place, binary(OP_QUOTIENT, excess, like(one, 2)));
+        positions[axis] = pads ? clamp(place, zero, last) : place;
+        is_inside = pads ? both(is_inside, equal(place, positions[axis])) : is_inside;
+    }
+    require_countable(&split);
+    Shape shape = SHAPE(split.extents[0], split.extents[1], split.extents[2],
+                        size_between(site->program, &split, 3, 6));
+    output(site, 0, reshape(choose(is_inside, gather(x, positions, split), like(x, 0)), shape));
+}
+
 const Rule rearranging_rules[] = {
     {"DepthToSpace", lower_blocks, true},
+    {"ExtractImagePatches", lower_patches},
     {"MirrorPad", lower_mirror_pad},
     {"MirrorPadGrad", lower_mirror_pad_gradient},
     {"ReverseSequence", lower_reverse_sequence},

@@ -35,6 +35,7 @@
     X(slice_rules)                                                                                 \
     X(solver_rules)                                                                                \
     X(space_to_batch_rules)                                                                        \
+    X(sparse_rules)                                                                                \
     X(special_rules)                                                                               \
     X(variable_rules)                                                                              \
     X(warping_rules)

@@ -243,3 +243,20 @@ LIST_PIECES = [
     Case(pieces, ROWS, ints(1, 0, 5, dtype="int64"), bad={1: [[1, 1, 5], [-1, 2, 5]]}),
     Case(gradient(lambda x: tf.TensorArray(x.dtype, size=4).unstack(x).concat()), BLOCK),
 ]
+
+
+def patches(padding, rate):
+    return partial(tf.image.extract_patches, sizes=[1, 2, 3, 1], strides=[1, 2, 1, 1], rates=[1, 1, rate, 1], padding=padding)
+
+
+def sparse(function):
+    return lambda indices, values, *rest: function(tf.SparseTensor(indices, values, [6, 6]), *rest)
+
+
+PLACES = ints([0, 4], [2, 1], [2, 5], dtype="int64")
+
+PATCHES_AND_SPARSE = [
+    Case(each(patches("VALID", 2), patches("SAME", 1), patches("SAME", 2)), random(2, 5, 7, 3)),
+    Case(sparse(tf.sparse.to_dense), PLACES, random(3), bad={0: [PLACES[::-1], PLACES + 1]}),
+    Case(gradient(sparse(tf.sparse.sparse_dense_matmul)), PLACES, random(3), ROWS, bad={0: [PLACES + 1]}),
+]

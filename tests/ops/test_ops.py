@@ -124,5 +124,5 @@ def test_the_page_lists_every_op():
 
 def test_a_dtype_without_a_kernel_fails_as_on_stock(compiled):
     with compiled(native=False, declines=True) as seen, pytest.raises(tf.errors.OpError):
-        tf.function(lambda x: tf.matmul(x, x + x))(tf.ones((3, 3), "int16"))
+        tf.function(lambda x: tf.einsum("i,j", x, x + x))(tf.ones(3, "int16"))
     assert [decline.reason for decline in seen.declined] == ["unsupported_dtype"]
