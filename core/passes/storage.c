@@ -68,11 +68,20 @@ bool is_writable(const Plan *plan, const Storage *storage)
     return storage->kind != STORAGE_CONSTANT;
 }
 
+/* Unlike its size, which one extent of zero makes known. */
+static bool has_run_time_extent(const Shape *shape)
+{
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (!is_constant(shape->extents[axis]))
+            return true;
+    return false;
+}
+
 bool needs_allocation(Plan *plan, Node *tensor)
 {
     const Storage *storage = storage_of(plan, tensor);
     return storage->kind == STORAGE_BUFFER ||
-           (storage->kind == STORAGE_OUTPUT && static_size(&storage->tensor->shape) < 0);
+           (storage->kind == STORAGE_OUTPUT && has_run_time_extent(&storage->tensor->shape));
 }
 
 static int number_timeline(Sequence *sequence, int time)
