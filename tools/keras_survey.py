@@ -14,20 +14,20 @@ from stepfuse.native import core, ops
 # Values for the arguments that Keras's classes require, by name.
 ARGUMENTS = {
     **dict.fromkeys(
-        "units filters kernel_size pool_size output_size num_heads key_dim head_dim n output_dim"
-        " num_query_heads num_key_value_heads num_classes num_tokens num_bins groups".split(),
+        ["units", "filters", "kernel_size", "pool_size", "output_size", "num_heads", "key_dim", "head_dim", "n", "output_dim", "num_query_heads", "num_key_value_heads", "num_classes", "num_tokens", "num_bins", "groups"],
         2,
     ),
     **dict.fromkeys(
-        "rate factor stddev height_factor width_factor scale precision recall sensitivity"
-        " specificity".split(),
+        ["rate", "factor", "stddev", "height_factor", "width_factor", "scale", "precision", "recall", "sensitivity", "specificity"],
         0.3,
     ),
-    **{"activation": "relu", "axes": 1, "bin_boundaries": [0.3, 0.6], "bias_axes": "c"},
-    **{"dims": (2, 1), "equation": "ab,bc->ac", "output_shape": 2, "target_shape": (-1, 2)},
-    **{"height": 6, "width": 6, "input_dim": 2, "target_class_ids": [0], "value_range": (0, 1)},
+    "activation": "relu", "axes": 1, "bin_boundaries": [0.3, 0.6], "bias_axes": "c",
+    "dims": (2, 1), "equation": "ab,bc->ac", "output_shape": 2, "target_shape": (-1, 2),
+    "height": 6, "width": 6, "input_dim": 2, "target_class_ids": [0], "value_range": (0, 1),
     "size": 2,
 }
+# These unroll a loop over 256 bins, and take minutes to trace.
+TOO_SLOW = {"AugMix", "Equalization", "RandAugment"}
 SHAPES = [(4, 8, 8, 3), (4, 8, 4), (4, 4), (4, 4, 4, 4, 4), (4, 3, 4, 4, 4, 2), (4,)]
 
 
@@ -135,5 +135,5 @@ def survey():
         members = inspect.getmembers(getattr(keras, family), inspect.isclass)
         for kind in dict.fromkeys(kind for _, kind in members):
             if issubclass(kind, base) and kind is not base:
-                traced = trace(family, kind)
+                traced = None if kind.__name__ in TOO_SLOW else trace(family, kind)
                 yield f"{family}.{kind.__name__}", traced and obstacles(*traced)

@@ -71,6 +71,20 @@ FLOAT_PAIRS = [
     ),
 ]
 
+_SLOPES = (
+    raw.SqrtGrad,
+    raw.RsqrtGrad,
+    raw.ReciprocalGrad,
+    raw.InvGrad,
+    raw.TanhGrad,
+    raw.SigmoidGrad,
+)
+
+GRADIENT_OPS = [
+    Case(lambda y, dy: [op(y=y, dy=dy) for op in _SLOPES], *np.broadcast_arrays(*pairs("float32"))),
+    Case(lambda x, dy: raw.SoftplusGrad(features=x, gradients=dy), edges("float32"), random(37)),
+]
+
 INTEGER_PAIRS = [
     *(
         Case(binary(f"AddV2 Sub Mul Less Equal Maximum {BITS}"), *pairs(dtype))

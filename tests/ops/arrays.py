@@ -246,7 +246,13 @@ LIST_PIECES = [
 
 
 def patches(padding, rate):
-    return partial(tf.image.extract_patches, sizes=[1, 2, 3, 1], strides=[1, 2, 1, 1], rates=[1, 1, rate, 1], padding=padding)
+    return partial(
+        tf.image.extract_patches,
+        sizes=[1, 2, 3, 1],
+        strides=[1, 2, 1, 1],
+        rates=[1, 1, rate, 1],
+        padding=padding,
+    )
 
 
 def sparse(function):
@@ -258,5 +264,11 @@ PLACES = ints([0, 4], [2, 1], [2, 5], dtype="int64")
 PATCHES_AND_SPARSE = [
     Case(each(patches("VALID", 2), patches("SAME", 1), patches("SAME", 2)), random(2, 5, 7, 3)),
     Case(sparse(tf.sparse.to_dense), PLACES, random(3), bad={0: [PLACES[::-1], PLACES + 1]}),
-    Case(gradient(sparse(tf.sparse.sparse_dense_matmul)), PLACES, random(3), ROWS, bad={0: [PLACES + 1]}),
+    Case(
+        gradient(sparse(tf.sparse.sparse_dense_matmul)),
+        PLACES,
+        random(3),
+        ROWS,
+        bad={0: [PLACES + 1]},
+    ),
 ]

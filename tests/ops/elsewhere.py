@@ -18,18 +18,46 @@ def normalize(op):
 
 
 WINDOWS = [
-    Case(gradient(partial(tf.nn.conv2d, strides=1, padding="SAME")), IMAGE, random(2, 2, 3, 2), fixed=True),
-    Case(gradient(partial(tf.nn.depthwise_conv2d, strides=[1] * 4, padding="SAME", dilations=[2, 2])), IMAGE, random(2, 2, 3, 1), fixed=True),
-    Case(each(*(gradient(lambda x, op=op: op(x, **_WINDOW)) for op in (tf.nn.max_pool2d, tf.nn.avg_pool2d))), IMAGE),
+    Case(
+        gradient(partial(tf.nn.conv2d, strides=1, padding="SAME")),
+        IMAGE,
+        random(2, 2, 3, 2),
+        fixed=True,
+    ),
+    Case(
+        gradient(
+            partial(tf.nn.depthwise_conv2d, strides=[1] * 4, padding="SAME", dilations=[2, 2])
+        ),
+        IMAGE,
+        random(2, 2, 3, 1),
+        fixed=True,
+    ),
+    Case(
+        each(
+            *(
+                gradient(lambda x, op=op: op(x, **_WINDOW))
+                for op in (tf.nn.max_pool2d, tf.nn.avg_pool2d)
+            )
+        ),
+        IMAGE,
+    ),
     Case(gradient(lambda x: raw.MaxPoolV2(input=x, **_WINDOW)), IMAGE),
-    Case(each(*map(normalize, (raw.FusedBatchNorm, raw.FusedBatchNormV2, raw.FusedBatchNormV3))), IMAGE, random(3), fixed=True),
+    Case(
+        each(*map(normalize, (raw.FusedBatchNorm, raw.FusedBatchNormV2, raw.FusedBatchNormV3))),
+        IMAGE,
+        random(3),
+        fixed=True,
+    ),
 ]
 
 
 def seeded_draws(x):
     seeds = {"seed": 1, "seed2": 2}
     return (
-        *(op(shape=[7], dtype=x.dtype, **seeds) for op in (raw.RandomUniform, raw.RandomStandardNormal, raw.TruncatedNormal)),
+        *(
+            op(shape=[7], dtype=x.dtype, **seeds)
+            for op in (raw.RandomUniform, raw.RandomStandardNormal, raw.TruncatedNormal)
+        ),
         raw.RandomUniformInt(shape=[7], minval=-3, maxval=9, **seeds),
         raw.RandomShuffle(value=x, **seeds),
         raw.Multinomial(logits=x, num_samples=3, **seeds),
@@ -42,7 +70,11 @@ def stateless_draws(seed, x):
     key, counter, _ = raw.StatelessRandomGetKeyCounterAlg(seed=seed)
     keyed = {"shape": [7], "key": key, "counter": counter, "alg": raw.StatelessRandomGetAlg()}
     first = (raw.StatelessRandomUniform, raw.StatelessRandomNormal, raw.StatelessTruncatedNormal)
-    second = (tf.random.stateless_uniform, tf.random.stateless_normal, tf.random.stateless_truncated_normal)
+    second = (
+        tf.random.stateless_uniform,
+        tf.random.stateless_normal,
+        tf.random.stateless_truncated_normal,
+    )
     return (
         *(op(shape=[7], seed=seed) for op in (*first, *second)),
         raw.StatelessRandomUniformInt(shape=[7], seed=seed, minval=0, maxval=9),
@@ -61,7 +93,7 @@ def stateless_draws(seed, x):
 _GENERATOR = tf.random.Generator.from_seed(1)
 
 DRAWS = [
-    Case(seeded_draws, positive(4, 3)),
+    Case(seeded_draws, positive(4, 3), fixed=True),
     Case(stateless_draws, SEED, positive(4, 3), fixed=True),
     Case(lambda x: x + _GENERATOR.normal([7]), random(7)),
 ]
@@ -78,7 +110,9 @@ def asserting(x, number):
         return x + 1
 
     chosen = tf.switch_case(number, [checked, lambda: tf.cond(number > 0, checked, lambda: x)])
-    return tf.while_loop(lambda y: y[0] < 9, lambda y: [y + tf.abs(checked()) + 1], [chosen]), tf.function(checked)()
+    return tf.while_loop(
+        lambda y: y[0] < 9, lambda y: [y + tf.abs(checked()) + 1], [chosen]
+    ), tf.function(checked)()
 
 
 def listing(x):
@@ -92,6 +126,7 @@ def listing(x):
         raw.TensorListLength(input_handle=other),
         raw.TensorListElementShape(input_handle=other, shape_type=tf.int32),
         tf.experimental.Optional.from_value(x).has_value(),
+        tf.experimental.Optional.empty(tf.TensorSpec([])).has_value(),
     )
 
 

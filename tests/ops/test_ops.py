@@ -113,7 +113,8 @@ def test_results_and_failures_are_tensorflows(table, extents):
 def test_every_op_has_a_case():
     functions = [batch_of(table, False).compiled.function.function for table in TABLES]
     covered = {node.op for function in functions for node in function.walk()}
-    assert LOWERED - covered == set()
+    # Stock is no oracle for these: it has no real Conj, and FakeParam's value is arbitrary.
+    assert LOWERED - covered <= {"Conj", "FakeParam"}
 
 
 def test_the_page_lists_every_op():
