@@ -55,6 +55,8 @@ ROWS = [
     Row("small_batch dropout", 10, remedies=_BOTH),
     Row("small_batch_keras2 exact", 8),
     Row("small_batch_keras2 dropout", 8),
+    Row("small_batch_stand_in", 8),
+    Row("two_workers", 1),
     Row("eager_fit function", 8, remedies=_XLA, rewrites=_both("eager_fit")),
     Row("eager_fit eager", 50, memory=None, rewrites=_both("eager_fit")),
     Row("eager_fit session", 2.5, memory=None),

@@ -27,10 +27,10 @@ def gpu(request, monkeypatch):
     return placement.accelerator() or pytest.skip("needs a GPU")
 
 
-def make_model(device, **options):
+def make_model(device, widths=(5, 2), **options):
     keras.utils.set_random_seed(0)
     with tf.device(device):
-        layers = [keras.layers.Dense(width, "tanh", **options) for width in (5, 5, 5, 5, 5, 5, 2)]
+        layers = [keras.layers.Dense(width, "tanh", **options) for width in widths]
         model = keras.Sequential([keras.Input((4,)), *layers])
         model.compile(keras.optimizers.SGD(0.1, momentum=0.9), "mse", jit_compile=False)
         model.optimizer.build(model.trainable_variables)
@@ -171,6 +171,14 @@ def test_fit_switches_sides_with_the_same_losses(compiled, gpu, close_case, winn
     )
 
 
+def test_the_estimate_for_a_function_that_is_not_run(gpu):
+    def device(size):
+        square = tf.function(lambda matrix: tf.matmul(matrix, matrix))
+        return placement.predict(square.get_concrete_function(tf.TensorSpec([size, size]))).device
+
+    assert (device(4), device(4096)) == (CPU, GPU)
+
+
 def test_determinism_needs_no_clock(compiled, gpu, close_case, monkeypatch):
     monkeypatch.setattr(placement, "is_op_determinism_enabled", lambda: True)
     _, step = counter_on(gpu)
@@ -217,10 +225,11 @@ def first_call(function, *arguments):
 
 def test_a_penalty_goes_back_with_half_the_ops(compiled, gpu, monkeypatch):
     def measure(penalty):
-        model = make_model(None, kernel_regularizer=penalty)  # Copies between devices would count.
+        # Not on the stand-in, where copies between devices would count.
+        model = make_model(None, (5, 5, 5, 5, 5, 5, 2), kernel_regularizer=penalty)
         batch = tf.constant(ROWS[:, :4]), tf.constant(ROWS[:, 4:])
-        ran = first_call(tf.function(model.train_step), batch)[1]
-        return ran.total(), flat([fit(model), model.get_weights()])
+        ran = first_call(step := tf.function(model.train_step), batch)[1]
+        return ran.total(), flat([step(batch)["loss"], model.get_weights()])
 
     plain, (stock, expected) = measure(None)[0], measure("l2")
     monkeypatch.setattr(settings, "device", GPU)

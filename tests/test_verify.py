@@ -76,7 +76,15 @@ def mapped():
     return list(data.as_numpy_iterator())
 
 
-PATHS = [lambda: descend(5), train, around_an_unsupported_op, mapped]
+def in_a_session():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        weights = tf.Variable([0.5, 1.0])
+        update = weights.assign_add(tf.tanh(weights))
+        session.run(weights.initializer)
+        return [*(session.run(update) for _ in range(5)), session.run(weights)]
+
+
+PATHS = [in_a_session, lambda: descend(5), train, around_an_unsupported_op, mapped]
 
 
 def test_the_first_calls_and_a_sample_are_checked(compiled, verdicts):

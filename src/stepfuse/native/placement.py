@@ -13,8 +13,10 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse import explain
-from stepfuse.graph import devices
+from stepfuse.graph import devices, model
+from stepfuse.graph import signature as signatures
 from stepfuse.graph.cost import OpCounter
+from stepfuse.graph.export import Export
 from stepfuse.graph.model import Function
 from stepfuse.graph.signature import RESOURCE, Signature
 from stepfuse.native import choice, core, notes, ops
@@ -134,6 +136,22 @@ def estimate(
         2 * size / steps_per_call,
     )
     return choice.estimate(work, ops.thread_count())
+
+
+def predict(concrete: Any) -> Choice | None:
+    """The estimate for a function that is not being run, if it compiles and there is a GPU."""
+    if not accelerator():
+        return None
+    function = model.read(concrete._inference_function)
+    export = Export(function)
+    signature = signatures.of_values([function.arguments[place] for place in export.used])
+    if signature is None:
+        return None
+    try:
+        compilation = core.compile_graph(export.text(signature), ops.thread_count(), True)
+    except core.Declined:
+        return None
+    return estimate(function, signature, compilation, USUAL_STEPS_PER_CALL)
 
 
 class _OnTrial(Wrapper):

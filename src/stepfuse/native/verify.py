@@ -15,6 +15,7 @@ from stepfuse.graph.support import PLAIN_DTYPES
 from stepfuse.native import notes, variables
 from stepfuse.native.program import NativeFailure
 from stepfuse.native.runner import Call, Runner, Wrapper, advanced, repeat_singly
+from stepfuse.private import context
 
 FIRST_CALLS = 3  # Later, each call whose number is a power of two or a multiple of `PERIOD`.
 PERIOD = 1024
@@ -64,7 +65,8 @@ class Verifier:
             return native(inputs)
         copies = {key: variables.create(before[key], handles[key].device) for key in handles}
         try:
-            expected = stock([copies.get(id(tensor), tensor) for tensor in inputs])
+            with context.eager_mode():  # A session runs in graph mode.
+                expected = stock([copies.get(id(tensor), tensor) for tensor in inputs])
         except tf.errors.OpError as error:
             raise NativeFailure(error.message) from None  # The replay raises it for the script.
         outputs = native(inputs)

@@ -1,7 +1,6 @@
 """The report as one self-contained HTML page."""
 
 import linecache
-from collections import defaultdict
 
 import jinja2
 
@@ -10,12 +9,9 @@ from stepfuse.why.lines import Line
 
 
 def render(diagnosis: Diagnosis) -> str:
-    files = defaultdict[str, float](float)
-    for line, seconds in diagnosis.lines.items():
-        files[line.file] += seconds
-    for finding in diagnosis.findings:
-        files[finding.line.file] += finding.seconds
-    names = sorted(files, key=lambda file: -files[file])
+    costliest = sorted(diagnosis.lines, key=lambda line: -diagnosis.lines[line])
+    lines = [*(finding.line for finding in diagnosis.findings), *costliest]
+    names = list(dict.fromkeys(line.file for line in lines))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stepfuse.why", "."),
         autoescape=True,

@@ -74,7 +74,19 @@ def _small_step(
         advice += "run many steps in one call, with a loop inside the graph."
     line = line_passing("batch_size", stack) or stack[0]
     lost = overhead - in_regions_s
-    yield Finding("small_step", line, lost, False, evidence, advice, compiles(cost.op_types))
+    outcome = compiles(cost.op_types) + _placement(function)
+    yield Finding("small_step", line, lost, False, evidence, advice, outcome)
+
+
+def _placement(function: Function) -> str:
+    from stepfuse.native import placement  # It imports TensorFlow, which the script has by now.
+
+    source = function.profile.source
+    chosen = placement.predict(source) if hasattr(source, "structured_outputs") else None
+    if not chosen:
+        return ""
+    device = f"the {chosen.device.upper()}" if chosen.is_final else "each device, to time both"
+    return f". It runs this step on {device}: {chosen.because}"
 
 
 def _grown(batch_size: int, factor: float) -> int:
@@ -86,7 +98,8 @@ def find_busy(costs: Costs) -> Iterator[Finding]:
     samples = [sample for sample in costs.record.samples if sample.stack]
     if arithmetic <= costs.running_s / 2 or not samples:
         return
-    line = max(samples, key=lambda sample: costs.split([sample])[Use.ARITHMETIC]).stack[0]
+    hottest = max(samples, key=lambda sample: costs.split([sample])[Use.ARITHMETIC])
+    line, busiest = hottest.stack[0], hottest.function
     ops, by_line = defaultdict[str, float](float), defaultdict[Line, float](float)
     for cost in costs.functions.values():
         for node in cost.nodes:
@@ -102,5 +115,5 @@ def find_busy(costs: Costs) -> Iterator[Finding]:
         False,
         evidence + ".",
         "There is little overhead to remove. Use a smaller model or input, or a faster device.",
-        "can only trim it, by fusing ops",
+        "can only trim it, by fusing ops" + (_placement(busiest) if busiest else ""),
     )
