@@ -79,13 +79,16 @@ def place_at_fault(case):
     ],
 )
 def test_the_first_finding_names_the_cause_and_its_line(why, case, kind, evidence):
-    result = why("--seconds", 2.5 if case == "per_call.py" else 1.2, CASES / case)
+    result = why(
+        "--seconds", 3 if case in ("per_call.py", "compute_bound.py") else 1.2, CASES / case
+    )
     first = result.findings[0]
     assert (first["kind"], first["file"], first["line"]) == (kind, *place_at_fault(case))
     assert re.search(evidence, first["evidence"])
     assert first["advice"]
     seconds = [finding["seconds"] for finding in result.findings]
     assert seconds == sorted(seconds, reverse=True)
+    assert min(result.seconds.values()) >= 0
     assert seconds[0] <= sum(result.seconds.values())
     assert kind != "compute_bound" or len(result.findings) == 1
     assert result.code == 0

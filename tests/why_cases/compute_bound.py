@@ -6,6 +6,6 @@ def step(matrix):
     return tf.matmul(matrix, matrix)  # At fault.
 
 
-matrix = tf.ones((1000, 1000))
+matrix = tf.ones((800, 800))
 while True:
     step(matrix)

@@ -144,7 +144,7 @@ def _eager_shares(record: Record) -> Shares:
 
 
 def _function_cost(function: Function, seconds: float, record: Record) -> FunctionCost:
-    set_up = function.set_up_s / function.total_s if function.total_s else 0.0
+    set_up = min(1.0, function.set_up_s / function.total_s) if function.total_s else 0.0
     shares = {use: share * (1 - set_up) for use, share in _running_shares(function).items()}
     cost = FunctionCost(seconds, shares | {Use.TRACING: set_up})
     profile = function.profile
@@ -172,7 +172,7 @@ def _running_shares(function: Function) -> Shares:
     if not profile.seconds:
         return {Use.ARITHMETIC: 1.0}  # With no evidence, we blame nothing.
     # Profiling slows a call, but not its arithmetic.
-    call_s = (function.total_s - function.set_up_s) / function.calls
+    call_s = max(0.0, function.total_s - function.set_up_s) / function.calls
     unwatched_s = min(profile.seconds, call_s * profile.calls) or profile.seconds
     waiting = profile.input_s / profile.seconds
     runs = sum(kernel.runs for kernel in profile.kernels.values())

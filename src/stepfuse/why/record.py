@@ -170,6 +170,13 @@ class Call:
     start: int
     end: int | None = None
 
+    def finish(self) -> None:
+        if self.end is None:
+            self.end = time.time_ns()
+            self.function.total_s += (self.end - self.start) / 1e9
+            if self.is_first:
+                self.function.first_call_s = self.function.total_s
+
     @property
     def seconds(self) -> float:
         """Its length so far, less the optimizing that begins a first call."""

@@ -86,10 +86,8 @@ class Seams:
                 calls.append(call)
             return wrapped(*args, **kwargs)
         finally:
-            record.call, call.end = None, time.time_ns()
-            function.total_s += (call.end - call.start) / 1e9
-            if function.calls == 1:
-                function.first_call_s = function.total_s
+            record.call = None
+            call.finish()
 
     def _trace(self, wrapped: Wrapped, _module: Any, args: Any, kwargs: Any) -> Any:
         if self._is_busy():

@@ -45,6 +45,8 @@ class Watch:
         self._ended.set()
         self._sampler.stop()
         self._profiler.stop()
+        if call := self.record.call:  # The script is being abandoned in it.
+            call.finish()
 
     def _meet_tensorflow(self, tensorflow: ModuleType) -> None:
         self.record.used_tensorflow = True
