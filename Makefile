@@ -3,12 +3,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/* bench/*.c)
+C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/* core/tests/*/*.c bench/*.c)
+ARM_CC = aarch64-linux-gnu-gcc
 CONFIGURE = cmake -G Ninja --log-level=WARNING
 # Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
-INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps tf_keras
+INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps "tf_keras==2.21.*"
 
-.PHONY: dev test test-oldest check test-c test-python lint demo bench clean
+.PHONY: dev test test-oldest check test-c test-arm test-python lint fuzz demo bench clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
 dev: build/build.ninja
@@ -25,6 +26,11 @@ build-address/build.ninja:
 build-thread/build.ninja:
 	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O1 -g" -DSTEPFUSE_SANITIZE=thread
 
+build-arm/build.ninja:
+	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS=-O2 -DCMAKE_C_COMPILER=$(ARM_CC) \
+	    -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	    "-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64;-L;/usr/aarch64-linux-gnu"
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -40,9 +46,11 @@ test-oldest:
 	$(VENV)-oldest/bin/python -m pytest --quiet -o pythonpath=tests \
 	    tests/test_function.py tests/test_partition.py tests/test_dataset.py
 
-check: test-c test-python lint
+check: test-c $(if $(shell command -v $(ARM_CC)),test-arm) test-python lint
 
 test-c: build/build.ninja build-address/build.ninja build-thread/build.ninja
+test-arm: build-arm/build.ninja
+test-c test-arm:
 	set -e; for folder in $(^D); do \
 	    cmake --build $$folder --target tests; \
 	    ctest --test-dir $$folder --output-on-failure --parallel 2; \
@@ -57,7 +65,17 @@ lint:
 	mypy
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- \
-	    -std=c11 -Icore -D_GNU_SOURCE -DSF_VECTOR_BYTES=16 -DSF_KERNEL_SET=16 -DSF_REAL_BITS=32
+	    -std=c11 -Icore -D_GNU_SOURCE -DSF_VECTOR_BYTES=16 -DSF_KERNEL_SET=16 -DSF_REAL_BITS=32 \
+	    -DROUTINE_TABLE=sf_routines_16
+
+# Feeds the compiler damaged graph text for FUZZ_SECONDS. Needs Clang and its libFuzzer.
+FUZZ_SECONDS ?= 300
+fuzz:
+	mkdir -p build-fuzz/corpus
+	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icore \
+	    core/tests/fuzz/graph_text.c $(wildcard $(patsubst %,core/%/*.c,ir lower passes emit compiler)) \
+	    -o build-fuzz/fuzz
+	cd build-fuzz && ./fuzz -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=4096 corpus ../core/tests/graphs
 
 demo: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu]"
@@ -69,4 +87,4 @@ bench: $(BIN)/python
 	$(BIN)/python bench/run.py
 
 clean:
-	rm -rf build build-address build-thread src/stepfuse/libstepfuse.so src/stepfuse/include
+	rm -rf build build-* src/stepfuse/libstepfuse.so src/stepfuse/include

@@ -22,6 +22,7 @@ class Compiled:
         places = [place for place, spec in enumerate(specs) if dynamic and spec.shape.rank]
         for place in places:
             specs[place] = tf.TensorSpec([None, *specs[place].shape[1:]], specs[place].dtype)
+        self.traced = function  # It may own the variables.
         self.concrete = tf.function(function).get_concrete_function(*specs)
         self.function = NativeFunction(self.concrete)
         self.function.any_length = places

@@ -17,7 +17,9 @@ Node *counter_step(const Node *parameter)
 bool differs_each_trip(const Node *node, const Block *body)
 {
     while (node->block == body && node->op != OP_PARAMETER) {
-        const Node *last = node->input_count ? node->inputs[node->input_count - 1] : NULL;
+        if (!is_elementwise(node->op))
+            return false;
+        const Node *last = node->inputs[node->input_count - 1];
         bool is_shift =
             node->op == OP_ADD && (node->inputs[0]->block != body || last->block != body);
         bool is_recast = node->op == OP_CAST && (node->dtype == I32 || node->dtype == I64);

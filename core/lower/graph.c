@@ -95,7 +95,7 @@ static void read_bytes(Reader *reader, Attribute *attribute)
     attribute->byte_count = token.length / 2;
     unsigned char *bytes = NEW(reader->context, unsigned char, attribute->byte_count + 1);
     for (size_t i = 1; i < token.length; i++) {
-        const char *digit = memchr(digits, token.start[i], 16);
+        const char *digit = token.start[i] ? strchr(digits, token.start[i]) : NULL;
         if (!digit)
             malformed(reader, "hexadecimal bytes");
         bytes[(i - 1) / 2] = (unsigned char)(bytes[(i - 1) / 2] << 4 | (digit - digits));

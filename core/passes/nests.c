@@ -60,9 +60,13 @@ static void choose_lanes(const Step *step, int vector_bytes)
     enum { STRIDED_LOAD_COST = 8 };
     Kernel *kernel = step->kernel;
     int axis = kernel->domain.rank - 1, widest = 4, work = kernel->stores.count, strided = 0;
-    bool is_possible = axis >= 0 && can_store_vectors(kernel, axis);
+    if (axis < 0) {
+        kernel->lanes = kernel->point_cost = 1;
+        return;
+    }
+    bool is_possible = can_store_vectors(kernel, axis);
     FOR_EACH (Node, node, kernel->nodes) {
-        if (axis < 0 || !(node->index_mask >> axis & 1))
+        if (!(node->index_mask >> axis & 1))
             continue;
         widest = dtype_info[node->dtype].bytes > widest ? 8 : widest;
         work += op_info[node->op].cost;

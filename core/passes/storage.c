@@ -84,6 +84,7 @@ bool needs_allocation(Plan *plan, Node *tensor)
            (storage->kind == STORAGE_OUTPUT && has_run_time_extent(&storage->tensor->shape));
 }
 
+/* Steps start at odd times and end at even ones. */
 static int number_timeline(Sequence *sequence, int time)
 {
     sequence->start = time++;

@@ -20,10 +20,8 @@ static StepfuseCompilation *compile(const char *text)
 
 static int count_of(const char *text, const char *word)
 {
-    int count = 0;
-    for (; text && (text = strstr(text, word)); text++)
-        count++;
-    return count;
+    const char *found = text ? strstr(text, word) : NULL;
+    return found ? 1 + count_of(found + 1, word) : 0;
 }
 
 static bool is_declined(const char *text, const char *reason)
