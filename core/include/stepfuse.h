@@ -72,7 +72,7 @@ STEPFUSE_API const char *stepfuse_slot_load(int64_t number, const char *path);
 /* One input of a call, as the op saw it. A resource that is no assigned variable has dtype zero. */
 typedef struct {
     int32_t dtype, rank, is_variable;
-    int64_t extents[8];
+    int64_t extents[12];
 } StepfuseInput;
 
 /* Returns how many calls no program has fitted since this was last asked. If there were any, it

@@ -13,7 +13,7 @@ typedef __UINT32_TYPE__ sf_uint32;
 typedef __UINT64_TYPE__ sf_uint64;
 
 enum {
-    SF_MAX_RANK = 8,
+    SF_MAX_RANK = 12,
     SF_ALIGNMENT = 64,
     SF_FAILURE_VALUES = 2,
     SF_WORKSPACE_BYTES = 2 << 20,

@@ -77,8 +77,8 @@ static void test_declines_name_their_node(void)
     EXPECT(is_declined("", "malformed_graph"));
     EXPECT(is_declined("function\nreturn 1 0:0\n", "malformed_graph"));
     EXPECT(is_declined("input tensor 19 0\nfunction\nreturn 0\n", "unsupported_dtype"));
-    EXPECT(
-        is_declined("input tensor 1 9 1 1 1 1 1 1 1 1 1\nfunction\nreturn 0\n", "rank_too_high"));
+    EXPECT(is_declined("input tensor 1 13 1 1 1 1 1 1 1 1 1 1 1 1 1\nfunction\nreturn 0\n",
+                       "rank_too_high"));
     EXPECT(is_declined("input tensor 1 1 2\ninput tensor 1 1 3\nfunction\n" INPUT(0)
                            INPUT(1) "node Mul 1 1 2 0:0 1:0 0\nreturn 1 2:0\n",
                        "invalid_shape"));

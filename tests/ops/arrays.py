@@ -41,6 +41,7 @@ SHAPES = [
     Case(
         each(gradient(partial(tf.tile, multiples=[2, 3])), partial(tf.tile, multiples=[1, 0])), ROWS
     ),
+    Case(gradient(partial(tf.repeat, repeats=2, axis=1)), random(2, 3, 2, 2, 3)),
     Case(tf.range, *ints(9, -30, -4), bad={2: [0, 1]}),
     *(
         Case(tf.range, *np.array([-0.3, 40, 0.1], dtype), bad={2: [0, -1]}, tolerance=0)

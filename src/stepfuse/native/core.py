@@ -34,7 +34,7 @@ _Compilation = _structure(
     byte_count=c_double,
 )
 _Processor = _structure(vector_bytes=c_int32, core_count=c_int32, identity=c_uint64 * 4)
-Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 8)
+Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 12)
 EagerCall = _structure(
     slot=c_int64,
     context=ctypes.py_object,
