@@ -14,16 +14,54 @@ from stepfuse.native import core, ops
 # Values for the arguments that Keras's classes require, by name.
 ARGUMENTS = {
     **dict.fromkeys(
-        ["units", "filters", "kernel_size", "pool_size", "output_size", "num_heads", "key_dim", "head_dim", "n", "output_dim", "num_query_heads", "num_key_value_heads", "num_classes", "num_tokens", "num_bins", "groups"],
+        [
+            "units",
+            "filters",
+            "kernel_size",
+            "pool_size",
+            "output_size",
+            "num_heads",
+            "key_dim",
+            "head_dim",
+            "n",
+            "output_dim",
+            "num_query_heads",
+            "num_key_value_heads",
+            "num_classes",
+            "num_tokens",
+            "num_bins",
+            "groups",
+        ],
         2,
     ),
     **dict.fromkeys(
-        ["rate", "factor", "stddev", "height_factor", "width_factor", "scale", "precision", "recall", "sensitivity", "specificity"],
+        [
+            "rate",
+            "factor",
+            "stddev",
+            "height_factor",
+            "width_factor",
+            "scale",
+            "precision",
+            "recall",
+            "sensitivity",
+            "specificity",
+        ],
         0.3,
     ),
-    "activation": "relu", "axes": 1, "bin_boundaries": [0.3, 0.6], "bias_axes": "c",
-    "dims": (2, 1), "equation": "ab,bc->ac", "output_shape": 2, "target_shape": (-1, 2),
-    "height": 6, "width": 6, "input_dim": 2, "target_class_ids": [0], "value_range": (0, 1),
+    "activation": "relu",
+    "axes": 1,
+    "bin_boundaries": [0.3, 0.6],
+    "bias_axes": "c",
+    "dims": (2, 1),
+    "equation": "ab,bc->ac",
+    "output_shape": 2,
+    "target_shape": (-1, 2),
+    "height": 6,
+    "width": 6,
+    "input_dim": 2,
+    "target_class_ids": [0],
+    "value_range": (0, 1),
     "size": 2,
 }
 # These unroll a loop over 256 bins, and take minutes to trace.
@@ -100,6 +138,7 @@ def trace(family, kind):
     for step, shape, extra in attempts(family):
         try:
             member = construct(kind)
+            step(member, tf.zeros(shape), extra)
             function = tf.function(lambda x: step(member, x, extra), autograph=False)  # noqa: B023
             return function.get_concrete_function(tf.TensorSpec(shape)), shape
         except Exception:
@@ -110,16 +149,15 @@ def trace(family, kind):
 def obstacles(concrete, shape):
     function = model.read(concrete._inference_function)
     support = Support(core.lowered_ops(), ops.host())
-    if found := {f"`{each.node.op}`: {each.reason}" for each in support.obstacles(function)}:
-        return ", ".join(sorted(found))
+    if found := list(support.obstacles(function)):
+        lacking = [each for each in found if each.reason == "unsupported_op"] or found
+        return f"{lacking[0].reason}: " + ", ".join(sorted({f"`{x.node.op}`" for x in lacking}))
     export = Export(function)
     inputs = signature.of_tensors([tf.zeros(shape), *concrete.captured_inputs])
-    if inputs is None:
-        return "unsupported_input"
     try:
         core.compile_graph(export.text(inputs), 1, True)
     except core.Declined as decline:
-        return f"`{export.origins[decline.origin].op}`: {decline.reason} ({decline.detail})"
+        return f"{decline.reason}: `{export.origins[decline.origin].op}` ({decline.detail})"
     return ""
 
 
