@@ -143,12 +143,13 @@ def test_seeded_shuffles_follow_a_map_function(seed):
     np.testing.assert_array_equal([shuffler.order(number) for number in range(3)], list(stock))
 
 
-@pytest.mark.parametrize("source", ["known", "unknown", "repeated", "generator"])
+@pytest.mark.parametrize("source", ["known", "shuffled", "unknown", "repeated", "generator"])
 def test_fit_and_evaluate_on_datasets(keras, agree, source):
     def script():
         model, options = classifier(keras), {"verbose": 0}
         data = {
             "known": dataset(43),
+            "shuffled": dataset(43).shuffle(11),
             "unknown": dataset(43).filter(lambda *_: True),
             "repeated": dataset().repeat(),
             "generator": ((X[i % 9 : i % 9 + BATCH], Y[i % 9 : i % 9 + BATCH]) for i in range(999)),
@@ -158,6 +159,15 @@ def test_fit_and_evaluate_on_datasets(keras, agree, source):
         return outcome(model, history), model.evaluate(dataset(43), **options)
 
     agree(script)
+
+
+@pytest.mark.parametrize("keras", ["keras"], indirect=True)
+def test_an_epoch_makes_one_iterator(keras, compiled, monkeypatch):
+    made, stock = [], tf.data.Dataset.__iter__
+    monkeypatch.setattr(tf.data.Dataset, "__iter__", lambda self: made.append(1) or stock(self))
+    with compiled():
+        classifier(keras).fit(dataset(), epochs=3, verbose=0)
+    assert len(made) == 3
 
 
 def test_steps_per_execution(keras, agree):

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.hooks.keras import runs, seams
+from stepfuse.hooks.keras import iterators, runs, seams
 from stepfuse.hooks.keras.dialect import Dialect
 from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.hooks.keras.function import StepFunction, running_function, unwatched_function
@@ -193,13 +193,17 @@ def _running_ahead(stock: Method) -> Method:
         function = unwatched_function(self, self.num_batches)
         feed = None
         for *steps, iterator in executions:
-            feed = feed or (DatasetFeed(iterator) if DatasetFeed.accepts(iterator) else iterator)
+            if feed is None and DatasetFeed.accepts(iterator):
+                feed = DatasetFeed(iterator)
+                iterators.free_in_background(iterator, self._get_iterator())
+            feed = feed or iterator
             if function and self.steps_per_execution == 1 and isinstance(feed, Feed):
                 extra = max(function.run_ahead(feed, _steps_left(self, steps[0])) - 1, 0)
                 for _ in range(extra):
                     next(executions)
                 steps[-1] += extra
             yield *steps, feed
+            iterators.end_epoch(self, executions)
 
     return enumerate_iterator
 

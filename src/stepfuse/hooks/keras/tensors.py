@@ -25,13 +25,13 @@ def is_numeric(value: Any) -> bool:
 
 def adopt(array: Any) -> Any:
     """A host tensor that may share the memory of `array`, which nobody else may write to."""
-    return EagerTensor(array, "")
+    return EagerTensor(array, None)
 
 
 def to_tensor(value: Any, dtype: Any = None) -> Any:
     """A snapshot of an array or tensor, cast to the NumPy `dtype` if one is given."""
     if type(value) is not EagerTensor:
-        return EagerTensor(np.array(value, dtype, order="C"), "")
+        return EagerTensor(np.array(value, dtype, order="C"), None)
     return value if dtype is None or value.dtype == dtype else tf.cast(value, dtype)
 
 

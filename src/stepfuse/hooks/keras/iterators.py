@@ -1,0 +1,47 @@
+"""Spares making and freeing a tf.data iterator between epochs, where nobody can tell."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+_DELAY_SECONDS = 0.005  # The iterator's own reference goes first.
+# Stages that may open files or run Python as their iterator is made or freed, or that hide others.
+_OPAQUE = ("FlatMap", "Generator", "Interleave", "Snapshot", "Variant")
+# Stages that draw a seed as their iterator is made.
+_SEEDED = ("Random", "Shuffle")
+
+
+def free_in_background(iterator: Any, dataset: Any) -> None:
+    """Freeing an iterator waits for its autotuning thread, which sleeps for twice as long each time
+    and is not woken. So a fast epoch could be followed by a wait as long as itself."""
+    if _lacks(dataset, _OPAQUE):
+        weakref.finalize(iterator, _free_later, [iterator._iterator_resource]).atexit = False
+
+
+def end_epoch(epoch: Any, executions: Iterator[Any]) -> None:
+    """Keras 3 ends an epoch by making an iterator that it drops unread, and TensorFlow optimizes
+    the pipeline's functions for each."""
+    is_over = epoch._num_batches and epoch._steps_seen >= epoch._num_batches
+    if is_over and not epoch.steps_per_epoch and _lacks(epoch._get_iterator(), _OPAQUE + _SEEDED):
+        epoch._get_iterator = tuple
+        try:
+            next(executions, None)
+        finally:
+            del epoch._get_iterator
+
+
+def _lacks(dataset: Any, kinds: tuple[str, ...]) -> bool:
+    """Whether the pipeline has no stage of these kinds, and no cache on disk."""
+    if not hasattr(dataset, "_inputs") or any(kind in type(dataset).__name__ for kind in kinds):
+        return False
+    filename = getattr(dataset, "_filename", None)
+    is_on_disk = filename is not None and filename.numpy() != b""
+    return not is_on_disk and all(_lacks(source, kinds) for source in dataset._inputs())
+
+
+def _free_later(references: list[Any]) -> None:
+    # Python refuses new threads as it shuts down. The iterator is then freed here.
+    with contextlib.suppress(RuntimeError):
+        threading.Timer(_DELAY_SECONDS, references.clear).start()
