@@ -57,7 +57,7 @@ static bool can_store_vectors(const Kernel *kernel, int axis)
 
 static void choose_lanes(const Step *step, int vector_bytes)
 {
-    enum { STRIDED_LOAD_COST = 8 };
+    enum { STRIDED_LOAD_COST = 8, TOTAL_COST = 3 };
     Kernel *kernel = step->kernel;
     int axis = kernel->domain.rank - 1, widest = 4, work = kernel->stores.count, strided = 0;
     if (axis < 0) {
@@ -83,6 +83,8 @@ static void choose_lanes(const Step *step, int vector_bytes)
     kernel->lanes =
         is_possible && 2 * work > strided * STRIDED_LOAD_COST / 2 ? vector_bytes / widest : 1;
     kernel->point_cost = work + strided * (kernel->lanes > 1 ? STRIDED_LOAD_COST : 1);
+    FOR_EACH (Store, store, kernel->stores)
+        kernel->point_cost += store->is_reduction ? TOTAL_COST : 0;
 }
 
 void nest_loops(Plan *plan)

@@ -10,8 +10,9 @@ REGION_COST = 30.0  # Our op and its guard, inside a graph.
 OP_SAVING = 1.5
 _SAVING_PER_OPERATION = 5e-6
 _SAVING_PER_BYTE = 5e-5
-LEAST_BUILD_COST = 200_000.0
-_COST_PER_SOURCE_BYTE = 8.0
+LEAST_BUILD_COST = 150_000.0
+_COST_PER_SOURCE_BYTE = 5.0
+PREPARATION_PER_NODE = 300.0  # TensorFlow optimizes a graph at its first call, unless we take it.
 
 # A function that has been called n times is taken to have 3n calls still to come.
 PAST_CALL_WEIGHT = 4
@@ -27,10 +28,13 @@ MOST_PROGRAMS = 8
 MOST_SIGNATURES = 64
 
 
-def calls_to_pay(compilation: core.Compilation, dispatch_saving: float) -> float:
-    """After how many calls the time saved makes up for running the C compiler."""
+def calls_to_pay(compilation: core.Compilation, dispatch_saving: float, spared: float) -> float:
+    """After how many calls the time saved makes up for running the C compiler.
+
+    `spared` is what TensorFlow would spend once, before its first call.
+    """
     saving = dispatch_saving + compilation.operation_count * _SAVING_PER_OPERATION
     saving += compilation.byte_count * _SAVING_PER_BYTE
     side_by_side = min(compilation.part_count, core.processor().core_count)
     cost = LEAST_BUILD_COST + len(compilation.source) * _COST_PER_SOURCE_BYTE / side_by_side
-    return cost / max(saving, 1.0)
+    return max(cost - spared, 0.0) / max(saving, 1.0)

@@ -144,7 +144,9 @@ class Specializer:
                 return
             variant.compilation = compilation
             is_free = loader.is_ready(compilation)
-            variant.price = 0 if is_free else policy.calls_to_pay(compilation, self._saving)
+            is_first_call = self._slot is None and len(self._variants) == 1
+            spared = len(export.origins) * policy.PREPARATION_PER_NODE if is_first_call else 0.0
+            variant.price = 0 if is_free else policy.calls_to_pay(compilation, self._saving, spared)
 
     def _settle(self, variant: Variant, force: bool) -> None:
         if variant.compilation:
