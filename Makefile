@@ -72,7 +72,7 @@ lint:
 FUZZ_SECONDS ?= 300
 fuzz:
 	mkdir -p build-fuzz/corpus
-	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icore \
+	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icore -D_GNU_SOURCE \
 	    core/tests/fuzz/graph_text.c $(wildcard $(patsubst %,core/%/*.c,ir lower passes emit compiler)) \
 	    -o build-fuzz/fuzz
 	cd build-fuzz && ./fuzz -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=4096 corpus ../core/tests/graphs

@@ -30,13 +30,16 @@ class Compiled:
     def operands(self, inputs):
         return [*map(tf.constant, inputs), *self.concrete.captured_inputs]
 
-    def program(self, inputs):
+    def program_or_none(self, inputs):
         report.declined.clear()
         always, settings.always = settings.always, True
         try:
-            program = self.function.program_for(self.operands(inputs))
+            return self.function.program_for(self.operands(inputs))
         finally:
             settings.always = always
+
+    def program(self, inputs):
+        program = self.program_or_none(inputs)
         assert program is not None, f"not compiled: {report.declined}"
         return program
 

@@ -11,7 +11,7 @@ import random_graphs
 import random_programs
 import tensorflow as tf
 from differential import Compiled, assert_agree
-from ops.test_ops import TABLES, Batch
+from ops.batch import TABLES, Batch
 
 from stepfuse.graph import signature
 from stepfuse.graph.export import Export

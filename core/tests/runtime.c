@@ -1,16 +1,11 @@
 /* Frames, slots and streams, without TensorFlow. */
 #include <stdint.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "runtime/frame.h"
 #include "runtime/slot.h"
 #include "runtime/streams.h"
-
-static int failures;
-
-#define EXPECT(condition)                                                                          \
-    (void)((condition) || (failures++, fprintf(stderr, "line %d: %s\n", __LINE__, #condition)))
+#include "tests/expect.h"
 
 static void test_frames(void)
 {

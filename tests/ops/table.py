@@ -26,10 +26,11 @@ class Case:
     """A function and its inputs.
 
     `bad` maps an input's place to values for it, each of which TensorFlow refuses. `fixed` keeps
-    the inputs' first extents known, even when the table is run with run-time extents.
+    the inputs' first extents known, even when the table is run with run-time extents. `draws`
+    marks a case that advances a random stream, and so gives other results on each run.
     """
 
-    def __init__(self, function, *inputs, bad=None, fixed=False, tolerance=None):
+    def __init__(self, function, *inputs, bad=None, fixed=False, tolerance=None, draws=False):
         caller = inspect.currentframe().f_back
         self.line = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
         self.function = function
@@ -37,6 +38,7 @@ class Case:
         self.bad = bad or {}
         self.fixed = fixed
         self.tolerance = tolerance
+        self.draws = draws
 
 
 def gradient(function):
