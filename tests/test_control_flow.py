@@ -184,6 +184,33 @@ def test_empty_map():
     compiled.check([random(3, 4)])
 
 
+def test_vectorized_map_that_falls_back_to_a_loop():
+    def row(x):
+        return tf.tensor_scatter_nd_max(x, [[1], [3]], x[-2:]) + tf.math.cumulative_logsumexp(x)
+
+    compiled = check(lambda x: tf.vectorized_map(row, x, warn=False), random(5, 7))
+    assert any("While" in node.op for node in compiled.function.function.walk())
+
+
+class LeakyCell(keras.layers.Layer):
+    state_size, output_size = (5, 1), 5
+
+    def build(self, shape):
+        self.kernel = self.add_weight(shape=(shape[-1] + 5, 5))
+
+    def call(self, x, states):
+        memory, age = states
+        memory += (tf.tanh(tf.concat([x, memory], 1) @ self.kernel) - memory) / (age + 1)
+        return memory, [memory, age + 1]
+
+
+def test_masked_custom_cell():
+    layer = keras.layers.RNN(LeakyCell(), return_sequences=True)
+    x, mask = random(4, 7, 3), np.arange(7) < np.array([[7], [3], [1], [5]])
+    layer(x, mask=mask)
+    check(with_gradients(lambda x, mask: layer(x, mask=mask), layer.cell.kernel.value), x, mask)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "SimpleRNN"])
 def test_masked_bidirectional_recurrent_layers(kind, dynamic):

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+import forked
 import pytest
 
 TRAPS = sorted((Path(__file__).parent / "traps").glob("*.py"))
-stock_values = {}
 
 
 def values_of(process):
@@ -14,14 +14,14 @@ def values_of(process):
     return json.loads(process.stdout.splitlines()[-1])["values"]
 
 
-@pytest.mark.parametrize("flags", [[], ["--always"]], ids=["when_it_pays", "always"])
 @pytest.mark.parametrize("trap", TRAPS, ids=lambda path: path.stem)
-def test_trap_agrees_with_stock(python, stepfuse_run, empty_cache, trap, flags):
-    if trap not in stock_values:
-        stock_values[trap] = values_of(python(trap))
-    process = stepfuse_run(*flags, trap)
-    assert values_of(process) == [
+def test_trap_agrees_with_stock(empty_cache, tmp_path, trap):
+    expected = [
         pytest.approx(value, rel=1e-3, abs=1e-7) if isinstance(value, float) else value
-        for value in stock_values[trap]
+        for value in values_of(forked.run(tmp_path, trap))
     ]
-    assert process.report["native_calls"] > 0, process.report["declined"]
+    report = tmp_path / "report.json"
+    for flags in ([], ["--always"]):  # In this order, so that the first compiles only what pays.
+        process = forked.run(tmp_path, "-m", "stepfuse", "run", "--report", report, *flags, trap)
+        assert values_of(process) == expected, flags
+        assert json.loads(report.read_text())["native_calls"] > 0, report.read_text()

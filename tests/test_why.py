@@ -1,47 +1,28 @@
 """`stepfuse why`. Each case runs until it is stopped, and marks the line that is at fault."""
 
 import json
-import multiprocessing
-import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import forked
 import pytest
-
-from stepfuse import cli
 
 CASES = Path(__file__).parent / "why_cases"
 
 
-def _command(folder, words):
-    os.chdir(folder)
-    for number, name in ((1, "stdout"), (2, "stderr")):
-        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    sys.argv[1:] = words
-    sys.exit(cli.main())
-
-
 @pytest.fixture
 def why(tmp_path):
-    """Runs the command in a fork of a process that has imported TensorFlow, which saves seconds."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tensorflow", "keras"])
-
     def run(*words):
-        words = ["why", "--json", "why.json", "--html", "why.html", *map(str, words)]
-        process = context.Process(target=_command, args=(tmp_path, words))
-        process.start()
-        process.join()
-        stdout, stderr = ((tmp_path / name).read_text() for name in ("stdout", "stderr"))
-        assert (tmp_path / "why.json").exists(), stderr
+        reports = "--json", "why.json", "--html", "why.html"
+        ended = forked.run(tmp_path, "-m", "stepfuse", "why", *reports, *words)
+        assert (tmp_path / "why.json").exists(), ended.stderr
         content = json.loads((tmp_path / "why.json").read_text())
-        return SimpleNamespace(code=process.exitcode, stdout=stdout, stderr=stderr, **content)
+        return SimpleNamespace(
+            code=ended.returncode, stdout=ended.stdout, stderr=ended.stderr, **content
+        )
 
     return run
 

@@ -178,6 +178,8 @@ static sf_int32 run_program(Call *call)
             break;
     }
     frame_release(frame);
+    if (result == SF_OUT_OF_MEMORY)
+        stepfuse_release_memory(); /* The replay on TensorFlow needs it. */
     return result;
 }
 

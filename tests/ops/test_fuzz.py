@@ -26,7 +26,9 @@ def runnable_mutant(case, mutator):
     """A mutant that stock traces, and runs on the table's values."""
     for _ in range(40):
         try:
-            batch = Batch([mutator.mutant(case)], dynamic=mutator.choose((False, True)))
+            # When tf.scan raises, it leaves its settings in the variable scope.
+            with tf.compat.v1.variable_scope("mutant"):
+                batch = Batch([mutator.mutant(case)], dynamic=mutator.choose((False, True)))
         except Exception:  # Tracing refuses in many ways.
             continue
         if outcome(batch, batch.compiled.stock, batch.inputs) is not None:
