@@ -9,7 +9,7 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING
 # Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
 INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps "tf_keras==2.21.*"
 
-.PHONY: dev test test-oldest check test-c test-arm test-python lint fuzz demo bench clean
+.PHONY: dev test test-oldest check test-c test-arm test-python lint fuzz fuzz-ops demo bench clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
 dev: build/build.ninja
@@ -76,6 +76,12 @@ fuzz:
 	    core/tests/fuzz/graph_text.c $(wildcard $(patsubst %,core/%/*.c,ir lower passes emit compiler)) \
 	    -o build-fuzz/fuzz
 	cd build-fuzz && ./fuzz -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=4096 corpus ../core/tests/graphs
+
+# Eight cases a seed. Some mutants hang or crash stock TensorFlow, so their worker is replaced.
+SEEDS ?= 0:2800
+fuzz-ops: dev
+	STEPFUSE_TEST_SEEDS=$(SEEDS) pytest --quiet --tb=line tests/ops/test_fuzz.py --numprocesses auto \
+	    --max-worker-restart 100 -o faulthandler_timeout=15 -o faulthandler_exit_on_timeout=true
 
 demo: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu]"

@@ -66,14 +66,25 @@ static Node *narrowed(Node *x, Dtype dtype)
     return cast(choose(less(size, like(size, 32)), whole, saturated), dtype);
 }
 
+/* In TensorFlow's wheels a negative float wraps. AVX-512's unsigned conversions would saturate. */
+static Node *wrapped_unsigned(Node *x, Dtype dtype)
+{
+    Node *wrapped = cast(cast(x, I64), dtype);
+    return dtype == U32 ? wrapped : choose(less(x, like(x, 0)), wrapped, cast(x, dtype));
+}
+
 static void lower_cast(Site *site)
 {
     Node *x = input(site, 0);
     Dtype dtype = dtype_attribute(site, "DstT", DTYPE_COUNT);
     if (int_attribute(site, "Truncate", false) && x->dtype == F64 && dtype == F32)
         decline(site->context, DECLINE_ATTRIBUTE, "Truncate");
-    bool narrows = is_float(x) && dtype_in(dtype, INTEGERS) && dtype_info[dtype].bytes < 4;
-    output(site, 0, narrows ? narrowed(x, dtype) : cast(x, dtype));
+    if (is_float(x) && dtype_in(dtype, INTEGERS) && dtype_info[dtype].bytes < 4)
+        output(site, 0, narrowed(x, dtype));
+    else if (is_float(x) && dtype_in(dtype, UNSIGNED))
+        output(site, 0, wrapped_unsigned(x, dtype));
+    else
+        output(site, 0, cast(x, dtype));
 }
 
 static void lower_equality(Site *site)
@@ -209,6 +220,12 @@ static Node *constant_power(Node *x, double exponent)
     return NULL;
 }
 
+/* The C library reads the bits of a denormal, which comparisons and products take for zero. */
+static Node *flushed(Node *x)
+{
+    return choose(equal(x, like(x, 0)), multiply(x, like(x, 0)), x);
+}
+
 static void lower_power(Site *site)
 {
     Node *x = input(site, 0), *y = input(site, 1);
@@ -216,9 +233,10 @@ static void lower_power(Site *site)
     Node *result = is_constant(exponent) ? constant_power(x, real_value(exponent)) : NULL;
     if (!result && !is_float(x))
         require(less_equal(like(y, 0), y), "Integers to negative integer powers are not allowed");
-    output(site, 0,
-           result ? broadcast_to(result, broadcast_shapes(&x->shape, &y->shape))
-                  : binary(is_float(x) ? OP_POWER : OP_INTEGER_POWER, x, y));
+    if (!result)
+        result =
+            is_float(x) ? binary(OP_POWER, flushed(x), flushed(y)) : binary(OP_INTEGER_POWER, x, y);
+    output(site, 0, broadcast_to(result, broadcast_shapes(&x->shape, &y->shape)));
 }
 
 static int compare_order(const void *a, const void *b)

@@ -8,7 +8,7 @@ typedef struct {
 
 static Color color_input(const Site *site, int least_rank)
 {
-    Node *image = input(site, 0), *one = index_constant(site->program, 1);
+    Node *image = required_finite(input(site, 0)), *one = index_constant(site->program, 1);
     int last = image->shape.rank - 1;
     if (image->shape.rank < least_rank)
         decline(site->context, DECLINE_SHAPE, "an image has too few axes");
@@ -89,7 +89,7 @@ static void lower_adjust_hue(Site *site)
 {
     Color rgb = color_input(site, 3);
     Node *lowest = across_channels(OP_MINIMUM, rgb), *turn = like(lowest, 6);
-    Node *hue = add(hue_of(rgb), multiply(scalar_input(site, 1), turn));
+    Node *hue = add(hue_of(rgb), multiply(required_finite(scalar_input(site, 1)), turn));
     hue = subtract(hue, multiply(unary(OP_FLOOR, divide(hue, turn)), turn));
     output_color(site, color_of(hue, lowest, subtract(across_channels(OP_MAXIMUM, rgb), lowest)));
 }
@@ -97,7 +97,7 @@ static void lower_adjust_hue(Site *site)
 static void lower_adjust_saturation(Site *site)
 {
     Color rgb = color_input(site, 3);
-    Node *saturation = multiply(saturation_of(rgb), scalar_input(site, 1));
+    Node *saturation = multiply(saturation_of(rgb), required_finite(scalar_input(site, 1)));
     saturation = clamp(saturation, like(saturation, 0), like(saturation, 1));
     output_color(site, saturated_color(hue_of(rgb), saturation, across_channels(OP_MAXIMUM, rgb)));
 }

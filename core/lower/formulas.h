@@ -36,6 +36,14 @@ static inline Node *is_finite(Node *x)
     return less(unary(OP_MAGNITUDE, x), infinity_like(x));
 }
 
+/* For ops whose TensorFlow kernel makes of NaN and infinities what no formula does. The replay
+ * then gives its answer. */
+static inline Node *required_finite(Node *x)
+{
+    require(is_finite(x), "an operand is NaN or infinite");
+    return x;
+}
+
 static inline Node *reverse_axis(Node *x, int axis)
 {
     Box box = whole_box(x);

@@ -2,6 +2,14 @@
 #include "lower/formulas.h"
 #include "lower/orders.h"
 
+/* The bits of a variant. What is extra is said at each op that has two forms. */
+enum { EXTRA = 1, SPARSE = 2 };
+
+static bool has_extra(const Site *site)
+{
+    return site->variant & EXTRA;
+}
+
 static Node *gradient_input(const Site *site, int index)
 {
     return conform(input(site, index), read_variable(site, 0)->shape);
@@ -19,6 +27,21 @@ static Node *approach(const Site *site, int slot, Node *target, Node *decay)
     Node *moved = add(old, multiply(subtract(target, old), subtract(like(decay, 1), decay)));
     assign_variable(site, slot, moved);
     return moved;
+}
+
+/* The same as a weighted sum, which differs once a value is infinite. */
+static Node *blend(const Site *site, int slot, Node *target, Node *decay)
+{
+    Node *share = subtract(like(decay, 1), decay);
+    Node *moved = add(multiply(read_variable(site, slot), decay), multiply(target, share));
+    assign_variable(site, slot, moved);
+    return moved;
+}
+
+/* As Eigen's maximum, which passes over a NaN on its right. */
+static Node *raised(Node *old, Node *candidate)
+{
+    return choose(less(old, candidate), candidate, old);
 }
 
 static void lower_gradient_descent(Site *site)
@@ -48,10 +71,10 @@ static void lower_keras_momentum(Site *site)
     assign_variable(site, 0, add(read_variable(site, 0), velocity));
 }
 
-/* The variant is 1 for AMSGrad, which has one more slot before the scalars. */
+/* AMSGrad has an extra slot before the scalars. */
 static void lower_adam(Site *site)
 {
-    int first = 3 + site->variant;
+    int first = 3 + has_extra(site);
     Node *beta1 = scalar_input(site, first + 3), *gradient = gradient_input(site, first + 6);
     Node *one = like(gradient, 1);
     Node *correction = unary(OP_SQRT, subtract(one, scalar_input(site, first + 1)));
@@ -59,8 +82,8 @@ static void lower_adam(Site *site)
                         subtract(one, scalar_input(site, first)));
     Node *mean = approach(site, 1, gradient, beta1);
     Node *spread = approach(site, 2, multiply(gradient, gradient), scalar_input(site, first + 4));
-    if (site->variant) {
-        spread = maximum(read_variable(site, 3), spread);
+    if (has_extra(site)) {
+        spread = raised(read_variable(site, 3), spread);
         assign_variable(site, 3, spread);
     }
     if (int_attribute(site, "use_nesterov", false))
@@ -73,43 +96,44 @@ static void lower_adamax(Site *site)
 {
     Node *gradient = gradient_input(site, 8),
          *mean = approach(site, 1, gradient, scalar_input(site, 5));
-    Node *peak = maximum(multiply(scalar_input(site, 6), read_variable(site, 2)),
-                         unary(OP_MAGNITUDE, gradient));
+    Node *peak = raised(multiply(scalar_input(site, 6), read_variable(site, 2)),
+                        unary(OP_MAGNITUDE, gradient));
     assign_variable(site, 2, peak);
     Node *rate = divide(scalar_input(site, 4), subtract(like(mean, 1), scalar_input(site, 3)));
     descend(site, multiply(rate, divide(mean, add(peak, scalar_input(site, 7)))));
 }
 
-/* The variant is 1 when there is an epsilon. */
+/* The extra is an epsilon. */
 static void lower_adagrad(Site *site)
 {
-    Node *gradient = gradient_input(site, 3 + site->variant);
+    Node *gradient = gradient_input(site, 3 + has_extra(site));
     if (int_attribute(site, "update_slots", true))
         assign_variable(site, 1, add(read_variable(site, 1), square(gradient)));
     Node *scale = unary(OP_SQRT, read_variable(site, 1));
     descend(site, divide(multiply(gradient, scalar_input(site, 2)),
-                         site->variant ? add(scale, scalar_input(site, 3)) : scale));
+                         has_extra(site) ? add(scale, scalar_input(site, 3)) : scale));
 }
 
 static void lower_adadelta(Site *site)
 {
     Node *decay = scalar_input(site, 4), *epsilon = scalar_input(site, 5),
          *gradient = gradient_input(site, 6);
-    Node *spread = unary(OP_SQRT, add(approach(site, 1, square(gradient), decay), epsilon));
+    Node *spread = unary(OP_SQRT, add(blend(site, 1, square(gradient), decay), epsilon));
     Node *step =
         multiply(divide(unary(OP_SQRT, add(read_variable(site, 2), epsilon)), spread), gradient);
     descend(site, multiply(step, scalar_input(site, 3)));
-    approach(site, 2, square(step), decay);
+    blend(site, 2, square(step), decay);
 }
 
-/* The variant is 1 for the centered form, which has the mean gradient as its first slot. */
+/* The centered form has an extra first slot, the mean gradient. */
 static void lower_rmsprop(Site *site)
 {
-    int first = 3 + site->variant;
+    int first = 3 + has_extra(site);
     Node *decay = scalar_input(site, first + 1), *gradient = gradient_input(site, first + 4);
-    Node *spread = approach(site, first - 2, square(gradient), decay);
-    if (site->variant)
-        spread = subtract(spread, square(approach(site, 1, gradient, decay)));
+    Node *(*average)(const Site *, int, Node *, Node *) = site->variant & SPARSE ? blend : approach;
+    Node *spread = average(site, first - 2, square(gradient), decay);
+    if (has_extra(site))
+        spread = subtract(spread, square(average(site, 1, gradient, decay)));
     Node *step = divide(multiply(gradient, scalar_input(site, first)),
                         unary(OP_SQRT, add(spread, scalar_input(site, first + 3))));
     step = add(multiply(read_variable(site, first - 1), scalar_input(site, first + 2)), step);
@@ -123,7 +147,7 @@ static Node *ftrl_scale(Node *total, Node *power)
     return choose(is_root, root, binary(OP_POWER, total, unary(OP_NEGATE, power)));
 }
 
-/* The variant is 1 when there is a shrinkage. */
+/* The extra is a shrinkage. */
 static void lower_ftrl(Site *site)
 {
     if (int_attribute(site, "multiply_linear_by_lr", false))
@@ -131,18 +155,21 @@ static void lower_ftrl(Site *site)
     Node *weights = read_variable(site, 0), *gradient = gradient_input(site, 3),
          *zero = like(weights, 0);
     Node *rate = scalar_input(site, 4), *l1 = scalar_input(site, 5), *l2 = scalar_input(site, 6);
-    Node *shrinkage = site->variant ? scalar_input(site, 7) : zero;
-    Node *power = scalar_input(site, 7 + site->variant);
+    Node *shrinkage = has_extra(site) ? scalar_input(site, 7) : zero;
+    Node *power = scalar_input(site, 7 + has_extra(site));
     require(both(both(less(zero, rate), less_equal(power, zero)),
                  less_equal(zero, minimum(minimum(l1, l2), shrinkage))),
             "a rate, power or regularization of FTRL has the wrong sign");
     Node *total = add(read_variable(site, 1), square(gradient)), *scale = ftrl_scale(total, power);
     Node *growth = divide(subtract(scale, ftrl_scale(read_variable(site, 1), power)), rate);
-    if (site->variant)
+    if (has_extra(site))
         gradient = add(gradient, multiply(add(shrinkage, shrinkage), weights));
     Node *linear = add(read_variable(site, 2), subtract(gradient, multiply(growth, weights)));
     Node *excess = subtract(clamp(linear, unary(OP_NEGATE, l1), l1), linear);
-    assign_variable(site, 0, divide(excess, add(divide(scale, rate), add(l2, l2))));
+    weights = divide(excess, add(divide(scale, rate), add(l2, l2)));
+    if (!(site->variant & SPARSE))
+        weights = choose(less(l1, unary(OP_MAGNITUDE, linear)), weights, zero);
+    assign_variable(site, 0, weights);
     assign_variable(site, 1, total);
     assign_variable(site, 2, linear);
 }
@@ -155,6 +182,7 @@ static void update_rows(const Site *site, void (*dense)(Site *), int gradient_in
     expect_rank(indices, 1);
     require(equal(first_equals(indices), iota(size_of(indices), 0, 1)), "an index is repeated");
     Site rows = *site;
+    rows.variant |= SPARSE;
     rows.inputs = NEW(site->context, Value *, site->node->input_count);
     for (int i = 0; i < site->node->input_count; i++)
         rows.inputs[i] = site->inputs[i + (i > gradient_index && i + 1 < site->node->input_count)];
@@ -178,33 +206,33 @@ static void update_rows(const Site *site, void (*dense)(Site *), int gradient_in
     }
 SPARSE_FORM(momentum, 3)
 SPARSE_FORM(keras_momentum, 3)
-SPARSE_FORM(adagrad, 3 + site->variant)
+SPARSE_FORM(adagrad, 3 + has_extra(site))
 SPARSE_FORM(adadelta, 6)
-SPARSE_FORM(rmsprop, 7 + site->variant)
+SPARSE_FORM(rmsprop, 7 + has_extra(site))
 SPARSE_FORM(ftrl, 3)
 
 const Rule optimizer_rules[] = {
     {"ResourceApplyAdaMax", lower_adamax},
     {"ResourceApplyAdadelta", lower_adadelta},
-    {"ResourceApplyAdagrad", lower_adagrad, 0},
-    {"ResourceApplyAdagradV2", lower_adagrad, 1},
-    {"ResourceApplyAdam", lower_adam, 0},
-    {"ResourceApplyAdamWithAmsgrad", lower_adam, 1},
-    {"ResourceApplyCenteredRMSProp", lower_rmsprop, 1},
-    {"ResourceApplyFtrl", lower_ftrl, 0},
-    {"ResourceApplyFtrlV2", lower_ftrl, 1},
+    {"ResourceApplyAdagrad", lower_adagrad},
+    {"ResourceApplyAdagradV2", lower_adagrad, EXTRA},
+    {"ResourceApplyAdam", lower_adam},
+    {"ResourceApplyAdamWithAmsgrad", lower_adam, EXTRA},
+    {"ResourceApplyCenteredRMSProp", lower_rmsprop, EXTRA},
+    {"ResourceApplyFtrl", lower_ftrl},
+    {"ResourceApplyFtrlV2", lower_ftrl, EXTRA},
     {"ResourceApplyGradientDescent", lower_gradient_descent},
     {"ResourceApplyKerasMomentum", lower_keras_momentum},
     {"ResourceApplyMomentum", lower_momentum},
-    {"ResourceApplyRMSProp", lower_rmsprop, 0},
+    {"ResourceApplyRMSProp", lower_rmsprop},
     {"ResourceSparseApplyAdadelta", lower_sparse_adadelta},
-    {"ResourceSparseApplyAdagrad", lower_sparse_adagrad, 0},
-    {"ResourceSparseApplyAdagradV2", lower_sparse_adagrad, 1},
-    {"ResourceSparseApplyCenteredRMSProp", lower_sparse_rmsprop, 1},
-    {"ResourceSparseApplyFtrl", lower_sparse_ftrl, 0},
-    {"ResourceSparseApplyFtrlV2", lower_sparse_ftrl, 1},
+    {"ResourceSparseApplyAdagrad", lower_sparse_adagrad},
+    {"ResourceSparseApplyAdagradV2", lower_sparse_adagrad, EXTRA},
+    {"ResourceSparseApplyCenteredRMSProp", lower_sparse_rmsprop, EXTRA},
+    {"ResourceSparseApplyFtrl", lower_sparse_ftrl},
+    {"ResourceSparseApplyFtrlV2", lower_sparse_ftrl, EXTRA},
     {"ResourceSparseApplyKerasMomentum", lower_sparse_keras_momentum},
     {"ResourceSparseApplyMomentum", lower_sparse_momentum},
-    {"ResourceSparseApplyRMSProp", lower_sparse_rmsprop, 0},
+    {"ResourceSparseApplyRMSProp", lower_sparse_rmsprop},
     {0},
 };

@@ -262,7 +262,7 @@ static Taps filter_taps(const Site *site, int axis, Node *source, Node *target)
 
 static void lower_scale(Site *site)
 {
-    Node *image = cast(image_input(site, 0), F32);
+    Node *image = required_finite(cast(image_input(site, 0), F32));
     Shape shape = resized_shape(site, image, 1);
     for (int axis = DOWN; axis <= ACROSS; axis++) {
         Taps taps = filter_taps(site, axis, image->shape.extents[axis], shape.extents[axis]);
@@ -273,7 +273,7 @@ static void lower_scale(Site *site)
 
 static void lower_scale_gradient(Site *site)
 {
-    Node *gradient = image_input(site, 0);
+    Node *gradient = required_finite(image_input(site, 0));
     Shape shape = image_input(site, 1)->shape;
     for (int axis = DOWN; axis <= ACROSS; axis++) {
         Taps taps = filter_taps(site, axis, shape.extents[axis], gradient->shape.extents[axis]);

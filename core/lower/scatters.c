@@ -1,4 +1,5 @@
 /* Ops that write at positions given by a tensor. */
+#include "lower/formulas.h"
 #include "lower/positions.h"
 
 /* A few listed places are written one by one as boxes, with no tensor of indices. */
@@ -60,6 +61,19 @@ Node *scatter_rows(Node *base, Node *indices, Node *updates, Op combiner)
     return scatter_rows_unchecked(base, indices, updates, combiner);
 }
 
+/* A scatter's maximum and minimum pass over a NaN, and its division refuses zero. */
+static Node *updates_input(const Site *site)
+{
+    Node *updates = input(site, 2);
+    Op combiner = (Op)site->variant;
+    if (combiner == OP_DIVIDE)
+        require(not_equal(updates, like(updates, 0)), "updates must not contain 0");
+    if ((combiner != OP_MAXIMUM && combiner != OP_MINIMUM) || !dtype_in(updates->dtype, FLOATS))
+        return updates;
+    return choose(equal(updates, updates), updates,
+                  identity_of(site->program, combiner, updates->dtype));
+}
+
 static Node *scatter_nd(Node *base, Node *indices, Node *updates, Op combiner)
 {
     Node *positions[SF_MAX_RANK];
@@ -71,7 +85,7 @@ static Node *scatter_nd(Node *base, Node *indices, Node *updates, Op combiner)
 }
 
 UNARY_FORMULA(lower_tensor_scatter,
-              scatter_nd(x, input(site, 1), input(site, 2), (Op)site->variant))
+              scatter_nd(x, input(site, 1), updates_input(site), (Op)site->variant))
 
 static void lower_scatter_into_zeros(Site *site)
 {
@@ -84,13 +98,15 @@ static void lower_scatter_into_zeros(Site *site)
 static void lower_variable_scatter(Site *site)
 {
     Node *base = read_variable(site, 0);
-    assign_variable(site, 0, scatter_rows(base, input(site, 1), input(site, 2), (Op)site->variant));
+    assign_variable(site, 0,
+                    scatter_rows(base, input(site, 1), updates_input(site), (Op)site->variant));
 }
 
 static void lower_variable_scatter_nd(Site *site)
 {
     Node *base = read_variable(site, 0);
-    assign_variable(site, 0, scatter_nd(base, input(site, 1), input(site, 2), (Op)site->variant));
+    assign_variable(site, 0,
+                    scatter_nd(base, input(site, 1), updates_input(site), (Op)site->variant));
 }
 
 /* Shapes are stitched from listed scalars, and must stay listed. */

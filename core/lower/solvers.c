@@ -106,8 +106,7 @@ typedef struct {
 
 static Determinant determinant_of(Node *x)
 {
-    require(is_finite(x), "a determinant meets NaN or infinity");
-    Elimination elimination = eliminate(x);
+    Elimination elimination = eliminate(required_finite(x));
     Node *pivots = diagonal_of(elimination.upper, 0);
     return (Determinant){multiply(elimination.parity, over_last_axis(OP_MULTIPLY, sign(pivots))),
                          over_last_axis(OP_ADD, unary(OP_LOG, unary(OP_MAGNITUDE, pivots)))};

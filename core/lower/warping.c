@@ -116,7 +116,7 @@ static void lower_projective_transform(Site *site)
     Node *count = transforms->shape.extents[0];
     require(either(equal(count, shape.extents[0]), equal(count, like(count, 1))),
             "Input transform should be num_images x 8 or 1 x 8");
-    transforms = conform(transforms, SHAPE(count, like(count, 8)));
+    transforms = required_finite(conform(transforms, SHAPE(count, like(count, 8))));
     Node *filler = site->variant ? cast(scalar_input(site, 3), image->dtype) : like(image, 0);
     Node *depth = project(transforms, 2, &shape);
     Node *x = divide(project(transforms, 0, &shape), depth);

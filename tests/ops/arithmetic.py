@@ -37,8 +37,8 @@ ZERO_AWARE = "DivNoNan MulNoNan Xdivy Xlogy Xlog1py"
 FLOAT_FUNCTIONS = [
     *(Case(unary(f"{ROUNDING} {SIGNS} IsNan IsInf IsFinite"), edges(dtype)) for dtype in FLOATS),
     *(Case(unary(f"{TRANSCENDENTAL} {LIBRARY}"), edges(dtype)) for dtype in FLOATS),
-    Case(unary("Erf"), edges("float32")),
-    Case(unary("Erf"), edges("float64")[3:]),
+    Case(unary("Erf"), edges("float32"), tame=True),
+    Case(unary("Erf"), edges("float64")[3:], tame=True),
     *(Case(unary("Exp Tanh Abs"), random(*shape)) for shape in ((), (1,), (7,), (0, 3))),
     Case(each(*(partial(tf.pow, y=y) for y in (0, 1, 2, 3, -1, 0.5, -0.5, 2.5))), edges("float32")),
     Case(
@@ -57,6 +57,7 @@ FLOAT_PAIRS = [
         Case(binary(f"FloorDiv FloorMod Mod TruncateDiv Pow {ZERO_AWARE}"), *pairs(dtype))
         for dtype in FLOATS
     ),
+    Case(tf.pow, np.float32([1e-39, -1e-39, np.nan, 2] * 4), np.float32([-0.2, 0.2, 1e-39, 3] * 4)),
     Case(each(tf.atan2, lambda x, _: tf.clip_by_value(x, -1, 2)), *pairs("float32")),
     Case(binary("ApproximateEqual"), edges("float32"), edges("float32") * np.float32(1.000004)),
     Case(lambda x: raw.ClipByValue(t=x, clip_value_min=-1.0, clip_value_max=0.5), edges("float32")),
@@ -131,9 +132,14 @@ CONVERSIONS = [
         Case(casts(*USUAL, "bool"), edges(dtype))
         for dtype in (*USUAL, "int8", "uint16", "uint32", "uint64")
     ),
-    *(Case(casts(*INTEGERS), positive(37, dtype=dtype) * 20) for dtype in FLOATS),
+    *(Case(casts(*INTEGERS), positive(37, dtype=dtype) * 20, tame=True) for dtype in FLOATS),
+    *(Case(casts("uint32", "uint64"), random(37, dtype=dtype) * 20, tame=True) for dtype in FLOATS),
     Case(casts(*INTEGERS), edges("int64")),
-    Case(casts("uint8", "int8", "int16", "uint16"), np.tile(_TOO_WIDE, 16 if _SATURATES else 1)),
+    Case(
+        casts("uint8", "int8", "int16", "uint16"),
+        np.tile(_TOO_WIDE, 16 if _SATURATES else 1),
+        tame=True,
+    ),
     Case(casts("uint8", "int8"), _TOO_WIDE),
     Case(casts(*USUAL), random(37, dtype="bool")),
     Case(bitcasts("int32", "uint8", "int16"), edges("float32")),

@@ -208,6 +208,8 @@ SCATTERS = [
         ints([5, 8], [0, 1]),
         ints(4, -4, dtype="int64"),
     ),
+    Case(each(*_TENSOR_SCATTERS), np.float32([1, np.nan]), ints([0], [1]), np.float32([np.nan, 1])),
+    Case(scatter_rows("div"), Variable(random(3)), ints(1), random(1), bad={2: [[0]]}),
     Case(partial(tf.scatter_nd, shape=[7]), ints([5], [2], [5]), random(3)),
     Case(
         gradient(partial(tf.scatter_nd, shape=[4, 7])),

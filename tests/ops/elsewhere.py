@@ -23,6 +23,7 @@ WINDOWS = [
         IMAGE,
         random(2, 2, 3, 2),
         fixed=True,
+        tame=True,
     ),
     Case(
         gradient(
@@ -31,6 +32,7 @@ WINDOWS = [
         IMAGE,
         random(2, 2, 3, 1),
         fixed=True,
+        tame=True,
     ),
     Case(
         each(

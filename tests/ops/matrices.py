@@ -84,7 +84,7 @@ SINGULAR = ((1, 2), (2, 4))
 SOLVERS = [
     *(
         Case(
-            each(tf.linalg.inv, tf.linalg.det, tf.linalg.slogdet, tf.linalg.cholesky),
+            each(tf.linalg.inv, tf.linalg.det, tf.linalg.slogdet, lower_cholesky),
             definite(2, size=11, dtype=dtype),
         )
         for dtype in FLOATS
@@ -99,7 +99,7 @@ SOLVERS = [
         each(tf.linalg.det, tf.linalg.slogdet, lower_cholesky),
         np.float32([SINGULAR, [[1, 9], [0, 2]], [[0, 1], [1, 0]]]),
     ),
-    Case(gradient(tf.linalg.cholesky), definite(size=5)),
+    Case(gradient(lower_cholesky), definite(size=5)),
     Case(gradient(tf.linalg.solve), definite(size=2), random(2, 9), bad={0: [SINGULAR]}),
     Case(
         each(
@@ -112,5 +112,5 @@ SOLVERS = [
         definite(1, size=5) + random(5, 5) / 9,
         random(3, 5, 9),
     ),
-    Case(each(tf.linalg.inv, tf.linalg.det, tf.linalg.cholesky), random(2, 0, 0)),
+    Case(each(tf.linalg.inv, tf.linalg.det, lower_cholesky), random(2, 0, 0)),
 ]

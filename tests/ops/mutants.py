@@ -57,7 +57,7 @@ class Mutator:
             with np.errstate(invalid="ignore"):
                 array = np.resize(array, shape).astype(dtypes[array.dtype.name])
             is_variable = isinstance(value, Variable)
-            mutant.inputs.append(Variable(self.values(array)) if is_variable else array)
+            mutant.inputs.append(Variable(self.values(array, case.tame)) if is_variable else array)
         mutant.function = self.choose(SURROUNDINGS)(case.function)
         return mutant
 
@@ -72,11 +72,13 @@ class Mutator:
     def _extent(self, extent):
         return self.choose(EXTENTS) if self.random.random() < 0.5 else extent
 
-    def values(self, array):
+    def values(self, array, tame):
         """An array like this one, with a share of its elements changed."""
         array = np.array(array)
         if not array.size or self.random.random() < 0.25:
             return array
+        if tame:
+            return (array * self.random.uniform(0.5, 1, array.shape)).astype(array.dtype)
         is_changed = self.random.random(array.shape) < self.choose((1 / array.size, 0.1, 0.5, 1))
         changes = self._floats(array) if array.dtype.kind == "f" else self._integers(array)
         return np.where(is_changed, changes.astype(array.dtype), array)
@@ -95,8 +97,9 @@ class Mutator:
         return others + steps.astype(array.dtype)
 
     def nudged(self, array):
-        """The same values but for their last few bits."""
+        """The same values but for their last few bits, and with no denormals."""
         if array.dtype.kind != "f":
             return array
         bits = self.random.integers(-8, 9, array.shape) * np.finfo(array.dtype).eps
-        return (array * (1 + bits)).astype(array.dtype)
+        is_denormal = np.abs(array) < np.finfo(array.dtype).smallest_normal
+        return (array * np.where(is_denormal, 0, 1 + bits)).astype(array.dtype)

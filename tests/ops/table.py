@@ -27,10 +27,13 @@ class Case:
 
     `bad` maps an input's place to values for it, each of which TensorFlow refuses. `fixed` keeps
     the inputs' first extents known, even when the table is run with run-time extents. `draws`
-    marks a case that advances a random stream, and so gives other results on each run.
+    marks a case that advances a random stream, and so gives other results on each run. `tame`
+    keeps the fuzzer near these values, since on wilder ones stock has no one answer.
     """
 
-    def __init__(self, function, *inputs, bad=None, fixed=False, tolerance=None, draws=False):
+    def __init__(
+        self, function, *inputs, bad=None, fixed=False, tolerance=None, draws=False, tame=False
+    ):
         caller = inspect.currentframe().f_back
         self.line = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
         self.function = function
@@ -39,6 +42,7 @@ class Case:
         self.fixed = fixed
         self.tolerance = tolerance
         self.draws = draws
+        self.tame = tame
 
 
 def gradient(function):

@@ -53,7 +53,8 @@ def differences(ours, theirs):
 
 
 def unsteady(batch, inputs, expected, mutator):
-    """For each result, where stock's own answer moves when its inputs' last bits do."""
+    """For each result, where stock's own answer moves when its inputs' last bits do, or
+    their denormals are zeros."""
     masks = [np.zeros(x.shape, bool) for x in expected]
     for _ in range(6):
         nudged = [mutator.nudged(x) for x in inputs]
@@ -84,9 +85,13 @@ def test_mutant(seed, record_property):
     mutator = Mutator(seed)
     batch = runnable_mutant(CASES[seed * STRIDE % len(CASES)], mutator)
     if batch.compiled.program_or_none(batch.inputs) is None:
-        assert all(decline.reason.startswith("unsupported") for decline in report.declined)
+        assert all(each.reason.startswith("unsupported") for each in report.declined), (
+            report.declined
+        )
         pytest.skip(f"{describe(batch.cases[0])}: {report.declined}")
-    draws = [[mutator.values(x) for x in batch.inputs] for _ in range(DRAWS - 1)]
+    draws = [
+        [mutator.values(x, batch.cases[0].tame) for x in batch.inputs] for _ in range(DRAWS - 1)
+    ]
     ran = [
         (inputs, found)
         for inputs in (batch.inputs, *draws)

@@ -69,3 +69,20 @@ OPTIMIZERS = [
     *(Case(*update(f"ResourceSparseApply{name}")) for name in _BOTH_FORMS),
     Case(*update("ResourceSparseApplyAdagrad", update_slots=False), bad={4: [[0, 1, 5]]}),
 ]
+
+
+def diverged(name):
+    """An update whose gradient holds NaN and infinities."""
+    apply, *inputs = update(name)
+    [gradient] = [x for x in inputs if not isinstance(x, Variable) and np.ndim(x) == 2]
+    gradient[:2, :3] = np.nan, np.inf, -np.inf
+    return lambda *values: [apply(*values) for _ in range(2)], *inputs
+
+
+DIVERGED = [
+    *(
+        Case(*diverged(f"ResourceApply{name}"))
+        for name in ("AdamWithAmsgrad", "AdaMax", "Adadelta", "Ftrl")
+    ),
+    *(Case(*diverged(f"ResourceSparseApply{name}")) for name in ("CenteredRMSProp", "Ftrl")),
+]
