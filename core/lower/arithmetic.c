@@ -220,12 +220,6 @@ static Node *constant_power(Node *x, double exponent)
     return NULL;
 }
 
-/* The C library reads the bits of a denormal, which comparisons and products take for zero. */
-static Node *flushed(Node *x)
-{
-    return choose(equal(x, like(x, 0)), multiply(x, like(x, 0)), x);
-}
-
 static void lower_power(Site *site)
 {
     Node *x = input(site, 0), *y = input(site, 1);

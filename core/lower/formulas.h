@@ -44,6 +44,12 @@ static inline Node *required_finite(Node *x)
     return x;
 }
 
+/* The C library reads the bits of a denormal, which comparisons and products take for zero. */
+static inline Node *flushed(Node *x)
+{
+    return choose(equal(x, like(x, 0)), multiply(x, like(x, 0)), x);
+}
+
 static inline Node *reverse_axis(Node *x, int axis)
 {
     Box box = whole_box(x);

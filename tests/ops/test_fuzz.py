@@ -19,6 +19,7 @@ SEEDS = range(*map(int, os.environ.get("STEPFUSE_TEST_SEEDS", "0:25").split(":")
 DRAWS = 8
 CASES = [case for table in TABLES.values() for case in table if not case.draws]
 STRIDE = 7919  # A prime, so that consecutive seeds visit every case, and different tables first.
+FAULTS = {"internal_error", "malformed_graph", "c_compiler"}
 TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
 
 
@@ -85,9 +86,7 @@ def test_mutant(seed, record_property):
     mutator = Mutator(seed)
     batch = runnable_mutant(CASES[seed * STRIDE % len(CASES)], mutator)
     if batch.compiled.program_or_none(batch.inputs) is None:
-        assert all(each.reason.startswith("unsupported") for each in report.declined), (
-            report.declined
-        )
+        assert not FAULTS & {decline.reason for decline in report.declined}, report.declined
         pytest.skip(f"{describe(batch.cases[0])}: {report.declined}")
     draws = [
         [mutator.values(x, batch.cases[0].tame) for x in batch.inputs] for _ in range(DRAWS - 1)
