@@ -82,6 +82,7 @@ ROWS = [
     ),
     Row("regularized_resnet plain", 2, **_RESNET),
     Row("small_convnet", 3, tolerance=0.005, memory=None),
+    *(Row(f"large_models {form}", 1, 0.005, None) for form in ("resnet", "mobilenet", "dense")),
     *(
         Row(f"programs/{path.stem}", 1, tolerance=0.005, memory=None)
         for path in sorted(BENCH.glob("programs/*.py"))

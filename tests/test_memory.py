@@ -66,7 +66,7 @@ def test_memory_is_flat_over_many_calls(compiled):
     with compiled() as seen:
         step(x)
         before = resident_bytes()
-        for _ in range(200_000):
+        for _ in range(30_000):
             step(x)
-    assert seen.native_calls > 200_000
-    assert resident_bytes() - before < 2 << 20
+    assert seen.native_calls > 30_000
+    assert resident_bytes() - before < 1 << 19

@@ -1,0 +1,108 @@
+"""How time and memory grow under stepfuse with the size of the work. Prints a Markdown table.
+
+Each check runs a script at two sizes. Exits with 1 if a figure grows by more than its bound.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+BENCH = Path(__file__).parent
+
+AUGMENTATION_ALONE = """
+import time
+batch, augment = tf.constant(signals[:BATCH]), tf.function(lambda x: tf.map_fn(shrink, x))
+rounds = []
+for _ in range(20):
+    begin = time.perf_counter()
+    augment(batch)
+    rounds.append(time.perf_counter() - begin)
+harness.report(rounds, 1, [])
+sys.exit()
+in_model ="""
+
+
+class Check(NamedTuple):
+    name: str
+    command: str  # A script of this folder, without its suffix, and its arguments.
+    larger: tuple[str, str]  # A text of the script, and what replaces it at the larger size.
+    bounds: dict[str, float]  # For each figure, the most that it may be multiplied by.
+    edits: tuple[tuple[str, str], ...] = ()  # Made at both sizes.
+
+
+CHECKS = [
+    Check(
+        "ten times the epochs", "small_batch exact", ("epochs=", "epochs=10*"), {"peak_mb": 1.02}
+    ),
+    Check(
+        "a million eager steps, against 10,000",
+        "eager_inline",
+        ("STEPS = 10, 1000", "STEPS = 10, 100_000"),
+        {"peak_mb": 1.02},
+    ),
+    Check(
+        "ten times the windows",
+        "looped_augmentation map_fn",
+        ("= 2000, 200,", "= 20000, 2000,"),
+        {"step_us": 15},
+        (("\nin_model =", AUGMENTATION_ALONE),),
+    ),
+    Check(
+        "ten times ResNet-50's blocks",
+        "regularized_resnet l2",
+        ("range(depth)", "range(10 * depth)"),
+        {"compile_s": 15, "peak_mb": 10},
+        (
+            ("STEPS, BATCH = 4, 64", "sys.setrecursionlimit(10_000)\nSTEPS, BATCH = 1, 2"),
+            ("epochs=4", "epochs=2"),
+            ("x, width, stride if", "x, width // 8, stride if"),
+        ),
+    ),
+]
+
+
+def run(check, edits, folder):
+    name, *arguments = check.command.split()
+    text = (BENCH / f"{name}.py").read_text()
+    for old, new in edits:
+        assert old in text, old
+        text = text.replace(old, new)
+    script, report = folder / "script.py", folder / "report.json"
+    script.write_text(text)
+    printed = python(folder, "-m", "stepfuse", "run", "--report", report, script, *arguments)
+    return json.loads(printed.splitlines()[-1]) | json.loads(report.read_text())
+
+
+def python(folder, *words):
+    path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
+    settings = {"PYTHONPATH": path, "STEPFUSE_CACHE": str(folder), "TF_CPP_MIN_LOG_LEVEL": "3"}
+    return subprocess.check_output([sys.executable, *words], env=os.environ | settings, text=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run the checks whose name holds one of these")
+    words = parser.parse_args().words or [""]
+    print("| check | figure | smaller | larger | ratio | at most |\n" + "| --- " * 6 + "|")
+    missed = False
+    for check in (each for each in CHECKS if any(word in each.name for word in words)):
+        results = []
+        for edits in (check.edits, (*check.edits, check.larger)):
+            with tempfile.TemporaryDirectory() as folder:
+                results.append(run(check, edits, Path(folder)))
+        missed |= not all(result["native_calls"] for result in results)
+        for figure, most in check.bounds.items():
+            small, large = (result[figure] for result in results)
+            cells = f"{small:,.1f} | {large:,.1f} | {large / small:.2f} | {most}"
+            print(f"| {check.name} | `{figure}` | {cells} |", flush=True)
+            missed |= large > most * small
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
