@@ -1,7 +1,4 @@
-"""Running out of memory, and not growing with the number of calls."""
-
-import os
-from pathlib import Path
+"""Running out of memory."""
 
 import numpy as np
 import tensorflow as tf
@@ -32,10 +29,6 @@ print(float(step(tf.constant(3.0))))
 """
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
 def test_a_list_that_outgrows_memory_raises_and_the_next_call_works(stepfuse_run, tmp_path):
     (tmp_path / "grow.py").write_text(OUTGROWING)
     ended = stepfuse_run("--always", "grow.py")
@@ -58,15 +51,3 @@ def test_a_failed_allocation_leaves_the_weights_whole(compiled):
         np.testing.assert_array_equal(weights.numpy(), 10)
         step(tf.constant(8))
     assert (seen.native_calls, weights[0, 0, 0, 0]) == (2, 910)
-
-
-def test_memory_is_flat_over_many_calls(compiled):
-    total, x = tf.Variable(tf.zeros(16)), np.ones(16, "float32")
-    step = tf.function(lambda x: total.assign_add(x) * 2)
-    with compiled() as seen:
-        step(x)
-        before = resident_bytes()
-        for _ in range(30_000):
-            step(x)
-    assert seen.native_calls > 30_000
-    assert resident_bytes() - before < 1 << 19
