@@ -37,6 +37,7 @@ UNARY_FORMULA(lower_is_finite, is_finite(x))
 UNARY_FORMULA(lower_not, binary(OP_XOR, x, like(x, -1)))
 BINARY_FORMULA(lower_binary, binary((Op)site->variant, x, y))
 BINARY_FORMULA(lower_mirrored, binary((Op)site->variant, y, x))
+BINARY_FORMULA(lower_atan2, binary(OP_ATAN2, flushed(x), flushed(y)))
 BINARY_FORMULA(lower_shift, binary((Op)site->variant, x, clamp_shift(y)))
 BINARY_FORMULA(lower_squared_difference, square(subtract(x, y)))
 BINARY_FORMULA(lower_divide_no_nan, zero_where_zero(y, divide(x, y)))
@@ -284,7 +285,7 @@ const Rule arithmetic_rules[] = {
     {"Asin", lower_unary, OP_ASIN},
     {"Asinh", lower_unary, OP_ASINH},
     {"Atan", lower_unary, OP_ATAN},
-    {"Atan2", lower_binary, OP_ATAN2},
+    {"Atan2", lower_atan2},
     {"Atanh", lower_unary, OP_ATANH},
     {"BitwiseAnd", lower_binary, OP_AND},
     {"BitwiseOr", lower_binary, OP_OR},

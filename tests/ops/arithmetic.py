@@ -58,6 +58,7 @@ FLOAT_PAIRS = [
         for dtype in FLOATS
     ),
     Case(tf.pow, np.float32([1e-39, -1e-39, np.nan, 2] * 4), np.float32([-0.2, 0.2, 1e-39, 3] * 4)),
+    Case(tf.atan2, np.float64([5e-309, -5e-309] * 4), -positive(8, dtype="float64")),
     Case(each(tf.atan2, lambda x, _: tf.clip_by_value(x, -1, 2)), *pairs("float32")),
     Case(binary("ApproximateEqual"), edges("float32"), edges("float32") * np.float32(1.000004)),
     Case(lambda x: raw.ClipByValue(t=x, clip_value_min=-1.0, clip_value_max=0.5), edges("float32")),

@@ -44,11 +44,13 @@ def outcome(batch, run, inputs):
         return None
 
 
-def differences(ours, theirs):
+def differences(batch, ours, theirs):
     """Where two results differ. Floats are held to the scale of the whole result."""
     if theirs.dtype.name not in TOLERANCES:
         return ours != theirs
-    tolerance = TOLERANCES[theirs.dtype.name]
+    nodes = batch.compiled.function.function.walk()
+    passes_float32 = any(tf.float32.as_datatype_enum in node.dtypes for node in nodes)
+    tolerance = TOLERANCES["float32" if passes_float32 else theirs.dtype.name]
     scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
     return ~np.isclose(ours, theirs, rtol=tolerance, atol=tolerance * scale / 10, equal_nan=True)
 
@@ -62,7 +64,7 @@ def unsteady(batch, inputs, expected, mutator):
         results = outcome(batch, batch.compiled.stock, nudged) or expected
         for mask, moved, theirs in zip(masks, results, expected, strict=True):
             if moved.shape == theirs.shape:
-                mask |= differences(moved, theirs)
+                mask |= differences(batch, moved, theirs)
     return masks
 
 
@@ -74,7 +76,7 @@ def faults(batch, inputs, found, mutator):
     for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             yield f"result {number} is {ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}"
-        elif (wrong := differences(ours, theirs)).any():
+        elif (wrong := differences(batch, ours, theirs)).any():
             wrong = wrong & ~unsteady(batch, inputs, expected, mutator)[number]
             if wrong.any():
                 places = np.argwhere(wrong)[:3].tolist()
