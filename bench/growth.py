@@ -4,15 +4,13 @@ Each check runs a script at two sizes. Exits with 1 if a figure grows by more th
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-BENCH = Path(__file__).parent
+from measure import run_once
+from rows import BENCH
 
 AUGMENTATION_ALONE = """
 import time
@@ -49,7 +47,7 @@ CHECKS = [
         "ten times the windows",
         "looped_augmentation map_fn",
         ("= 2000, 200,", "= 20000, 2000,"),
-        {"step_us": 15},
+        {"cost": 15},
         (("\nin_model =", AUGMENTATION_ALONE),),
     ),
     Check(
@@ -72,16 +70,9 @@ def run(check, edits, folder):
     for old, new in edits:
         assert old in text, old
         text = text.replace(old, new)
-    script, report = folder / "script.py", folder / "report.json"
+    script = folder / "script.py"
     script.write_text(text)
-    printed = python(folder, "-m", "stepfuse", "run", "--report", report, script, *arguments)
-    return json.loads(printed.splitlines()[-1]) | json.loads(report.read_text())
-
-
-def python(folder, *words):
-    path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
-    settings = {"PYTHONPATH": path, "STEPFUSE_CACHE": str(folder), "TF_CPP_MIN_LOG_LEVEL": "3"}
-    return subprocess.check_output([sys.executable, *words], env=os.environ | settings, text=True)
+    return run_once([script, *arguments], folder, fused=True)
 
 
 def main():
@@ -95,9 +86,9 @@ def main():
         for edits in (check.edits, (*check.edits, check.larger)):
             with tempfile.TemporaryDirectory() as folder:
                 results.append(run(check, edits, Path(folder)))
-        missed |= not all(result["native_calls"] for result in results)
+        missed |= not all(result.native_calls for result in results)
         for figure, most in check.bounds.items():
-            small, large = (result[figure] for result in results)
+            small, large = (getattr(result, figure) for result in results)
             cells = f"{small:,.1f} | {large:,.1f} | {large / small:.2f} | {most}"
             print(f"| {check.name} | `{figure}` | {cells} |", flush=True)
             missed |= large > most * small

@@ -21,6 +21,7 @@ class Result:
     peak_mb: float
     values: list
     compile_s: float
+    native_calls: int
 
 
 @dataclass
@@ -56,39 +57,47 @@ def measure(row, pairs, peers):
     measurement = Measurement(row, peers={name: [] for name in commands})
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(pairs):
-            measurement.stock.append(_run(row.command(), Path(folder)))
-            measurement.ours.append(_run(row.command(), Path(folder), fused=True))
+            measurement.stock.append(run_once(row.command(), Path(folder)))
+            measurement.ours.append(run_once(row.command(), Path(folder), fused=True))
             for name, command in commands.items():
                 if (results := measurement.peers[name]) is not None:
                     try:
-                        results.append(_run(command, Path(folder)))
+                        results.append(run_once(command, Path(folder)))
                     except subprocess.CalledProcessError:
                         measurement.peers[name] = None
     return measurement
 
 
-def _run(command, folder, fused=False):
-    report = folder / "report.json"
-    launcher = ["-m", "stepfuse", "run", "--report", str(report)] if fused else []
-    environment = os.environ | {
-        "STEPFUSE_CACHE": str(folder / "cache"),
-        "TF_CPP_MIN_LOG_LEVEL": "3",
-        "PYTHONPATH": os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])]),
-    }
+def python(*words, **settings):
+    """Runs Python where the workloads can import the harness. Returns its output and seconds."""
+    path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
     begin = time.perf_counter()
     process = subprocess.run(
-        [sys.executable, *launcher, *command],
-        env=environment,
+        [sys.executable, *words],
+        env=os.environ | {"PYTHONPATH": path, "TF_CPP_MIN_LOG_LEVEL": "3", **settings},
         capture_output=True,
         text=True,
-        check=True,
+        check=False,
     )
-    wall_s = time.perf_counter() - begin
-    printed = json.loads(process.stdout.splitlines()[-1])
+    seconds = time.perf_counter() - begin
+    if process.returncode:
+        print(process.stderr[-2000:], file=sys.stderr)
+    process.check_returncode()
+    return process.stdout, seconds
+
+
+def run_once(command, folder, fused=False):
+    """`folder` gets the cache and the report."""
+    report = folder / "report.json"
+    launcher = ["-m", "stepfuse", "run", "--report", report] if fused else []
+    output, wall_s = python(*launcher, *command, STEPFUSE_CACHE=str(folder / "cache"))
+    counts = json.loads(report.read_text()) if fused else {"compile_s": 0.0, "native_calls": 0}
+    printed = json.loads(output.splitlines()[-1])
     return Result(
         cost=printed["step_us"] if "step_us" in printed else printed["work_s"],
         wall_s=wall_s,
         peak_mb=printed["peak_mb"],
         values=printed["values"],
-        compile_s=json.loads(report.read_text())["compile_s"] if fused else 0.0,
+        compile_s=counts["compile_s"],
+        native_calls=counts["native_calls"],
     )

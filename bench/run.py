@@ -33,8 +33,7 @@ def main():
         try:
             measurements.append(measurement := measure(row, options.pairs, options.peers))
             print(f"{row.name}: {times(measurement.speedup(measurement.stock))}", file=sys.stderr)
-        except subprocess.CalledProcessError as error:
-            print(error.stderr[-2000:], file=sys.stderr)
+        except subprocess.CalledProcessError:
             problems.append(f"`{row.name}` failed")
     print_table(
         [step_line(each, options.peers) for each in measurements if not each.row.is_program]

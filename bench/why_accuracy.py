@@ -6,17 +6,16 @@ Needs a quiet machine. Prints a Markdown table, and exits with 1 if anything is 
 import argparse
 import json
 import linecache
-import os
 import re
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-BENCH = Path(__file__).parent
+from measure import python
+from rows import BENCH
+
 MOST_SLOWDOWN, MOST_ERROR = 1.25, 2
 
 
@@ -112,14 +111,8 @@ def apply_fix(case, script, finding, folder):
 
 
 def run(*words):
-    path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
-    begin = time.perf_counter()
-    printed = subprocess.check_output(
-        [sys.executable, *map(str, words)],
-        env=os.environ | {"PYTHONPATH": path, "TF_CPP_MIN_LOG_LEVEL": "3"},
-        text=True,
-    )
-    return json.loads(printed.splitlines()[0]) | {"wall_s": time.perf_counter() - begin}
+    printed, wall_s = python(*words)
+    return json.loads(printed.splitlines()[0]) | {"wall_s": wall_s}
 
 
 def median(key, results):

@@ -37,7 +37,7 @@ UNARY_FORMULA(lower_is_finite, is_finite(x))
 UNARY_FORMULA(lower_not, binary(OP_XOR, x, like(x, -1)))
 BINARY_FORMULA(lower_binary, binary((Op)site->variant, x, y))
 BINARY_FORMULA(lower_mirrored, binary((Op)site->variant, y, x))
-BINARY_FORMULA(lower_atan2, binary(OP_ATAN2, flushed(x), flushed(y)))
+BINARY_FORMULA(lower_atan2, flushed_binary(OP_ATAN2, x, y))
 BINARY_FORMULA(lower_shift, binary((Op)site->variant, x, clamp_shift(y)))
 BINARY_FORMULA(lower_squared_difference, square(subtract(x, y)))
 BINARY_FORMULA(lower_divide_no_nan, zero_where_zero(y, divide(x, y)))
@@ -229,8 +229,7 @@ static void lower_power(Site *site)
     if (!result && !is_float(x))
         require(less_equal(like(y, 0), y), "Integers to negative integer powers are not allowed");
     if (!result)
-        result =
-            is_float(x) ? binary(OP_POWER, flushed(x), flushed(y)) : binary(OP_INTEGER_POWER, x, y);
+        result = is_float(x) ? flushed_binary(OP_POWER, x, y) : binary(OP_INTEGER_POWER, x, y);
     output(site, 0, broadcast_to(result, broadcast_shapes(&x->shape, &y->shape)));
 }
 

@@ -50,6 +50,11 @@ static inline Node *flushed(Node *x)
     return choose(equal(x, like(x, 0)), multiply(x, like(x, 0)), x);
 }
 
+static inline Node *flushed_binary(Op op, Node *x, Node *y)
+{
+    return binary(op, flushed(x), flushed(y));
+}
+
 static inline Node *reverse_axis(Node *x, int axis)
 {
     Box box = whole_box(x);

@@ -144,8 +144,7 @@ static void lower_rmsprop(Site *site)
 static Node *ftrl_scale(Node *total, Node *power)
 {
     Node *root = unary(OP_SQRT, total), *is_root = equal(power, like(power, -0.5));
-    return choose(is_root, root,
-                  binary(OP_POWER, flushed(total), flushed(unary(OP_NEGATE, power))));
+    return choose(is_root, root, flushed_binary(OP_POWER, total, unary(OP_NEGATE, power)));
 }
 
 /* The extra is a shrinkage. */

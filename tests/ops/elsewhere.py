@@ -95,9 +95,9 @@ def stateless_draws(seed, x):
 _GENERATOR = tf.random.Generator.from_seed(1)
 
 DRAWS = [
-    Case(seeded_draws, positive(4, 3), fixed=True, draws=True),
+    Case(seeded_draws, positive(4, 3), fixed=True, fuzzed=False),
     Case(stateless_draws, SEED, positive(4, 3), fixed=True),
-    Case(lambda x: x + _GENERATOR.normal([7]), random(7), draws=True),
+    Case(lambda x: x + _GENERATOR.normal([7]), random(7), fuzzed=False),
 ]
 
 

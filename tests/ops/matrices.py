@@ -99,6 +99,11 @@ SOLVERS = [
         each(tf.linalg.det, tf.linalg.slogdet, lower_cholesky),
         np.float32([SINGULAR, [[1, 9], [0, 2]], [[0, 1], [1, 0]]]),
     ),
+    *(
+        Case(tf.linalg.cholesky, definite(2, size=11, dtype=dtype), fuzzed=False)
+        for dtype in FLOATS
+    ),
+    Case(gradient(tf.linalg.cholesky), definite(size=5), fuzzed=False),
     Case(gradient(lower_cholesky), definite(size=5)),
     Case(gradient(tf.linalg.solve), definite(size=2), random(2, 9), bad={0: [SINGULAR]}),
     Case(

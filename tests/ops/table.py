@@ -26,13 +26,13 @@ class Case:
     """A function and its inputs.
 
     `bad` maps an input's place to values for it, each of which TensorFlow refuses. `fixed` keeps
-    the inputs' first extents known, even when the table is run with run-time extents. `draws`
-    marks a case that advances a random stream, and so gives other results on each run. `tame`
-    keeps the fuzzer near these values, since on wilder ones stock has no one answer.
+    the inputs' first extents known, even when the table is run with run-time extents. Clear
+    `fuzzed` if stock's results could differ from run to run, as a random stream's do. `tame` keeps
+    the fuzzer near these values, since on wilder ones stock has no one answer.
     """
 
     def __init__(
-        self, function, *inputs, bad=None, fixed=False, tolerance=None, draws=False, tame=False
+        self, function, *inputs, bad=None, fixed=False, tolerance=None, fuzzed=True, tame=False
     ):
         caller = inspect.currentframe().f_back
         self.line = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
@@ -41,7 +41,7 @@ class Case:
         self.bad = bad or {}
         self.fixed = fixed
         self.tolerance = tolerance
-        self.draws = draws
+        self.fuzzed = fuzzed
         self.tame = tame
 
 

@@ -17,7 +17,7 @@ from stepfuse.native.program import NativeFailure
 
 SEEDS = range(*map(int, os.environ.get("STEPFUSE_TEST_SEEDS", "0:25").split(":")))
 DRAWS = 8
-CASES = [case for table in TABLES.values() for case in table if not case.draws]
+CASES = [case for table in TABLES.values() for case in table if case.fuzzed]
 STRIDE = 7919  # A prime, so that consecutive seeds visit every case, and different tables first.
 FAULTS = {"internal_error", "malformed_graph", "c_compiler"}
 TOLERANCES = {"float32": 1e-4, "float64": 1e-9}
@@ -73,11 +73,13 @@ def faults(batch, inputs, found, mutator):
     if expected is None:
         yield f"stock refuses {inputs}"
         return
+    masks = None
     for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             yield f"result {number} is {ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}"
         elif (wrong := differences(batch, ours, theirs)).any():
-            wrong = wrong & ~unsteady(batch, inputs, expected, mutator)[number]
+            masks = masks or unsteady(batch, inputs, expected, mutator)
+            wrong = wrong & ~masks[number]
             if wrong.any():
                 places = np.argwhere(wrong)[:3].tolist()
                 yield f"result {number} at {places} is {ours[wrong][:3]}, not {theirs[wrong][:3]}"
