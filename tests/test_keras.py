@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from stepfuse.hooks.keras.feeds import ArrayFeed
 from stepfuse.hooks.keras.orders import Shuffler
+from stepfuse.hooks.keras.slices import feed_for
 from stepfuse.native.program import Program
 
 BATCH = 4
@@ -159,6 +161,48 @@ def test_fit_and_evaluate_on_datasets(keras, agree, source):
         return outcome(model, history), model.evaluate(dataset(43), **options)
 
     agree(script)
+
+
+def rows():
+    return tf.data.Dataset.from_tensor_slices((X.astype("float32"), Y))
+
+
+@pytest.mark.parametrize(
+    ("make", "is_read_directly"),
+    [
+        (lambda: rows().cache().batch(BATCH, drop_remainder=True).prefetch(2), True),
+        (lambda: rows().prefetch(1).batch(BATCH).cache(), True),
+        (lambda: rows().shuffle(9).batch(BATCH), False),
+        (lambda: rows().skip(1).batch(BATCH), False),
+    ],
+    ids=["cached", "with_remainder", "seeded", "other_stage"],
+)
+@pytest.mark.parametrize("steps", [None, 4])
+def test_batched_slices_are_read_from_their_tensors(keras, agree, make, is_read_directly, steps):
+    def script():
+        model, data = classifier(keras), make()
+        history = model.fit(data, epochs=2, steps_per_epoch=steps, shuffle=False, verbose=0)
+        return outcome(model, history), model.predict(data, verbose=0), next(iter(data))[1].numpy()
+
+    agree(script)
+    data = make()
+    assert isinstance(feed_for(iter(data), data), ArrayFeed) == is_read_directly
+
+
+def test_unseeded_shuffles_of_slices_keep_to_their_buffer():
+    tf.random.set_seed(None)
+    numbers = tf.data.Dataset.from_tensor_slices(np.arange(203))
+    data = numbers.shuffle(10).batch(100, drop_remainder=True)
+    feeds = [feed_for(iter(data), data) for _ in range(2)]
+    assert all(isinstance(feed, ArrayFeed) for feed in feeds)
+    first, second = (np.concatenate([feed.take()[0], feed.take()[0]]) for feed in feeds)
+    assert feeds[0].take() is None
+    assert len(set(first)) == 200
+    assert (first < np.arange(200) + 10).all()
+    assert (first != second).any()
+    for fixed in (numbers.shuffle(10).cache(), numbers.shuffle(10, reshuffle_each_iteration=False)):
+        for data in (fixed.batch(100), numbers.shuffle(10).batch(100).cache()):
+            assert not isinstance(feed_for(iter(data), data), ArrayFeed)
 
 
 @pytest.mark.parametrize("keras", ["keras"], indirect=True)

@@ -47,6 +47,12 @@ _NAMES = {
     "keras2_training": "tf_keras.src.engine.training flatten_metrics_in_order",
     "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order",
     "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator",
+    # Datasets that Keras reads.
+    "BatchDataset": f"{_PYTHON}.data.ops.batch_op:_BatchDataset",
+    "CacheDataset": f"{_PYTHON}.data.ops.cache_op:CacheDataset",
+    "PrefetchDataset": f"{_PYTHON}.data.ops.prefetch_op:_PrefetchDataset",
+    "ShuffleDataset": f"{_PYTHON}.data.ops.shuffle_op:_ShuffleDataset",
+    "TensorSliceDataset": f"{_PYTHON}.data.ops.from_tensor_slices_op:_TensorSliceDataset",
     # Eager code.
     "context_safe": f"{_PYTHON}.eager.context:context_safe",
     "gen_random_ops": f"{_PYTHON}.ops.gen_random_ops random_uniform random_standard_normal",

@@ -98,6 +98,7 @@ class ArrayFeed(Feed):
         self._batch_size = batch_size
         self._orders = orders
         self._order: Any = ()
+        self._is_in_order = False
         self._table: Any = None
         self.position = 0  # In batches, within this pass.
 
@@ -118,11 +119,14 @@ class ArrayFeed(Feed):
         first = self.position * self._batch_size
         rows = self._order[first : first + self._batch_size]
         self.position += 1
+        if self._is_in_order:  # A large batch is then not even copied.
+            return [adopt(view[first : first + len(rows)]) for view in self._views]
         return [adopt(view.take(rows, axis=0)) for view in self._views]
 
     def _has_batch(self) -> bool:
         if self.position * self._batch_size >= len(self._order):
             self._order, self._table, self.position = next(self._orders, ()), None, 0
+            self._is_in_order = np.array_equal(self._order, np.arange(len(self._order)))
         return len(self._order) > 0
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from stepfuse.hooks.keras import runs, seams
+from stepfuse.hooks.keras import runs, seams, slices
 from stepfuse.hooks.keras.dialect import Dialect
 from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed
 from stepfuse.hooks.keras.function import StepFunction, running_function, unwatched_function
@@ -210,7 +210,7 @@ def _with_feeds(stock: Method) -> Method:
     def enumerate_epochs(self: Any) -> Iterator[tuple[int, Any]]:
         for epoch, iterator in stock(self):
             readable = running_function() is not None and DatasetFeed.accepts(iterator)
-            self._feed = DatasetFeed(iterator) if readable else iterator
+            self._feed = slices.feed_for(iterator, self._dataset) if readable else iterator
             yield epoch, self._feed
 
     return enumerate_epochs

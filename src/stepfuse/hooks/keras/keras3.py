@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.hooks.keras import iterators, runs, seams
+from stepfuse.hooks.keras import iterators, runs, seams, slices
 from stepfuse.hooks.keras.dialect import Dialect
 from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.hooks.keras.function import StepFunction, running_function, unwatched_function
@@ -194,7 +194,7 @@ def _running_ahead(stock: Method) -> Method:
         feed = None
         for *steps, iterator in executions:
             if feed is None and DatasetFeed.accepts(iterator):
-                feed = DatasetFeed(iterator)
+                feed = slices.feed_for(iterator, self._get_iterator())
                 iterators.free_in_background(iterator, self._get_iterator())
             feed = feed or iterator
             if function and self.steps_per_execution == 1 and isinstance(feed, Feed):
