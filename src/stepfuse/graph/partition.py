@@ -24,6 +24,7 @@ SUFFIX = re.compile(r"_stepfuse\d+|_tfg_inlined_[\w/]*?stepfuse_\d+/guard_\d+")
 MOST_SWITCHES = 24
 
 _ENTERED_OPS = frozenset({"Case", "If", "While", "PartitionedCall"})
+_PLUMBING_OPS = frozenset({"Const", "Identity", "NoOp"})
 _BOOL = tf.bool.as_datatype_enum
 _serial = itertools.count()
 
@@ -56,6 +57,16 @@ class Partition:
         self._sites, self._edited = sites, edited
         self._names: dict[Function, str] = {}
         self.name = self._name_of(entry)
+
+    def spare_optimizing(self) -> None:
+        """For a dataset's function, which TensorFlow would optimize anew for each iterator.
+
+        If regions have taken all its work, only their replays are left to optimize. TensorFlow
+        instantiates a function with this attribute as it stands, and a replay when it is first run.
+        """
+        for definition in self.definitions:
+            if definition.signature.name == self.name and all(map(_is_idle, definition.node_def)):
+                definition.attr["experimental_ints_on_device"].b = True
 
     def _name_of(self, function: Function) -> str:
         if function not in self._names:
@@ -176,6 +187,12 @@ class Partition:
         for output, value in zip(branch.signature.output_arg, body.results, strict=True):
             branch.ret[output.name] = value.reference
         return branch.signature.name
+
+
+def _is_idle(node: Any) -> bool:
+    """Whether TensorFlow would find nothing in it to optimize or to place."""
+    is_ours = re.fullmatch(r"stepfuse_\d+(/guard)?", node.name)
+    return bool(is_ours or node.op in _PLUMBING_OPS) and not node.device
 
 
 def _still_needed(function: Function, staying: list[Node], sites: Sequence[Site]) -> Iterator[Node]:

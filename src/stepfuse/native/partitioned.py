@@ -78,6 +78,7 @@ class Planner:
     def __init__(self, function: Function, support: Support, graph_rewrites: bool) -> None:
         self.function = function
         self.edited: set[Function] = set()  # Those whose nodes differ from their definition.
+        self.is_for_dataset = False
         self._support = support
         self._graph_rewrites = graph_rewrites
         self._counter = OpCounter()
@@ -127,7 +128,10 @@ class Planner:
         if not (kept or self.edited) or ops.problem():
             return None
         sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
-        return Partitioned(self, Partition(self.function, sites, self.edited), kept, calls)
+        partition = Partition(self.function, sites, self.edited)
+        if self.is_for_dataset:
+            partition.spare_optimizing()
+        return Partitioned(self, partition, kept, calls)
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""
