@@ -182,23 +182,33 @@ static void print_total_update(const Nest *nest, const Store *store, int number)
         line(nest->scope, "%s = %s;", total, combined(nest, store, dtype, as_vector, total, value));
 }
 
+/* A row of partial totals is padded, and the next load would have to wait for a masked store. */
+static const char *stored_lanes(const Nest *nest, const Store *store)
+{
+    int first_axis = nest->kernel->levels[nest->innermost].first_axis;
+    bool is_padded_row = store->partials && static_size(&store->tensor->shape) >= 0 &&
+                         !(store->place->index_mask & ((1 << first_axis) - 1));
+    return is_padded_row ? formatted(nest->context, "%d", nest->kernel->lanes) : "n";
+}
+
 static void print_store(const Nest *nest, const Store *store)
 {
     bool as_vector = nest->kernel->lanes > 1;
     Dtype dtype = store->partials ? store->partials->dtype : store->tensor->dtype;
     const char *value = value_text(nest, store->expression, as_vector),
                *name = dtype_info[dtype].name;
-    const char *address = target_address(nest, store);
+    const char *address = target_address(nest, store), *lanes = stored_lanes(nest, store);
     if (as_vector && is_widened(store)) {
-        line(nest->scope, "sf_accumulate(%s, %s, n);", address, value);
+        line(nest->scope, "sf_accumulate(%s, %s, %s);", address, value, lanes);
         return;
     }
-    const char *old = as_vector ? formatted(nest->context, "sf_load_%s(%s, n)", name, address)
-                                : formatted(nest->context, "*(%s)", address);
+    const char *old = as_vector
+                          ? formatted(nest->context, "sf_load_%s(%s, %s)", name, address, lanes)
+                          : formatted(nest->context, "*(%s)", address);
     if (store->combiner != OP_NONE)
         value = combined(nest, store, dtype, as_vector, old, value);
     if (as_vector)
-        line(nest->scope, "sf_store_%s(%s, %s, n);", name, address, value);
+        line(nest->scope, "sf_store_%s(%s, %s, %s);", name, address, value, lanes);
     else
         line(nest->scope, "%s = %s;", old, value);
 }
