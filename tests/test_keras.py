@@ -114,6 +114,17 @@ def test_an_epoch_is_a_few_native_calls_and_builds_no_dataset(keras, compiled, d
     assert not datasets_made
 
 
+def test_an_epochs_last_step_needs_no_program_of_its_own(keras, compiled, monkeypatch):
+    monkeypatch.setattr("stepfuse.hooks.keras.step.MOST_STEPS_PER_CALL", 3)
+    model = classifier(keras)
+    with compiled():
+        model.fit(*EVEN, **QUIET)
+        function = model.train_function
+    assert int(model.optimizer.iterations) == 10
+    (step,) = function._by_trace.values()
+    assert not step.direct.native._programs
+
+
 def test_ctrl_c_arrives_between_bounded_calls(keras, compiled, monkeypatch):
     monkeypatch.setattr("stepfuse.hooks.keras.step.MOST_STEPS_PER_CALL", 3)
     stock = Program.repeat

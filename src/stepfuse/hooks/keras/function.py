@@ -38,6 +38,7 @@ class StepFunction:
         self._by_trace: dict[Any, Step] = {}
         self._metrics: Metrics | None = None
         self._expected = 0
+        self._repeats = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
@@ -94,9 +95,11 @@ class StepFunction:
     def _advance(self, feed: Feed, limit: float) -> tuple[int, Step, list[Any]] | None:
         """Make one call. Returns the count of steps, the last step and its outputs."""
         expected, self._expected = self._expected, 0
-        if limit > 1 and isinstance(feed, ArrayFeed) and self._can_repeat(feed):
+        # A lone step, such as an epoch's last, takes the form that is compiled already.
+        if isinstance(feed, ArrayFeed) and self._can_repeat(feed) and (limit > 1 or self._repeats):
             step = self._step(feed, feed.full_shapes)
             count, outputs = step.repeat(feed, int(min(limit, feed.full_batches)), expected)
+            self._repeats = count > 0
             if count:
                 return count, step, outputs
             expected = 0  # Lest both forms be compiled.
