@@ -4,14 +4,14 @@
 
 #include "kernels/real/pack.h"
 
-/* Block sizes, in elements. A panel stays in half of a small L2 cache while tiles of a, from L1,
- * go over it. */
+/* Block sizes, in elements. A panel stays in half of the L2 cache while tiles of a, from L1, go
+ * over it. Processors with AVX-512 have a megabyte or more; others may have half that. */
 enum {
-    PANEL_SIZE = 256 * KILOBYTE,
+    PANEL_SIZE = (SF_VECTOR_BYTES == 64 ? 512 : 256) * KILOBYTE,
     MOST_PANEL_DEPTH = 4 * KILOBYTE,
     MOST_PANEL_COLUMNS = 4 * KILOBYTE,
     MOST_WINDOW_DEPTH = 2 * KILOBYTE,
-    SUMS_SIZE = 1536 * KILOBYTE,
+    SUMS_SIZE = 1792 * KILOBYTE - PANEL_SIZE,
     HANDOVER_SIZE = 12 * KILOBYTE, /* an epilogue is called once it has this much to work on */
 };
 

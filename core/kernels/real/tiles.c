@@ -17,6 +17,13 @@ SF_INLINE void multiply_strip(const Tile *tile, const Panel *panel, const Real *
         FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
             sums[row][vector] = vector_splat(0);
 
+    /* Earlier sums may have left the cache. They can come back while these are made. */
+    if (tile->accumulates) {
+        FOR_UNROLLED (int row = 0; row < rows; row++)
+            FOR_UNROLLED (int column = 0; column < vectors * LANES; column += LINE)
+                __builtin_prefetch(c + row * tile->c_stride + column, 1, 2);
+    }
+
     int64_t a_row = tile->a_row_stride, a_step = tile->a_depth_stride;
     int64_t b_step = panel->depth_stride * tile->b_depth_step;
     for (int64_t index = 0; index < tile->segment_count; index++) {
