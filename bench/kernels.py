@@ -176,19 +176,29 @@ SUITES = {
 }
 
 
-def best_time(repeat, seconds):
-    """Seconds for one of `repeat(count)`'s calls: the least over five rounds, after warming up."""
+def timed(repeat, count):
+    start = time.perf_counter()
+    repeat(count)
+    return (time.perf_counter() - start) / (count * getattr(repeat, "copies", 1))
 
-    def timed(count):
-        start = time.perf_counter()
-        repeat(count)
-        return (time.perf_counter() - start) / count
 
+def count_for(repeat, seconds):
+    """How many calls take about a tenth of `seconds`, once warm."""
     count = 1
-    timed(count)
-    while (first := timed(count)) * count < seconds / 10:
+    timed(repeat, count)
+    while timed(repeat, count) * count * getattr(repeat, "copies", 1) < seconds / 10:
         count *= 2
-    return min([first] + [timed(count) for _ in range(4 if first < seconds else 1)])
+    return count
+
+
+def best_times(contenders, options):
+    """Each one's least seconds for a call. They take turns, since a machine's speed drifts."""
+    counts = {repeat: count_for(repeat, options.seconds) for repeat in contenders if repeat}
+    rounds = [
+        [repeat and timed(repeat, counts[repeat]) for repeat in contenders]
+        for _ in range(options.rounds)
+    ]
+    return [times[0] and min(times) for times in zip(*rounds)]
 
 
 def load_routines():
@@ -218,7 +228,7 @@ def ours(library, threads, case, tensors):
     return lambda count: library.repeat_routine(name, arguments, weights, columns, threads, count)
 
 
-def time_onednn(case, tensors, seconds):
+def onednn(case, tensors):
     """Chains copies of the op in one graph, to spread the cost of calling it."""
     import tensorflow as tf
 
@@ -236,24 +246,24 @@ def time_onednn(case, tensors, seconds):
     expected = function(operands)[0].numpy()
     if not case.updates:
         assert abs(tensors[2] - expected).max() <= 1e-4 * abs(expected).max(), f"{case} is wrong"
-    return (
-        best_time(lambda count: any(not function(operands) for _ in range(count)), seconds) / copies
-    )
+
+    def repeat(count):
+        for _ in range(count):
+            function(operands)
+
+    repeat.copies = copies
+    return repeat
 
 
-def time_openblas(case, tensors, seconds):
+def openblas(case, tensors):
     import numpy as np
 
     def repeat(count):
         for _ in range(count):
             np.matmul(tensors[0], tensors[1], out=result)
 
-    if not isinstance(case, Matmul):
-        return None
     result = aligned(*tensors[2].shape)
-    spent = best_time(repeat, seconds)
-    time.sleep(seconds)  # its threads go on spinning for a while
-    return spent
+    return repeat if isinstance(case, Matmul) else None
 
 
 def print_row(name, count, operations, times, peak):
@@ -264,7 +274,7 @@ def print_row(name, count, operations, times, peak):
 
 
 def run_suite(name, library, peak, options):
-    peers = {} if options.quick else {"oneDNN": time_onednn, "OpenBLAS": time_openblas}
+    peers = {} if options.quick else {"oneDNN": onednn, "OpenBLAS": openblas}
     print(f"\n| {name} | times a step | {' | '.join(['stepfuse', *peers])} |")
     print("| --- " * (3 + len(peers)) + "|")
     all_operations, all_times = 0, [0] * (1 + len(peers))
@@ -272,8 +282,9 @@ def run_suite(name, library, peak, options):
         if options.match not in str(case):
             continue
         tensors = case.tensors()
-        times = [best_time(ours(library, options.threads, case, tensors), options.seconds)]
-        times += [peer(case, tensors, options.seconds) for peer in peers.values()]
+        routine = ours(library, options.threads, case, tensors)
+        routine(1)  # The result that a peer checks.
+        times = best_times([routine, *(peer(case, tensors) for peer in peers.values())], options)
         print_row(case, count, case.operations(), times, peak)
         all_operations += count * case.operations()
         all_times = [total + count * (spent or 0) for total, spent in zip(all_times, times)]
@@ -287,6 +298,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="time only our routines")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=0.15, help="to spend on each figure")
+    parser.add_argument("--rounds", type=int, default=9, help="turns that each takes")
     options = parser.parse_args()
     library = load_routines()
 
@@ -294,13 +306,12 @@ def main():
     threads = str(options.threads)
     os.environ.update(
         OPENBLAS_NUM_THREADS=threads,
+        OPENBLAS_THREAD_TIMEOUT="20",  # 2^20 cycles, lest its threads spin through the next turn.
         TF_NUM_INTRAOP_THREADS=threads,
         TF_ENABLE_ONEDNN_OPTS="1",
         TF_CPP_MIN_LOG_LEVEL="2",
     )
-    spent = best_time(
-        lambda count: library.repeat_peak(options.threads, count), 5 * options.seconds
-    )
+    (spent,) = best_times([lambda count: library.repeat_peak(options.threads, count)], options)
     peak = library.repeat_peak(options.threads, 0) / spent
     print(
         f"Microseconds, and the share of {peak / 1e9:.0f} GFLOP/s: the peak of {threads} threads."
