@@ -58,6 +58,7 @@ class FunctionCost:
     nodes: list[Node] = field(default_factory=list)
     op_types: set[str] = field(default_factory=set)
     penalty_op_count: int = 0
+    preparing_s: float = 0.0  # Tracing the graph and optimizing it.
 
 
 class Costs:
@@ -147,6 +148,7 @@ def _function_cost(function: Function, seconds: float, record: Record) -> Functi
     set_up = min(1.0, function.set_up_s / function.total_s) if function.total_s else 0.0
     shares = {use: share * (1 - set_up) for use, share in _running_shares(function).items()}
     cost = FunctionCost(seconds, shares | {Use.TRACING: set_up})
+    cost.preparing_s = function.tracing_s + seconds * set_up
     profile = function.profile
     if profile.kernels:
         index = GraphIndex(profile.source.graph, record.layer_lines)

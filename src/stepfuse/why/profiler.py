@@ -19,7 +19,8 @@ from stepfuse.why.record import Activity, Call, Function, Record
 _EVENTS_PER_WINDOW = 15_000
 _SHORTEST_WINDOW_S, _LONGEST_EAGER_WINDOW_S, _LONGEST_WINDOW_S = 0.006, 0.1, 0.4
 _POLL_S, _LEAST_REST_S, _HEAD_START_S = 0.003, 0.03, 0.3
-_REST_PER_COST = 12  # We rest this many times as long as the last window took to read.
+_REST_PER_COST = 16  # We rest this many times as long as the last window cost the script.
+_RECORDING_S = 5e-6  # What TensorFlow spends on an event, beside our reading it.
 _WORKING = (Activity.GRAPH, Activity.DISPATCH, Activity.INPUT)
 _EVERY_KERNEL = 3
 _TRACE_LEVEL = "_ZN3tsl8profiler8internal13g_trace_levelE"
@@ -75,7 +76,7 @@ class Profiler:
                 cost, event_count = self._take_window()
                 spent += cost if event_count else 0.0
                 # A short script needs a few windows too, so the first come sooner.
-                due = time.perf_counter() + cost * (_REST_PER_COST if spent > _HEAD_START_S else 4)
+                due = time.perf_counter() + cost * (_REST_PER_COST if spent > _HEAD_START_S else 2)
 
     def _has_new_work(self) -> bool:
         """Whether a function is running in earnest that no window has seen doing so."""
@@ -101,7 +102,7 @@ class Profiler:
         event_count = window.absorb(record, space, calls, start, end)
         record.reading_profile = False
         self._resize(calls, (end - start) / 1e9, event_count)
-        return cost + time.thread_time(), event_count
+        return cost + time.thread_time() + event_count * _RECORDING_S, event_count
 
     def _wait(self, calls: list[Call]) -> None:
         """Wait as long as suits the busiest function that runs meanwhile."""

@@ -92,6 +92,7 @@ class Function:
     name: str
     stack: Stack  # Of its first call.
     batch_size: int | None
+    tracing_s: float = 0.0  # In Python, if it was its function's first trace.
     calls: int = 0
     first_call_s: float = 0.0
     total_s: float = 0.0

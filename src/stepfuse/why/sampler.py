@@ -1,8 +1,8 @@
 """Looks at the main thread's stack every few milliseconds, and charges it the time that passed."""
 
-import enum
 import functools
 import gc
+import operator
 import sys
 import threading
 import time
@@ -12,7 +12,8 @@ from types import FrameType
 from stepfuse.why.lines import frames_from, is_user_source, user_stack
 from stepfuse.why.record import Activity, Record, Sample
 
-_INTERVAL_S = 0.003
+_LEAST_REST_S = 0.003
+_REST_PER_COST = 60  # A look takes the GIL, so the script pays about twice what it costs us.
 # We need the GIL to look. If we waited Python's usual 5 ms for it, we would nearly always get it
 # when an op lets go of it, and never see the Python between ops.
 _SWITCH_INTERVAL_S = 2e-4
@@ -29,19 +30,13 @@ _CALLING = {
 _STEPS = {"train_step", "test_step", "predict_step"}
 
 
-class _Role(enum.Flag):
+class _Role:
+    """The bits of what a frame is doing. As an `enum.Flag` they would slow each sample."""
+
     NONE = 0
-    USER = enum.auto()
-    TENSORFLOW = enum.auto()
-    KERAS = enum.auto()
-    START_UP = enum.auto()
-    CONSTRUCTOR = enum.auto()
-    TRACING = enum.auto()
-    INPUT = enum.auto()
-    DATASET = enum.auto()
-    FUNCTION = enum.auto()
-    LAYER = enum.auto()
-    STEP = enum.auto()
+    USER, TENSORFLOW, KERAS = 1, 2, 4
+    START_UP, CONSTRUCTOR, TRACING, INPUT, DATASET = 8, 16, 32, 64, 128
+    FUNCTION, LAYER, STEP = 256, 512, 1024
 
 
 _OWNERS = _Role.USER | _Role.TENSORFLOW | _Role.KERAS
@@ -64,11 +59,13 @@ class Sampler:
         self._thread.join()
 
     def _sample(self) -> None:
-        before = time.perf_counter()
-        while not self._ended.wait(_INTERVAL_S):
+        before, spent, cost = time.perf_counter(), time.thread_time(), 0.0
+        while not self._ended.wait(max(_LEAST_REST_S, _REST_PER_COST * cost)):
             now = time.perf_counter()
             self._charge(now - before)
-            before = now
+            # An average, so that no kind of stack changes the weight of the sample after it.
+            cost += (time.thread_time() - spent - cost) / 32
+            before, spent = now, time.thread_time()
 
     def _charge(self, seconds: float) -> None:
         record = self._record
@@ -115,7 +112,7 @@ def _runs_for_tensorflow(frames: list[FrameType]) -> bool:
 
 def _classify(record: Record, frames: list[FrameType]) -> Sample:
     roles = [_role(frame.f_code.co_filename, frame.f_code.co_name) for frame in frames]
-    present = functools.reduce(_Role.__or__, set(roles), _Role.NONE)
+    present = functools.reduce(operator.or_, roles, _Role.NONE)
     call = record.call
     activity = Activity.GRAPH if call else _activity(roles, present)
     return Sample(
@@ -123,32 +120,32 @@ def _classify(record: Record, frames: list[FrameType]) -> Sample:
         activity,
         call.function if call else None,
         record.in_keras,
-        in_function=_Role.FUNCTION in present,
-        in_layer=_Role.LAYER in present,
-        in_step=_Role.STEP in present and not call,
+        in_function=bool(present & _Role.FUNCTION),
+        in_layer=bool(present & _Role.LAYER),
+        in_step=bool(present & _Role.STEP) and not call,
     )
 
 
-def _activity(roles: list[_Role], present: _Role) -> Activity:
+def _activity(roles: list[int], present: int) -> Activity:
     libraries = [role for role in roles if role & (_Role.TENSORFLOW | _Role.KERAS)]
-    if _Role.START_UP in present or (libraries and _Role.CONSTRUCTOR in libraries[-1]):
+    if present & _Role.START_UP or (libraries and libraries[-1] & _Role.CONSTRUCTOR):
         return Activity.START_UP
-    if _Role.TRACING in present:
+    if present & _Role.TRACING:
         return Activity.TRACING
-    if _Role.INPUT in present:
+    if present & _Role.INPUT:
         return Activity.INPUT
-    if _Role.DATASET in present:
+    if present & _Role.DATASET:
         return Activity.DATASET
     owner = next((role for role in roles if role & _OWNERS), _Role.START_UP)
-    if _Role.TENSORFLOW in owner:
+    if owner & _Role.TENSORFLOW:
         return Activity.DISPATCH
-    if _Role.KERAS in owner:
+    if owner & _Role.KERAS:
         return Activity.LIBRARY
-    return Activity.SCRIPT if _Role.USER in owner else Activity.START_UP
+    return Activity.SCRIPT if owner & _Role.USER else Activity.START_UP
 
 
 @functools.lru_cache(maxsize=20_000)
-def _role(file: str, name: str) -> _Role:
+def _role(file: str, name: str) -> int:
     step = _Role.STEP if name in _STEPS else _Role.NONE
     parts = Path(file).parts
     if is_user_source(file):
@@ -170,7 +167,7 @@ def _role(file: str, name: str) -> _Role:
     return _Role.TENSORFLOW
 
 
-def _keras_role(file: str, name: str) -> _Role:
+def _keras_role(file: str, name: str) -> int:
     if name in _BUILDING:
         return _Role.START_UP
     if name == "__init__":

@@ -32,6 +32,7 @@ class Seams:
         self._record = record
         self._main = threading.get_ident()
         self._functions = weakref.WeakKeyDictionary[Any, Function]()
+        self._first_traces_s = weakref.WeakKeyDictionary[Any, float]()
         self._retraced = weakref.WeakKeyDictionary[Any, Traces]()
 
     def wrap_tensorflow(self) -> None:
@@ -59,6 +60,7 @@ class Seams:
         function = self._functions.get(concrete)
         if not function:
             function = self._functions[concrete] = _describe(concrete, args[0] if args else ())
+            function.tracing_s = self._first_traces_s.get(concrete, 0.0)
         try:
             return self._run(function, concrete, wrapped, args, kwargs)
         finally:
@@ -106,6 +108,8 @@ class Seams:
         if traces.count > 1:
             traces.later_s += time.perf_counter() - start
             self._retraced[concrete] = traces
+        else:
+            self._first_traces_s[concrete] = time.perf_counter() - start
         return concrete
 
     def _traces_of(self, python_function: Any, name: str) -> Traces:

@@ -33,7 +33,7 @@ def find_in_regions(cost: FunctionCost) -> Iterator[Finding]:
         if region.is_loop:
             yield _loop(nodes, cost.op_types)
         elif (runs := _branch_runs(nodes)) >= _LEAST_RUNS:
-            yield _branch(region, nodes, runs, cost.op_types)
+            yield _branch(region, nodes, runs, cost)
 
 
 def _loop(nodes: list[Node], op_types: set[str]) -> Finding:
@@ -92,15 +92,18 @@ def _branch_runs(nodes: list[Node]) -> float:
     return sum(copies.values())
 
 
-def _branch(region: Region, nodes: list[Node], runs: float, op_types: set[str]) -> Finding:
+def _branch(region: Region, nodes: list[Node], runs: float, cost: FunctionCost) -> Finding:
+    """It is in no loop, so the graph has a copy of it for each time that it is taken."""
+    preparing_s = cost.preparing_s * len(nodes) / len(cost.nodes)
     return Finding(
         "branch",
         region.line,
-        sum(node.dispatch_s for node in nodes),
+        sum(node.dispatch_s for node in nodes) + preparing_s,
         False,
-        f"This branch was taken {about(runs)} times a step, in {about(_runs(nodes))} ops.",
+        f"This branch was taken {about(runs)} times a step, in {about(_runs(nodes))} ops. Its "
+        f"copies took about {duration(preparing_s)} to trace and optimize.",
         "Compute both sides for the whole batch, and choose between them with tf.where.",
-        compiles(op_types),
+        compiles(cost.op_types, "removes most of this cost"),
     )
 
 
