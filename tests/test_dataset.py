@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from stepfuse.private import context
+
 Dataset = tf.data.Dataset
 
 
@@ -24,6 +26,39 @@ def test_map_and_filter(compiled, parallel):
     with compiled() as seen:
         np.testing.assert_array_equal(contents(make()), expected)
         assert seen.native_calls == 100
+
+
+@pytest.mark.parametrize("parallel", [None, tf.data.AUTOTUNE])
+@pytest.mark.parametrize("traced", [False, True])
+def test_tensorflow_may_fuse_compiled_stages(compiled, parallel, traced):
+    options = tf.data.Options()
+    for name in ("map_fusion", "filter_fusion", "map_and_filter_fusion", "filter_parallelization"):
+        setattr(options.experimental_optimization, name, True)
+
+    def total():
+        data = Dataset.range(40, output_type=tf.int32).filter(lambda i: i % 3 > 0)
+        data = data.filter(lambda i: i % 5 > 0).map(lambda i: i * 3, parallel).map(polish, parallel)
+        data = data.filter(lambda row: row[0] > 20).map(tf.sqrt, parallel).batch(4)
+        data = data.with_options(options)
+
+        def add_up():
+            return data.reduce(0.0, lambda so_far, rows: so_far * 0.5 + tf.reduce_sum(rows))
+
+        return (tf.function(add_up) if traced else add_up)()
+
+    expected = total()
+    with compiled(declines=traced):
+        np.testing.assert_allclose(total(), expected, rtol=1e-6)
+
+
+def test_a_map_that_is_all_native_is_not_optimized_for_each_iterator(compiled):
+    def is_spared(function):
+        (twin,) = Dataset.range(3).map(function)._map_func.function._stepfuse_twins
+        return "experimental_ints_on_device" in context.context().get_function_def(twin.name).attr
+
+    with compiled(native=False, declines=True):
+        assert is_spared(polish)
+        assert not is_spared(lambda i: tf.as_string(polish(i)))
 
 
 def test_elements_of_varying_length_and_a_variable(compiled):

@@ -77,7 +77,7 @@ def _twin(concrete: Any, source: Any) -> Partitioned | None:
         for obstacle in obstacles:
             report_obstacle(obstacle)
     planner = Planner(function, support, graph_rewrites=True)
-    planner.is_for_dataset = True
+    planner.spares_optimizing = not settings.verify  # A checking twin could then not call it.
     # A region with run-time extents may hand an element back, and that would fork its streams.
     if obstacles or not all(tensor.shape.is_fully_defined() for tensor in concrete.inputs):
         planner.keep_seeded_ops()

@@ -78,7 +78,7 @@ class Planner:
     def __init__(self, function: Function, support: Support, graph_rewrites: bool) -> None:
         self.function = function
         self.edited: set[Function] = set()  # Those whose nodes differ from their definition.
-        self.is_for_dataset = False
+        self.spares_optimizing = False
         self._support = support
         self._graph_rewrites = graph_rewrites
         self._counter = OpCounter()
@@ -129,7 +129,7 @@ class Planner:
             return None
         sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
         partition = Partition(self.function, sites, self.edited)
-        if self.is_for_dataset:
+        if self.spares_optimizing:
             partition.spare_optimizing()
         return Partitioned(self, partition, kept, calls)
 
