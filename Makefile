@@ -9,16 +9,21 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING
 # Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
 INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps "tf_keras==2.21.*"
 
-.PHONY: dev test test-oldest check test-c test-arm test-python lint fuzz fuzz-ops demo bench clean
+.PHONY: dev test test-oldest check test-c test-arm test-python test-clang test-avx2 lint
+.PHONY: fuzz fuzz-ops demo bench clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
-dev: build/build.ninja
-	@cmake --build build --target stepfuse
-	@ln -sf ../../build/libstepfuse.so src/stepfuse/libstepfuse.so
+BUILD ?= build
+dev: $(BUILD)/build.ninja
+	@cmake --build $(BUILD) --target stepfuse
+	@ln -sf ../../$(BUILD)/libstepfuse.so src/stepfuse/libstepfuse.so
 	@ln -sfn ../../core src/stepfuse/include
 
 build/build.ninja:
 	$(CONFIGURE) -B build -DCMAKE_C_FLAGS="-O2 -g"
+
+build-clang/build.ninja:
+	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O2 -g" -DCMAKE_C_COMPILER=clang
 
 build-address/build.ninja:
 	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O1 -g" -DSTEPFUSE_SANITIZE=address,undefined
@@ -57,7 +62,14 @@ test-c test-arm:
 	done
 
 test-python: dev
-	pytest --quiet --numprocesses auto --dist loadfile
+	pytest --quiet --numprocesses auto --dist loadfile --no-loadscope-reorder
+
+# Clang builds the library and the generated code. `make dev` puts the usual library back.
+test-clang:
+	CC=clang $(MAKE) test-python BUILD=build-clang
+
+test-avx2:
+	STEPFUSE_AVX512=off $(MAKE) test-python
 
 lint:
 	ruff check .

@@ -26,6 +26,11 @@ def pytest_configure():
     tf.config.set_logical_device_configuration(processor, [logical, logical])
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_traps.py", "test_keras.py"))
+
+
 class Observed:
     """What has happened since a `compiled()` block began."""
 

@@ -1,5 +1,6 @@
 """The command line, and what we assume of the installed TensorFlow."""
 
+import platform
 import subprocess
 from pathlib import Path
 
@@ -72,6 +73,12 @@ def test_unknown_tensorflow(stepfuse_run, tmp_path, version, switch, phrase):
     assert (ended.returncode, ended.stdout) == (0, "done\n")
     assert phrase in ended.stderr
     assert len(ended.stderr.splitlines()) == bool(phrase)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has AVX-512")
+def test_avx512_can_be_switched_off(python):
+    probe = "from stepfuse.native import core; print(core.processor().vector_bytes)"
+    assert int(python("-c", probe, STEPFUSE_AVX512="off").stdout) in (16, 32)
 
 
 def test_doctor_and_cache(python, empty_cache):

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import itertools
+import os
+import platform
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,7 +90,13 @@ def call_eagerly() -> Any:
 def processor() -> Any:
     described = _Processor()
     function("describe_processor")(described)
+    if avoids_avx512():
+        described.vector_bytes = min(described.vector_bytes, 32)
     return described
+
+
+def avoids_avx512() -> bool:
+    return os.environ.get("STEPFUSE_AVX512", "").lower() == "off" and platform.machine() == "x86_64"
 
 
 @functools.cache

@@ -48,9 +48,13 @@ def _find(setting: str, search_path: str | None) -> tuple[str, ...]:
     raise ToolchainError(f"found no C compiler ({f'CC={setting}' if setting else 'set CC'})")
 
 
+def _flags() -> tuple[str, ...]:
+    return (*FLAGS, "-mno-avx512f") if core.avoids_avx512() else FLAGS
+
+
 def key(source: bytes) -> str:
     """A name that changes with anything that could change the library built from `source`."""
-    return hashlib.sha256(_fingerprint(command(), FLAGS) + source).hexdigest()[:40]
+    return hashlib.sha256(_fingerprint(command(), _flags()) + source).hexdigest()[:40]
 
 
 @functools.cache
@@ -84,7 +88,7 @@ def build(source: Path, part_count: int) -> Path:
 
 
 def _run(*arguments: str | Path) -> None:
-    words = [*command(), *FLAGS, f"-I{INCLUDE}", *arguments]
+    words = [*command(), *_flags(), f"-I{INCLUDE}", *arguments]
     done = subprocess.run(
         words, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
     )
