@@ -85,6 +85,8 @@ static const char *convert_vector(const Node *node, const char *operand)
         return formatted(context, "(sf_%s)%s", name, operand);
     if (from_wide == to_wide)
         return formatted(context, "__builtin_convertvector(%s, sf_%s)", operand, name);
+    if (node->dtype == F64 && operand_dtype(node) == F32)
+        return formatted(context, "SF_WIDEN_FLOATS(%s, SF_LOW_LANES)", operand);
     return to_wide ? formatted(context, "SF_WIDEN(%s, %s, SF_LOW_LANES)", name, operand)
                    : formatted(context, "SF_NARROW(%s, %s)", name, operand);
 }

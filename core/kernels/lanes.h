@@ -124,8 +124,8 @@ typedef struct {
 
 SF_INLINE sf_total sf_total_add(sf_total total, sf_f32 value)
 {
-    return (sf_total){total.low + SF_WIDEN(f64, value, SF_LOW_LANES),
-                      total.high + SF_WIDEN(f64, value, SF_HIGH_LANES)};
+    return (sf_total){total.low + SF_WIDEN_FLOATS(value, SF_LOW_LANES),
+                      total.high + SF_WIDEN_FLOATS(value, SF_HIGH_LANES)};
 }
 
 SF_INLINE double sf_total_sum(sf_total total)
@@ -145,10 +145,10 @@ SF_INLINE double sf_total_sum(sf_total total)
 SF_INLINE void sf_accumulate(double *totals, sf_f32 value, int count)
 {
     int low = count < SF_LANES_64 ? count : SF_LANES_64, high = count - low;
-    sf_store_f64(totals, sf_load_f64(totals, low) + SF_WIDEN(f64, value, SF_LOW_LANES), low);
+    sf_store_f64(totals, sf_load_f64(totals, low) + SF_WIDEN_FLOATS(value, SF_LOW_LANES), low);
     if (high)
         sf_store_f64(totals + low,
-                     sf_load_f64(totals + low, high) + SF_WIDEN(f64, value, SF_HIGH_LANES), high);
+                     sf_load_f64(totals + low, high) + SF_WIDEN_FLOATS(value, SF_HIGH_LANES), high);
 }
 
 #endif

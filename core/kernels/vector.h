@@ -63,6 +63,19 @@ SF_DECLARE_VECTOR(u64, sf_uint64)
     __builtin_shufflevector(__builtin_convertvector(vector, sf_half_##to), (sf_half_##to){0},      \
                             SF_LOW_LANES, SF_HIGH_LANES)
 
+/* GCC would spend four instructions on this conversion, which every float32 sum makes. */
+SF_INLINE sf_f64 sf_widen_half(sf_half_f32 half)
+{
+#if defined(SF_AVX512) || defined(SF_AVX2)
+    sf_f64 wide;
+    __asm__("vcvtps2pd %1, %0" : "=v"(wide) : "v"(half));
+    return wide;
+#else
+    return __builtin_convertvector(half, sf_f64);
+#endif
+}
+#define SF_WIDEN_FLOATS(vector, lanes) sf_widen_half(__builtin_shufflevector(vector, vector, lanes))
+
 /* The first `count` lanes of a vector, to or from memory. Nothing past them is touched. */
 #if defined(SF_AVX512)
 SF_INLINE sf_i32 sf_load_words(const void *source, int count)
