@@ -109,6 +109,20 @@ def test_invariant_is_hoisted_and_not_stacked():
     assert "sf_reserve" not in compiled.source(inputs)
 
 
+def test_an_invariant_is_transposed_once():
+    kernel = tf.Variable(random(40, 24))
+
+    def run(x, trips):
+        for _ in tf.range(trips):
+            x = tf.tanh(tf.matmul(x, kernel, transpose_b=True))[:, 8:32]
+        return x
+
+    for trips in (0, 3):
+        inputs = [random(16, 24), tf.constant(trips)]
+        source = check(run, *inputs, tolerance=1e-4).source(inputs)
+        assert "operands[11].integer = 1LL" in source  # The stride of b's columns.
+
+
 def test_samples_of_a_map_share_the_cores():
     inputs = [random(64, 300, 7)]
     source = check(lambda x: tf.map_fn(lambda s: tf.nn.softmax(tf.sin(s), 0), x), *inputs).source(

@@ -269,8 +269,23 @@ static Node *shared_copy(Node *tensor)
     return tensor->note->copy;
 }
 
-Operand *operand_for(Node *input, bool may_be_strided)
+/* A routine would transpose such a matrix in every trip of a loop. A copy does it once. */
+static bool is_invariant_transpose(const Node *input, const Node *load, const Shape *domain,
+                                   const Block *user)
 {
+    enum { MOST_ELEMENTS = 1 << 18 };
+    int64_t size = static_size(domain);
+    if (domain->rank != 2 || size < 0 || size > MOST_ELEMENTS ||
+        !is_filled_with(load_stride(load, 0), 1) || load_stride(load, 1) != domain->extents[0])
+        return false;
+    while (user && user != input->block && !user->is_loop_body)
+        user = user->parent;
+    return user && user != input->block;
+}
+
+Operand *operand_for(Node *input, const Node *call)
+{
+    bool may_be_strided = routine_flags(call) & ROUTINE_STRIDED;
     Operand *operand = NEW(context_of(input), Operand, 1);
     if (!input->shape.rank) {
         operand->scalar = input;
@@ -280,7 +295,8 @@ Operand *operand_for(Node *input, bool may_be_strided)
     Shape domain = domain_over(program_of(input), &input->shape, index);
     Node *found = element(input, index, NULL);
     bool is_usable = found->op == OP_LOAD && is_filled_with(found->inputs[LOAD_VARYING], 0) &&
-                     (may_be_strided || is_contiguous(found, &domain));
+                     (may_be_strided ? !is_invariant_transpose(input, found, &domain, call->block)
+                                     : is_contiguous(found, &domain));
     operand->load = is_usable ? found : element(shared_copy(input), index, NULL);
     operand->rank = may_be_strided ? input->shape.rank : 0;
     for (int axis = 0; axis < operand->rank; axis++)

@@ -213,7 +213,7 @@ Node *row_update(const Node *parameter);
 Node *copy_of(Node *source);
 Kernel *kernel_for(Node *tensor);
 Node *scalar_expression(Node *scalar);
-Operand *operand_for(Node *input, bool may_be_strided);
+Operand *operand_for(Node *input, const Node *call);
 Node *load_stride(const Node *load, int axis);
 bool same_strides(const Node *a, const Node *b);
 bool same_address(const Node *a, const Node *b);

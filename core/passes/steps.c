@@ -146,7 +146,7 @@ static void fill_call_step(Maker *maker, Step *step)
     Node *call = step->call = step->node;
     step->kind = STEP_COMPUTE;
     for (int i = 0; i < call->input_count; i++) {
-        Operand *operand = operand_for(call->inputs[i], routine_flags(call) & ROUTINE_STRIDED);
+        Operand *operand = operand_for(call->inputs[i], call);
         list_push(maker->context, &step->operands, operand);
         need(maker, step, operand->scalar);
         if (operand->load) {

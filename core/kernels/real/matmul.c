@@ -3,6 +3,7 @@
 
 /* Up to this many multiplications, or this much of b, there is nothing to plan. */
 enum { TINY_WORK = SHARE_OPERATIONS * LANES, TINY_FACTOR = 16 * KILOBYTE };
+enum { MOST_PREFETCHED = 64 * KILOBYTE };
 
 typedef struct {
     const Real *data;
@@ -37,8 +38,21 @@ SF_INLINE void multiply_rows(const Operand *a, Pass *pass, Range rows)
     multiply_run(pass, &run);
 }
 
+/* Tiles walk a transposed a by long strides, and would wait for its lines one after another. */
+static void prefetch_transposed(const Operand *a, const Pass *pass, Range rows)
+{
+    if (a->row_stride != 1 || a->column_stride <= LINE || pass->packs_windows ||
+        range_length(rows) * range_length(pass->depths) > MOST_PREFETCHED)
+        return;
+    const Real *data = a->data + pass->group * a->batch_stride;
+    for (int64_t depth = pass->depths.first; depth < pass->depths.end; depth++)
+        for (int64_t row = rows.first; row < rows.end; row += LINE)
+            __builtin_prefetch(data + depth * a->column_stride + row, 0, 2);
+}
+
 static void sweep_matrix(const Product *product, Pass *pass, Range rows)
 {
+    prefetch_transposed(product->context, pass, rows);
     multiply_rows(product->context, pass, rows);
 }
 
