@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.hooks.keras.feeds import ArrayFeed
+from stepfuse.hooks.keras.feeds import DatasetFeed
 from stepfuse.hooks.keras.orders import Shuffler
-from stepfuse.hooks.keras.slices import feed_for
+from stepfuse.hooks.keras.slices import array_feed
 from stepfuse.native.program import Program
 
 BATCH = 4
@@ -161,7 +161,7 @@ def test_fit_and_evaluate_on_datasets(keras, agree, source):
     def script():
         model, options = classifier(keras), {"verbose": 0}
         data = {
-            "known": dataset(43),
+            "known": dataset(43).take(11),
             "shuffled": dataset(43).shuffle(11),
             "unknown": dataset(43).filter(lambda *_: True),
             "repeated": dataset().repeat(),
@@ -189,31 +189,34 @@ def rows():
     ids=["cached", "with_remainder", "seeded", "other_stage"],
 )
 @pytest.mark.parametrize("steps", [None, 4])
-def test_batched_slices_are_read_from_their_tensors(keras, agree, make, is_read_directly, steps):
+def test_batched_slices_are_read_from_their_tensors(
+    keras, agree, monkeypatch, make, is_read_directly, steps
+):
+    fetches, take = [], DatasetFeed.take
+    monkeypatch.setattr(DatasetFeed, "take", lambda self: fetches.append(1) or take(self))
+
     def script():
         model, data = classifier(keras), make()
         history = model.fit(data, epochs=2, steps_per_epoch=steps, shuffle=False, verbose=0)
         return outcome(model, history), model.predict(data, verbose=0), next(iter(data))[1].numpy()
 
     agree(script)
-    data = make()
-    assert isinstance(feed_for(iter(data), data), ArrayFeed) == is_read_directly
+    assert bool(fetches) != is_read_directly
 
 
 def test_unseeded_shuffles_of_slices_keep_to_their_buffer():
     tf.random.set_seed(None)
     numbers = tf.data.Dataset.from_tensor_slices(np.arange(203))
     data = numbers.shuffle(10).batch(100, drop_remainder=True)
-    feeds = [feed_for(iter(data), data) for _ in range(2)]
-    assert all(isinstance(feed, ArrayFeed) for feed in feeds)
+    feeds = [array_feed(data) for _ in range(2)]
     first, second = (np.concatenate([feed.take()[0], feed.take()[0]]) for feed in feeds)
     assert feeds[0].take() is None
     assert len(set(first)) == 200
     assert (first < np.arange(200) + 10).all()
     assert (first != second).any()
     for fixed in (numbers.shuffle(10).cache(), numbers.shuffle(10, reshuffle_each_iteration=False)):
-        for data in (fixed.batch(100), numbers.shuffle(10).batch(100).cache()):
-            assert not isinstance(feed_for(iter(data), data), ArrayFeed)
+        assert array_feed(fixed.batch(100)) is None
+    assert array_feed(numbers.shuffle(10).batch(100).cache()) is None
 
 
 @pytest.mark.parametrize("keras", ["keras"], indirect=True)
@@ -221,7 +224,7 @@ def test_an_epoch_makes_one_iterator(keras, compiled, monkeypatch):
     made, stock = [], tf.data.Dataset.__iter__
     monkeypatch.setattr(tf.data.Dataset, "__iter__", lambda self: made.append(1) or stock(self))
     with compiled():
-        classifier(keras).fit(dataset(), epochs=3, verbose=0)
+        classifier(keras).fit(dataset().take(5), epochs=3, verbose=0)
     assert len(made) == 3
 
 

@@ -46,7 +46,8 @@ _NAMES = {
     " TensorLikeDataAdapter get_data_handler _make_class_weight_map_fn _process_tensorlike",
     "keras2_training": "tf_keras.src.engine.training flatten_metrics_in_order",
     "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order",
-    "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator",
+    "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator"
+    " _get_iterator",
     # Datasets that Keras reads.
     "BatchDataset": f"{_PYTHON}.data.ops.batch_op:_BatchDataset",
     "CacheDataset": f"{_PYTHON}.data.ops.cache_op:CacheDataset",

@@ -36,6 +36,9 @@ class Feed:
             lambda dtype: dtype and tf.TensorSpec(next(remaining), dtype), self._structure
         )
 
+    def __iter__(self) -> "Feed":
+        return self
+
     def __next__(self) -> "Feed":
         # Keras 3's `predict` fetches the batch itself, only to pass it on to its function.
         return self

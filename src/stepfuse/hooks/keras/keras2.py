@@ -210,10 +210,17 @@ def _with_feeds(stock: Method) -> Method:
     def enumerate_epochs(self: Any) -> Iterator[tuple[int, Any]]:
         for epoch, iterator in stock(self):
             readable = running_function() is not None and DatasetFeed.accepts(iterator)
-            self._feed = slices.feed_for(iterator, self._dataset) if readable else iterator
+            self._feed = _feed_for(iterator, self._dataset) if readable else iterator
             yield epoch, self._feed
 
     return enumerate_epochs
+
+
+def _feed_for(iterator: Any, dataset: Any) -> Feed:
+    """Keras may keep `iterator` for several epochs, so it holds our place in the slices."""
+    if "_stepfuse_feed" not in vars(iterator):
+        iterator._stepfuse_feed = slices.array_feed(dataset)
+    return iterator._stepfuse_feed or DatasetFeed(iterator)
 
 
 def _running_ahead(stock: Method) -> Method:

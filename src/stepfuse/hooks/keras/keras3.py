@@ -44,6 +44,7 @@ def install() -> None:
         return
     seams.install(DIALECT, _stand_in, frozenset({"return_dict"}))
     seams.patch(ArrayDataAdapter, "get_tf_dataset", _without_dataset)
+    seams.patch(TFEpochIterator, "_get_iterator", _reading_slices)
     seams.patch(TFEpochIterator, "_enumerate_iterator", _running_ahead)
 
 
@@ -184,6 +185,14 @@ def _convert(array: Any) -> Any:
     return to_tensor(converted) if is_numeric(converted) else array
 
 
+def _reading_slices(stock: Method) -> Method:
+    def get_iterator(self: Any) -> Any:
+        dataset = stock(self)
+        return dataset if running_function() is None else slices.array_feed(dataset) or dataset
+
+    return get_iterator
+
+
 def _running_ahead(stock: Method) -> Method:
     def enumerate_iterator(self: Any) -> Iterator[tuple[Any, ...]]:
         executions = stock(self)
@@ -194,7 +203,7 @@ def _running_ahead(stock: Method) -> Method:
         feed = None
         for *steps, iterator in executions:
             if feed is None and DatasetFeed.accepts(iterator):
-                feed = slices.feed_for(iterator, self._get_iterator())
+                feed = DatasetFeed(iterator)
                 iterators.free_in_background(iterator, self._get_iterator())
             feed = feed or iterator
             if function and self.steps_per_execution == 1 and isinstance(feed, Feed):

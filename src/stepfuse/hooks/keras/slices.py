@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed
+from stepfuse.hooks.keras.feeds import ArrayFeed
 from stepfuse.hooks.keras.tensors import is_numeric
 from stepfuse.native import ops
 from stepfuse.private import (
@@ -20,14 +20,8 @@ from stepfuse.private import (
 )
 
 
-def feed_for(iterator: Any, dataset: Any) -> Feed:
-    """The batches of `iterator`, which Keras made of `dataset` and may keep for several epochs."""
-    if "_stepfuse_feed" not in vars(iterator):
-        iterator._stepfuse_feed = _array_feed(dataset)
-    return iterator._stepfuse_feed or DatasetFeed(iterator)
-
-
-def _array_feed(dataset: Any) -> ArrayFeed | None:
+def array_feed(dataset: Any) -> ArrayFeed | None:
+    """One pass over the dataset, if it is of that kind."""
     stages = _stages(dataset)
     # Only just before the batch: a cache after a shuffle keeps its first order.
     is_shuffled = type(stages[0]) is BatchDataset and _shuffles_freely(stages[1])
