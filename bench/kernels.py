@@ -167,7 +167,16 @@ WIDE = [
     Matmul(64, 4096, 4096, "b"),
     Matmul(4096, 64, 4096, "a"),
 ]
+# Too few channels or filters to fill a vector, as in a network's first and last layers.
+NARROW = [
+    Convolution(32, 28, 1, 32, 3, 1, 1),
+    Convolution(32, 28, 32, 1, 3, 1, 1),
+    Convolution(16, 64, 3, 64, 3, 1, 1),
+    Convolution(16, 64, 64, 3, 3, 1, 1),
+    Convolution(32, 28, 6, 6, 5, 1, 2),
+]
 SUITES = {
+    "narrow": Counter(dataclasses.replace(each, routine=part) for each in NARROW for part in PARTS),
     "small": Counter(SMALL),
     "square": Counter(Matmul(*[2**power] * 3) for power in range(6, 13)),
     "wide": Counter(WIDE),

@@ -63,7 +63,9 @@ static Blocks plan_blocks(const Product *product, const Share *share, Pass *pass
     int64_t rows = range_length(share->rows), columns = range_length(share->columns);
     int64_t depth = range_length(share->depths), width = pass->panel.strip_vectors * LANES;
     bool has_dots = takes_dots(product);
-    Blocks blocks = {.packs_panel = !has_dots && packing_pays(&product->b, rows, depth)};
+    pass->packs_columns = product->has_long_segments && has_few_columns(columns);
+    Blocks blocks = {.packs_panel = pass->packs_columns ||
+                                    (!has_dots && packing_pays(&product->b, rows, depth))};
     bool is_streamed = !blocks.packs_panel && !has_dots && rows < FEWEST_PACKING_ROWS &&
                        columns > 2 * width && depth * columns > 2 * PANEL_SIZE;
 
@@ -99,8 +101,8 @@ static void pack_factor(const Factor *b, Matrix source, Pass *pass)
     Panel *panel = &pass->panel;
     Range depths = pass->depths;
     panel->data = pass->workspace->panel;
-    panel->column_stride = 1;
-    panel->depth_stride = panel->strip_vectors * LANES;
+    panel->column_stride = pass->packs_columns ? round_up(range_length(depths) + 1, LINE) : 1;
+    panel->depth_stride = pass->packs_columns ? 1 : panel->strip_vectors * LANES;
     /* The extra line keeps the strips out of one another's cache sets. */
     panel->strip_stride = range_length(depths) * panel->depth_stride + LINE;
 

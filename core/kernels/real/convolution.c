@@ -155,6 +155,7 @@ static void convolve(const sf_run *run, const sf_argument *arguments, const sf_e
         .sweep = sweep_pixels,
         .context = &convolution,
         .longest_run = window.batch * pixels,
+        .has_long_segments = convolution.group_channels >= LANES,
         .row_granules = {pixels, width},
         .result = arguments[WINDOW_FIELDS + 2].pointer,
         .epilogue = epilogue,

@@ -75,7 +75,7 @@ SF_INLINE void multiply_tiny(const sf_run *run, const Matmul *matmul, const sf_e
     pass.group = pass.row = pass.column = pass.worker = 0;
     pass.depths = (Range){0, matmul->depth};
     pass.is_first = pass.is_last = true;
-    pass.packs_windows = false;
+    pass.packs_windows = pass.packs_columns = false;
     pass.epilogue = epilogue;
     pass.result = epilogue ? workspace->sums : matmul->result;
     pass.result_stride = epilogue ? round_up(matmul->columns, LANES) : matmul->columns;

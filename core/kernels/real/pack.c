@@ -125,6 +125,11 @@ SF_INLINE void copy_depths(Real *target, const Panel *panel, Matrix source, int6
 
 void pack_panel(Real *target, const Panel *panel, Matrix source, int64_t depth)
 {
+    if (panel->column_stride != 1) {
+        Matrix transposed = {source.data, source.column_stride, source.depth_stride};
+        gather_strip(target, panel->column_stride, transposed, panel->columns, depth);
+        return;
+    }
     if (source.column_stride == 1) {
         if (panel->strip_vectors == TILE_VECTORS)
             copy_depths(target, panel, source, depth, TILE_VECTORS);

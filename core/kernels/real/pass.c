@@ -20,10 +20,18 @@ SF_INLINE void multiply_rows(Pass *pass, Run *run, int64_t rows, int64_t window_
     Tile *tile = &run->tile;
     const Real *a = tile->a;
     int64_t waiting = 0;
+    bool may_be_tall = has_few_columns(pass->panel.columns) && pass->panel.column_stride == 1 &&
+                       tile->a_row_stride == 1 && !window_stride;
     for (int64_t row = 0; row < rows; a += window_stride) {
-        int height = next_tile_rows(rows - row);
+        bool is_tall = may_be_tall && rows - row >= LANES;
+        int height =
+            is_tall ? smaller(rows - row, TALL_VECTORS * LANES) : next_tile_rows(rows - row);
         tile->a = a + (window_stride ? row - window_start(row, rows) : row * tile->a_row_stride);
-        if (tile->segment_count || !tile->accumulates)
+        if (is_tall)
+            multiply_along_rows(tile, &pass->panel, height);
+        else if (pass->packs_columns)
+            multiply_along_depth(tile, &pass->panel, height);
+        else if (tile->segment_count || !tile->accumulates)
             multiply_tiles(tile, &pass->panel, height);
         tile->c += height * tile->c_stride;
         row += height;

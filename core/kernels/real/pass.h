@@ -33,6 +33,7 @@ typedef struct {
         column; /* where the group's first row and the panel's first column go in the result */
     bool is_first, is_last; /* among the passes that add up to these results */
     bool packs_windows;
+    bool packs_columns; /* each of the panel's few columns has its depths adjacent */
     const sf_epilogue *epilogue;
     Real *result; /* with an epilogue, where the next run's sums wait for it */
     int64_t result_stride;

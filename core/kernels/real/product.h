@@ -31,6 +31,7 @@ struct Product {
      */
     int64_t a_stride_across_adjacent_rows;
     bool a_has_adjacent_depths;
+    bool has_long_segments; /* of adjacent depths, a vector or more */
     Granules row_granules, depth_granules;
 
     Real *result;

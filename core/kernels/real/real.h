@@ -31,4 +31,20 @@ enum {
     KILOBYTE = 1024 / sizeof(Real), /* elements in 1,024 bytes */
 };
 
+SF_INLINE Real add_lanes(Vector vector)
+{
+    typedef Real Part __attribute__((vector_size(16)));
+    union {
+        Vector whole;
+        Part parts[SF_VECTOR_BYTES / 16];
+    } split = {vector};
+    Part sum = split.parts[0];
+    FOR_UNROLLED (int part = 1; part < SF_VECTOR_BYTES / 16; part++)
+        sum += split.parts[part];
+#if SF_REAL_BITS == 32
+    sum += __builtin_shufflevector(sum, sum, 2, 3, 2, 3);
+#endif
+    return sum[0] + sum[1];
+}
+
 #endif

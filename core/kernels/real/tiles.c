@@ -83,22 +83,6 @@ static const TileFunction tile_functions[TILE_ROWS][WIDEST_TILE_VECTORS + 1] = {
 
 enum { DOTS = 4 };
 
-SF_INLINE Real add_lanes(Vector vector)
-{
-    typedef Real Part __attribute__((vector_size(16)));
-    union {
-        Vector whole;
-        Part parts[SF_VECTOR_BYTES / 16];
-    } split = {vector};
-    Part sum = split.parts[0];
-    FOR_UNROLLED (int part = 1; part < SF_VECTOR_BYTES / 16; part++)
-        sum += split.parts[part];
-#if SF_REAL_BITS == 32
-    sum += __builtin_shufflevector(sum, sum, 2, 3, 2, 3);
-#endif
-    return sum[0] + sum[1];
-}
-
 /* One row of c, with vectors along the depth. Takes one segment. */
 static void multiply_dots(const Tile *tile, const Panel *panel, const Real *a, Real *c)
 {

@@ -14,6 +14,7 @@ enum {
     TILE_VECTORS = 2,
 #endif
     WIDEST_TILE_VECTORS = 8,
+    TALL_VECTORS = 4, /* of rows, in a tile whose vectors run along them */
 };
 
 /* A stretch of the sum: `length` steps from offset `a` in a and from depth `b` in b. */
@@ -78,5 +79,18 @@ static inline int next_tile_rows(int64_t rows_left)
 /* Computes `rows` rows of c across the whole panel. Touches nothing outside a, b and c. */
 #define multiply_tiles REAL_NAME(multiply_tiles)
 void multiply_tiles(const Tile *tile, const Panel *panel, int rows);
+
+static inline bool has_few_columns(int64_t columns)
+{
+    return columns <= 4 && 2 * columns <= LANES;
+}
+
+/* The same for a narrow panel. This needs adjacent depths, in a and in the panel. */
+#define multiply_along_depth REAL_NAME(multiply_along_depth)
+void multiply_along_depth(const Tile *tile, const Panel *panel, int rows);
+
+/* And this needs adjacent rows of a: from one vector of them to TALL_VECTORS. */
+#define multiply_along_rows REAL_NAME(multiply_along_rows)
+void multiply_along_rows(const Tile *tile, const Panel *panel, int rows);
 
 #endif
