@@ -223,20 +223,22 @@ def first_call(function, *arguments):
     return result, collections.Counter(kind for kind in kinds if kind not in ("Const", "NoOp"))
 
 
-def test_a_penalty_goes_back_with_half_the_ops(compiled, gpu, monkeypatch):
+@pytest.mark.parametrize("width", [5, 200])  # TensorFlow folds only small constants itself.
+def test_a_penalty_goes_back_with_half_the_ops(compiled, gpu, monkeypatch, width):
     def measure(penalty):
         # Not on the stand-in, where copies between devices would count.
-        model = make_model(None, (5, 5, 5, 5, 5, 5, 2), kernel_regularizer=penalty)
+        model = make_model(None, (*[width] * 6, 2), kernel_regularizer=penalty)
         batch = tf.constant(ROWS[:, :4]), tf.constant(ROWS[:, 4:])
         ran = first_call(step := tf.function(model.train_step), batch)[1]
-        return ran.total(), flat([step(batch)["loss"], model.get_weights()])
+        return ran, flat([step(batch)["loss"], model.get_weights()])
 
     plain, (stock, expected) = measure(None)[0], measure("l2")
     monkeypatch.setattr(settings, "device", GPU)
     with compiled(native=False, declines=True):
         ours, values = measure("l2")
     np.testing.assert_allclose(values, expected, rtol=1e-4, atol=1e-6)
-    assert 0 < ours - plain <= (stock - plain) / 2
+    assert 0 < ours.total() - plain.total() <= (stock.total() - plain.total()) / 2
+    assert ours["Tile"] == plain["Tile"]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ class _Merger:
             # Reads that wait for the same writes see the same value.
             first = self._first_reads.setdefault((*node.inputs, *node.controls), value)
             self._sums[value] = {_Term("", first): 1.0}
-        elif node.controls:
+        # A square's gradient waits for the gradient before it, which is no effect if constant.
+        elif not all(Value(control, 0) in self._numbers for control in node.controls):
             return
         elif (number := self._number(node)) is not None:
             self._numbers.update((Value(node, at), number) for at in range(len(node.dtypes)))
