@@ -45,28 +45,24 @@ def entered_callees(node: Node) -> list[Function]:
 
 
 class Partition:
-    """`definitions` are the new FunctionDefs, callees first. `name` is the new entry's."""
+    """`definitions` are the new FunctionDefs, callees first. `name` is the new entry's.
+
+    TensorFlow optimizes a dataset's function anew for each iterator. With `spares_optimizing`, an
+    entry whose work is all in regions is run as it stands, and a replay optimized when first run.
+    """
 
     def __init__(
         self,
         entry: Function,
         sites: Mapping[Function, Sequence[Site]],
         edited: Collection[Function],
+        spares_optimizing: bool,
     ) -> None:
         self.definitions: list[Any] = []
         self._sites, self._edited = sites, edited
+        self._spared = entry if spares_optimizing else None
         self._names: dict[Function, str] = {}
         self.name = self._name_of(entry)
-
-    def spare_optimizing(self) -> None:
-        """For a dataset's function, which TensorFlow would optimize anew for each iterator.
-
-        If regions have taken all its work, only their replays are left to optimize. TensorFlow
-        instantiates a function with this attribute as it stands, and a replay when it is first run.
-        """
-        for definition in self.definitions:
-            if definition.signature.name == self.name and all(map(_is_idle, definition.node_def)):
-                definition.attr["experimental_ints_on_device"].b = True
 
     def _name_of(self, function: Function) -> str:
         if function not in self._names:
@@ -94,7 +90,10 @@ class Partition:
         new.CopyFrom(function.definition)
         new.signature.name = name
         new.ClearField("node_def")
-        for node in _still_needed(function, staying, sites):
+        needed = list(_still_needed(function, staying, sites))
+        if function is self._spared and all(map(_is_idle, needed)):
+            new.attr["experimental_ints_on_device"].b = True
+        for node in needed:
             _redirect(_copy_node(new, node, renames, node.controls), node, changed)
         for number, site in enumerate(sites):
             self._add_site(new, f"stepfuse_{number}", site, renames)
@@ -189,10 +188,9 @@ class Partition:
         return branch.signature.name
 
 
-def _is_idle(node: Any) -> bool:
+def _is_idle(node: Node) -> bool:
     """Whether TensorFlow would find nothing in it to optimize or to place."""
-    is_ours = re.fullmatch(r"stepfuse_\d+(/guard)?", node.name)
-    return bool(is_ours or node.op in _PLUMBING_OPS) and not node.device
+    return node.definition.op in _PLUMBING_OPS and not node.definition.device
 
 
 def _still_needed(function: Function, staying: list[Node], sites: Sequence[Site]) -> Iterator[Node]:

@@ -77,7 +77,8 @@ def _twin(concrete: Any, source: Any) -> Partitioned | None:
         for obstacle in obstacles:
             report_obstacle(obstacle)
     planner = Planner(function, support, graph_rewrites=True)
-    planner.spares_optimizing = not settings.verify  # A checking twin could then not call it.
+    # PartitionedCall, by which a checking twin calls this one, refuses a spared function.
+    planner.spares_optimizing = not settings.verify
     # A region with run-time extents may hand an element back, and that would fork its streams.
     if obstacles or not all(tensor.shape.is_fully_defined() for tensor in concrete.inputs):
         planner.keep_seeded_ops()

@@ -128,9 +128,7 @@ class Planner:
         if not (kept or self.edited) or ops.problem():
             return None
         sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
-        partition = Partition(self.function, sites, self.edited)
-        if self.spares_optimizing:
-            partition.spare_optimizing()
+        partition = Partition(self.function, sites, self.edited, self.spares_optimizing)
         return Partitioned(self, partition, kept, calls)
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
