@@ -204,6 +204,30 @@ def test_batched_slices_are_read_from_their_tensors(
     assert bool(fetches) != is_read_directly
 
 
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_a_step_that_writes_to_its_batch_leaves_the_data_alone(keras, agree, as_dataset):
+    def double(batch):
+        batch *= 2
+        return batch
+
+    class Doubling(keras.Model):
+        def train_step(self, data):
+            return {"total": tf.reduce_sum(tf.numpy_function(double, [data[0]], tf.float32))}
+
+    def script():
+        # Each batch begins on a cache line, or TensorFlow would copy it anyway.
+        arrays = np.ones((64, 16), "float32"), np.ones(64, "float32")
+        data = [tf.data.Dataset.from_tensor_slices(arrays).batch(32)] if as_dataset else arrays
+        inputs = keras.Input((16,))
+        model = Doubling(inputs, keras.layers.Dense(1)(inputs))
+        model.compile(jit_compile=False)
+        totals = model.fit(*data, epochs=3, shuffle=False, verbose=0).history["total"]
+        assert totals == [1024] * 3
+        return totals
+
+    agree(script, native=False, declines=True)
+
+
 def test_unseeded_shuffles_of_slices_keep_to_their_buffer():
     tf.random.set_seed(None)
     numbers = tf.data.Dataset.from_tensor_slices(np.arange(203))

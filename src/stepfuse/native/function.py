@@ -74,6 +74,11 @@ class NativeFunction:
         """Whether the graph holds a seeded stateful random op, at any depth."""
         return self.function.seeded
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the whole graph has been compiled, so that it has no op that we lack."""
+        return bool(self._programs)
+
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """Native when that pays, else partitioned or stock; replays on stock after a failure."""
         program = self.program_for(inputs)

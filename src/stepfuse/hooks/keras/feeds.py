@@ -116,13 +116,14 @@ class ArrayFeed(Feed):
             self._table = adopt(rows.reshape(-1, self._batch_size))
         return self._table
 
-    def take(self) -> list[Any] | None:
+    def take(self, may_share: bool = False) -> list[Any] | None:
+        """With `may_share`, adjacent rows are not copied. Nothing may then write to the batch."""
         if not self._has_batch():
             return None
         first = self.position * self._batch_size
         rows = self._order[first : first + self._batch_size]
         self.position += 1
-        if self._is_in_order:  # A large batch is then not even copied.
+        if may_share and self._is_in_order:
             return [adopt(view[first : first + len(rows)]) for view in self._views]
         return [adopt(view.take(rows, axis=0)) for view in self._views]
 

@@ -103,7 +103,7 @@ class StepFunction:
             if count:
                 return count, step, outputs
             expected = 0  # Lest both forms be compiled.
-        if (batch := feed.take()) is None:
+        if (batch := self._take(feed)) is None:
             return None
         step = self._step(feed, shapes_of(batch))
         if expected:
@@ -111,6 +111,12 @@ class StepFunction:
         if run := runs.current.get():
             run.last_step = step
         return 1, step, step.run(batch)
+
+    def _take(self, feed: Feed) -> list[Any] | None:
+        """Our programs never write to a batch. A `tf.numpy_function` may, so it needs a copy."""
+        if isinstance(feed, ArrayFeed) and feed.full_batches_left:
+            return feed.take(may_share=self._step(feed, feed.full_shapes).direct.native.is_whole)
+        return feed.take()
 
     def _can_repeat(self, feed: ArrayFeed) -> bool:
         enough = feed.full_batches >= FEWEST_BATCHES_TO_REPEAT
