@@ -1,16 +1,19 @@
-# `make test`, `test-oldest`, `demo` and `bench` set up their own virtual environment. The other
-# targets use the tools on PATH.
+# `make test`, `test-setup`, `test-oldest`, `demo` and `bench` set up their own virtual environment.
+# The other targets use the tools on PATH.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/* core/tests/*/*.c bench/*.c)
 ARM_CC = aarch64-linux-gnu-gcc
 CONFIGURE = cmake -G Ninja --log-level=WARNING
+# Most of TensorFlow's modules are never imported, so each is byte-compiled when it first is.
+INSTALL = -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
-INSTALL_KERAS_2 = $(BIN)/python -m pip install --quiet --no-deps "tf_keras==2.21.*"
+INSTALL_KERAS_2 = $(BIN)/python $(INSTALL) --no-deps "tf_keras==2.21.*"
 
-.PHONY: dev test test-oldest check test-c test-arm test-python test-clang test-avx2 lint
-.PHONY: fuzz fuzz-ops demo bench clean
+.PHONY: dev test test-setup test-oldest check test-c test-arm test-python
+.PHONY: test-clang test-avx2 lint fuzz fuzz-ops demo bench clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
 BUILD ?= build
@@ -20,13 +23,13 @@ dev: $(BUILD)/build.ninja
 	@ln -sfn ../../core src/stepfuse/include
 
 build/build.ninja:
-	$(CONFIGURE) -B build -DCMAKE_C_FLAGS="-O2 -g"
+	$(CONFIGURE) -B build -DCMAKE_C_FLAGS="-O2 -g1"
 
 build-clang/build.ninja:
 	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O2 -g" -DCMAKE_C_COMPILER=clang
 
 build-address/build.ninja:
-	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O1 -g" -DSTEPFUSE_SANITIZE=address,undefined
+	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O1 -g1" -DSTEPFUSE_SANITIZE=address,undefined
 
 build-thread/build.ninja:
 	$(CONFIGURE) -B $(@D) -DCMAKE_C_FLAGS="-O1 -g" -DSTEPFUSE_SANITIZE=thread
@@ -39,15 +42,22 @@ build-arm/build.ninja:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-test: $(BIN)/python
-	$(BIN)/python -m pip install --quiet ".[cpu,test]"
+# The tests import the checkout, so the wheel's library is not built here; `test-oldest` tests it.
+$(VENV)/test-tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python $(INSTALL) --config-settings wheel.cmake=false ".[cpu,test]"
 	$(INSTALL_KERAS_2)
+	touch $@
+
+test-setup: $(VENV)/test-tools
+	PATH="$(BIN):$$PATH" $(MAKE) dev
+
+test: test-setup
 	PATH="$(BIN):$$PATH" $(MAKE) check
 
 # A short set, run on the installed package under the oldest TensorFlow that it supports.
 test-oldest:
 	$(PYTHON) -m venv $(VENV)-oldest
-	$(VENV)-oldest/bin/python -m pip install --quiet . "tensorflow-cpu==2.19.*" pytest
+	$(VENV)-oldest/bin/python $(INSTALL) . "tensorflow-cpu==2.19.*" pytest
 	$(VENV)-oldest/bin/python -m pytest --quiet -o pythonpath=tests \
 	    tests/test_function.py tests/test_partition.py tests/test_dataset.py
 
