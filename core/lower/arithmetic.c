@@ -64,6 +64,9 @@ static Node *narrowed(Node *x, Dtype dtype)
     Node *whole = cast(x, I32), *size = size_of(x);
     Node *saturated = clamp(whole, cast(identity_of(program, OP_MAXIMUM, dtype), I32),
                             cast(identity_of(program, OP_MINIMUM, dtype), I32));
+    /* This one goes by way of 16 bits, whose top bit is then taken for a sign. */
+    if (x->dtype == F64 && dtype == U8)
+        saturated = choose(less(like(whole, INT16_MAX), whole), like(whole, 0), saturated);
     return cast(choose(less(size, like(size, 32)), whole, saturated), dtype);
 }
 

@@ -136,10 +136,13 @@ CONVERSIONS = [
     *(Case(casts(*INTEGERS), positive(37, dtype=dtype) * 20, tame=True) for dtype in FLOATS),
     *(Case(casts("uint32", "uint64"), random(37, dtype=dtype) * 20, tame=True) for dtype in FLOATS),
     Case(casts(*INTEGERS), edges("int64")),
-    Case(
-        casts("uint8", "int8", "int16", "uint16"),
-        np.tile(_TOO_WIDE, 16 if _SATURATES else 1),
-        tame=True,
+    *(
+        Case(
+            casts("uint8", "int8", "int16", "uint16"),
+            np.tile(_TOO_WIDE, 16 if _SATURATES else 1).astype(dtype),
+            tame=True,
+        )
+        for dtype in FLOATS
     ),
     Case(casts("uint8", "int8"), _TOO_WIDE),
     Case(casts(*USUAL), random(37, dtype="bool")),
