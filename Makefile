@@ -42,9 +42,10 @@ build-arm/build.ninja:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# The tests import the checkout, so the wheel's library is not built here; `test-oldest` tests it.
+# Only the dependencies stay, since the tests import the checkout. `test-oldest` tests the wheel.
 $(VENV)/test-tools: pyproject.toml | $(BIN)/python
 	$(BIN)/python $(INSTALL) --config-settings wheel.cmake=false ".[cpu,test]"
+	$(BIN)/python -m pip uninstall --quiet --yes stepfuse
 	$(INSTALL_KERAS_2)
 	touch $@
 
