@@ -78,6 +78,19 @@ def test_the_first_finding_names_the_cause_and_its_line(why, case, kind, evidenc
     assert "\x1b" not in result.stdout
 
 
+def test_time_spent_reading_the_profile_is_not_blamed_on_retracing(why, script):
+    # Reading takes most of this run, and the total leaves it out.
+    text = """
+import time
+from stepfuse.why import window
+absorb = window.absorb
+window.absorb = lambda *arguments: time.sleep(1) or absorb(*arguments)
+"""
+    result = why("--seconds", 1.5, script(text + (CASES / "retrace_anew.py").read_text()))
+    claimed = sum(finding["seconds"] for finding in result.findings)
+    assert claimed <= sum(result.seconds.values())
+
+
 def test_a_regularizer_is_listed_with_its_ops(why):
     findings = why("--seconds", 1.5, CASES / "regularizer.py").findings
     (found,) = (finding for finding in findings if finding["kind"] == "regularizer")

@@ -92,12 +92,18 @@ class Function:
     name: str
     stack: Stack  # Of its first call.
     batch_size: int | None
-    tracing_s: float = 0.0  # In Python, if it was its function's first trace.
+    traces: "Traces | None" = None  # Of its Python function.
+    is_retrace: bool = False
     calls: int = 0
     first_call_s: float = 0.0
     total_s: float = 0.0
     quiet_s: float = 0.0  # How far into the first call no kernel ran yet.
     profile: Profile = field(default_factory=Profile)
+
+    @property
+    def tracing_s(self) -> float:
+        """In Python, if it was its function's first trace."""
+        return self.traces.first_s if self.traces and not self.is_retrace else 0.0
 
     @property
     def is_being_optimized(self) -> bool:
@@ -114,11 +120,12 @@ class Function:
 
 @dataclass(eq=False, slots=True)
 class Traces:
-    """The traces of one Python function."""
+    """The traces of one Python function. The sampler times them, so they are part of its total."""
 
     name: str
     definition: Line | None
     count: int = 0
+    first_s: float = 0.0
     later_s: float = 0.0  # Tracing after the first time, and the first calls of those traces.
     stack: Stack = ()  # Of the latest.
     arguments: dict[str, str] = field(default_factory=dict)  # The latest types, by name.

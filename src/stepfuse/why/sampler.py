@@ -14,6 +14,8 @@ from stepfuse.why.record import Activity, Record, Sample
 
 _LEAST_REST_S = 0.003
 _REST_PER_COST = 60  # A look takes the GIL, so the script pays about twice what it costs us.
+# A long run has samples to spare, so the rests grow with it.
+_REST_PER_RUNNING, _LONG_REST_S = 0.002, 0.02
 # We need the GIL to look. If we waited Python's usual 5 ms for it, we would nearly always get it
 # when an op lets go of it, and never see the Python between ops.
 _SWITCH_INTERVAL_S = 2e-4
@@ -60,12 +62,16 @@ class Sampler:
 
     def _sample(self) -> None:
         before, spent, cost = time.perf_counter(), time.thread_time(), 0.0
-        while not self._ended.wait(max(_LEAST_REST_S, _REST_PER_COST * cost)):
+        while not self._ended.wait(self._rest_s(cost)):
             now = time.perf_counter()
             self._charge(now - before)
             # An average, so that no kind of stack changes the weight of the sample after it.
             cost += (time.thread_time() - spent - cost) / 32
             before, spent = now, time.thread_time()
+
+    def _rest_s(self, cost: float) -> float:
+        grown = min(_REST_PER_RUNNING * self.running_s, _LONG_REST_S)
+        return max(_LEAST_REST_S, _REST_PER_COST * cost, grown)
 
     def _charge(self, seconds: float) -> None:
         record = self._record
@@ -77,12 +83,25 @@ class Sampler:
         if record.reading_profile:  # That time is ours.
             return
         record.samples[sample] += seconds
+        _charge_traces(record, seconds)
         if sample.activity is Activity.DISPATCH and record.window_calls is not None:
             record.eager_seen_s += seconds
         if sample.activity in (Activity.INPUT, Activity.GRAPH):
             for frames in threads.values():
                 if _runs_for_tensorflow(frames) and (stack := user_stack(frames)):
                     record.other_threads_s[stack[0]] += seconds
+
+
+def _charge_traces(record: Record, seconds: float) -> None:
+    if traces := record.tracing:
+        if traces.count > 1:
+            traces.later_s += seconds
+        else:
+            traces.first_s += seconds
+    elif (call := record.call) and call.is_first:
+        function = call.function
+        if function.traces and function.is_retrace:
+            function.traces.later_s += seconds
 
 
 def _frames_of_threads() -> dict[int, list[FrameType]]:

@@ -32,8 +32,7 @@ class Seams:
         self._record = record
         self._main = threading.get_ident()
         self._functions = weakref.WeakKeyDictionary[Any, Function]()
-        self._first_traces_s = weakref.WeakKeyDictionary[Any, float]()
-        self._retraced = weakref.WeakKeyDictionary[Any, Traces]()
+        self._origins = weakref.WeakKeyDictionary[Any, tuple[Traces | None, bool]]()
 
     def wrap_tensorflow(self) -> None:
         wrap = wrapt.wrap_function_wrapper
@@ -60,12 +59,8 @@ class Seams:
         function = self._functions.get(concrete)
         if not function:
             function = self._functions[concrete] = _describe(concrete, args[0] if args else ())
-            function.tracing_s = self._first_traces_s.get(concrete, 0.0)
-        try:
-            return self._run(function, concrete, wrapped, args, kwargs)
-        finally:
-            if function.calls == 1 and concrete in self._retraced:
-                self._retraced[concrete].later_s += function.first_call_s
+            function.traces, function.is_retrace = self._origins.get(concrete, (None, False))
+        return self._run(function, concrete, wrapped, args, kwargs)
 
     def _run_session(self, wrapped: Wrapped, session: Any, args: Any, kwargs: Any) -> Any:
         if self._is_busy():
@@ -99,17 +94,12 @@ class Seams:
         _note_arguments(traces, function_type)
         traces.count += 1
         traces.stack = _stack()
-        start = time.perf_counter()
         try:
             self._record.tracing = traces
             concrete = wrapped(*args, **kwargs)
         finally:
             self._record.tracing = None
-        if traces.count > 1:
-            traces.later_s += time.perf_counter() - start
-            self._retraced[concrete] = traces
-        else:
-            self._first_traces_s[concrete] = time.perf_counter() - start
+        self._origins[concrete] = traces, traces.count > 1
         return concrete
 
     def _traces_of(self, python_function: Any, name: str) -> Traces:
