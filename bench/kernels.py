@@ -167,6 +167,16 @@ WIDE = [
     Matmul(64, 4096, 4096, "b"),
     Matmul(4096, 64, 4096, "a"),
 ]
+# A wide layer's three products, at large batches.
+LARGE = [
+    case
+    for batch in (512, 2048, 4096)
+    for case in (
+        Matmul(batch, 4096, 4096),
+        Matmul(batch, 4096, 4096, "b"),
+        Matmul(4096, batch, 4096, "a"),
+    )
+]
 # Too few channels or filters to fill a vector, as in a network's first and last layers.
 NARROW = [
     Convolution(32, 28, 1, 32, 3, 1, 1),
@@ -180,6 +190,7 @@ SUITES = {
     "small": Counter(SMALL),
     "square": Counter(Matmul(*[2**power] * 3) for power in range(6, 13)),
     "wide": Counter(WIDE),
+    "large": Counter(LARGE),
     "resnet": training_step(resnet_layers(64, 32)),
     "resnet224": training_step(resnet_layers(1, 224)),
 }

@@ -59,6 +59,7 @@ static void compile(Compilation *compilation, const char *text, size_t length,
     result->ir_text = print_program(plan.program, &plan.live);
     result->operation_count = plan.operation_count;
     result->byte_count = plan.byte_count;
+    result->huge_product_operations = plan.huge_product_operations;
 }
 
 static void compile_or_decline(Compilation *compilation, const char *text, size_t length,

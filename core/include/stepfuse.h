@@ -42,6 +42,8 @@ typedef struct {
     int32_t seed_count;
     double operation_count; /* arithmetic of one call, estimated */
     double byte_count;      /* memory traffic of one call, estimated */
+    /* Of that arithmetic, the matrix products that are so large that TensorFlow's are faster. */
+    double huge_product_operations;
 } StepfuseCompilation;
 
 /* Returns NULL only when memory runs out. Safe to call from several threads at once. */

@@ -163,7 +163,7 @@ typedef struct {
     List storages;
     List outputs; /* the tensors that leave the program */
     int64_t frame_bytes, buffer_count;
-    double operation_count, byte_count;
+    double operation_count, byte_count, huge_product_operations;
     int visit; /* the rest is working memory for searches of the graph */
     List searched[2];
     int *positions, position_capacity;

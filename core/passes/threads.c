@@ -9,6 +9,7 @@ enum {
     PRODUCTS_A_CYCLE = 16,
     GUESSED_EXTENT = 32,
     GUESSED_TRIPS = 16,
+    HUGE_SIDE = 4096, /* from here on, oneDNN's float32 product is faster than ours */
 };
 
 static double estimate_trips(const Node *loop)
@@ -73,10 +74,22 @@ static double call_products(const Step *step)
                                                         : total * PRODUCTS_A_CYCLE;
 }
 
+static bool is_huge_product(const Node *call)
+{
+    if (call->number != ROUTINE_MATMUL_F32)
+        return false;
+    for (int i = 1; i <= 3; i++) /* the rows, columns and depth, which follow the batch */
+        if (!is_constant(call->inputs[i]) || real_value(call->inputs[i]) < HUGE_SIDE)
+            return false;
+    return true;
+}
+
 static double weigh_compute(Plan *plan, const Step *step, double repeats)
 {
     double products = step->call ? call_products(step) : 0, cycles = products / PRODUCTS_A_CYCLE;
     plan->operation_count += repeats * 2 * products;
+    if (step->call && is_huge_product(step->call))
+        plan->huge_product_operations += repeats * 2 * products;
     if (step->kernel) {
         double work = estimate_size(&step->kernel->domain) * step->kernel->point_cost;
         plan->operation_count += repeats * work;

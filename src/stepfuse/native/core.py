@@ -34,6 +34,7 @@ _Compilation = _structure(
     seed_count=c_int32,
     operation_count=c_double,
     byte_count=c_double,
+    huge_product_operations=c_double,
 )
 _Processor = _structure(vector_bytes=c_int32, core_count=c_int32, identity=c_uint64 * 4)
 Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 12)
@@ -121,6 +122,7 @@ class Compilation:
     seeds: tuple[int, ...]  # Two for each stateful random op.
     operation_count: float
     byte_count: float
+    huge_product_operations: float = 0.0
 
 
 def compile_graph(text: bytes, thread_count: int, graph_rewrites: bool) -> Compilation:
@@ -135,7 +137,12 @@ def compile_graph(text: bytes, thread_count: int, graph_rewrites: bool) -> Compi
             raise Declined(result.decline_reason.decode(), detail, result.decline_origin)
         seeds = tuple(result.seeds[i] for i in range(2 * result.seed_count))
         return Compilation(
-            result.source, result.part_count, seeds, result.operation_count, result.byte_count
+            result.source,
+            result.part_count,
+            seeds,
+            result.operation_count,
+            result.byte_count,
+            result.huge_product_operations,
         )
     finally:
         function("compilation_free")(pointer)

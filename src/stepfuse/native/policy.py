@@ -27,6 +27,14 @@ EXACT_SIGNATURES = 3  # Further shapes share a program with run-time extents.
 MOST_PROGRAMS = 8
 MOST_SIGNATURES = 64
 
+# Our huge products take up to a fifth longer than oneDNN's, which fusing the rest must make up for.
+MOST_HUGE_PRODUCT_SHARE = 0.9
+
+
+def is_faster_on_stock(compilation: core.Compilation) -> bool:
+    limit = MOST_HUGE_PRODUCT_SHARE * compilation.operation_count
+    return compilation.huge_product_operations > limit
+
 
 def calls_to_pay(compilation: core.Compilation, dispatch_saving: float, spared: float) -> float:
     """After how many calls the time saved makes up for running the C compiler.

@@ -151,8 +151,8 @@ class Specializer:
     def _settle(self, variant: Variant, force: bool) -> None:
         if variant.compilation:
             try:
-                if self.binary_count >= policy.MOST_PROGRAMS and not force:
-                    raise core.Declined("recompile_limit", "too many different shapes")
+                if not force:
+                    self._require_worthwhile(variant.compilation)
                 variant.binary = notes.noted(self._load(variant.signature, variant.compilation))
             except core.Declined as decline:
                 variant.decline = decline.with_traceback(None)
@@ -161,6 +161,12 @@ class Specializer:
             report_obstacle(obstacle)
         elif variant.decline:
             report_decline(self.function, variant.decline)
+
+    def _require_worthwhile(self, compilation: core.Compilation) -> None:
+        if self.binary_count >= policy.MOST_PROGRAMS:
+            raise core.Declined("recompile_limit", "too many different shapes")
+        if policy.is_faster_on_stock(compilation) and not settings.always:
+            raise core.Declined("huge_products", "TensorFlow multiplies such matrices faster")
 
     def _load(self, signature: Signature, compilation: core.Compilation) -> Binary:
         with compile_time():
