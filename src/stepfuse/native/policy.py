@@ -27,7 +27,7 @@ EXACT_SIGNATURES = 3  # Further shapes share a program with run-time extents.
 MOST_PROGRAMS = 8
 MOST_SIGNATURES = 64
 
-# Our huge products take up to a fifth longer than oneDNN's, which fusing the rest must make up for.
+# Our huge products take up to a tenth longer than oneDNN's, which fusing the rest must make up for.
 MOST_HUGE_PRODUCT_SHARE = 0.9
 
 
