@@ -19,7 +19,8 @@ from stepfuse.why.record import Activity, Call, Function, Record
 _EVENTS_PER_WINDOW = 15_000
 _SHORTEST_WINDOW_S, _LONGEST_EAGER_WINDOW_S, _LONGEST_WINDOW_S = 0.006, 0.1, 0.4
 _POLL_S, _LEAST_REST_S, _HEAD_START_S = 0.003, 0.03, 0.3
-_REST_PER_COST = 16  # We rest this many times as long as the last window cost the script.
+# We rest this many times as long as the last window cost the script.
+_EARLY_REST_PER_COST, _REST_PER_COST, _MOST_REST_PER_COST = 2, 16, 64
 _RECORDING_S = 5e-6  # What TensorFlow spends on an event, beside our reading it.
 _WORKING = (Activity.GRAPH, Activity.DISPATCH, Activity.INPUT)
 _EVERY_KERNEL = 3
@@ -75,8 +76,7 @@ class Profiler:
             if is_due and self._record.activity in _WORKING:
                 cost, event_count = self._take_window()
                 spent += cost if event_count else 0.0
-                # A short script needs a few windows too, so the first come sooner.
-                due = time.perf_counter() + cost * (_REST_PER_COST if spent > _HEAD_START_S else 2)
+                due = time.perf_counter() + cost * _rest_per_cost(spent)
 
     def _has_new_work(self) -> bool:
         """Whether a function is running in earnest that no window has seen doing so."""
@@ -120,3 +120,10 @@ class Profiler:
             # While TensorFlow optimizes a graph all is quiet, which says nothing of what follows.
             if not (function and function.is_being_optimized):
                 self._paces[function].update(event_count / seconds)
+
+
+def _rest_per_cost(spent_s: float) -> float:
+    """A short script needs a few windows too, and in a long one each adds less than the last."""
+    if spent_s <= _HEAD_START_S:
+        return _EARLY_REST_PER_COST
+    return min(_REST_PER_COST * spent_s / _HEAD_START_S, _MOST_REST_PER_COST)
