@@ -13,62 +13,82 @@ from pathlib import Path
 
 from rows import BENCH, Row
 
+# A peer with no target is stopped once it has taken this many times as long as stock.
+PEER_PATIENCE = 1.5
+
 
 @dataclass(frozen=True)
 class Result:
     cost: float  # Microseconds a step, or seconds of work for a whole program.
+    total_s: float  # By the script's own clock.
     wall_s: float
     peak_mb: float
     values: list
-    compile_s: float
-    native_calls: int
+    compile_s: float = 0.0
+    native_calls: int = 0
+    findings: list = field(default_factory=list)
 
 
 @dataclass
 class Measurement:
-    """Entry i of each list is from round i. Stepfuse's first round starts from an empty cache."""
+    """A pair holds a result for "stock", and for those of "cold", "warm", "why" and the peers."""
 
     row: Row
-    stock: list[Result] = field(default_factory=list)
-    ours: list[Result] = field(default_factory=list)
-    peers: dict[str, list[Result] | None] = field(default_factory=dict)  # None: the peer failed.
+    pairs: list[dict[str, Result]] = field(default_factory=list)
+    lost_peers: dict[str, str] = field(default_factory=dict)  # Why each has no result.
 
-    def speedup(self, baseline):
-        return statistics.median(a.cost / b.cost for a, b in zip(baseline, self.ours, strict=True))
+    def figures(self, form, figure="cost", over=None):
+        """For each pair, a figure of one form, or its ratio to the same figure of another."""
+        return [
+            getattr(pair[form], figure) / (getattr(pair[over], figure) if over else 1)
+            for pair in self.pairs
+            if form in pair and (not over or over in pair)
+        ]
+
+    def median(self, form, figure="cost", over=None):
+        return statistics.median(self.figures(form, figure, over))
 
     def values_agree(self):
         return all(
-            len(stock.values) == len(ours.values)
-            and all(
-                math.isclose(a, b, rel_tol=self.row.tolerance, abs_tol=1e-7)
-                for a, b in zip(stock.values, ours.values, strict=True)
-            )
-            for stock, ours in zip(self.stock, self.ours, strict=True)
+            _agree(pair["stock"].values, pair[form].values, self.row.tolerance)
+            for pair in self.pairs
+            for form in pair.keys() & {"cold", "warm", "why"}
         )
 
+    def add_pair(self, forms):
+        """Raises CalledProcessError if the workload itself fails, on stock or under stepfuse."""
+        row = self.row
+        with tempfile.TemporaryDirectory() as name:
+            command, folder = row.command(), Path(name)
+            pair = {"stock": run_once(command, folder)}
+            if "run" in forms:
+                for cache in ("cold", "warm") if row.has_warm_target else ("cold",):
+                    pair[cache] = run_once(command, folder, fused=True)
+            if "why" in forms and row.diagnosis:
+                pair["why"] = _watch(command, folder)
+        for peer, command in row.peers().items():
+            if peer in forms and (peer in row.peer_targets or not self.pairs):
+                self._add_peer(pair, peer, command)
+        self.pairs.append(pair)
 
-def median_cost(results):
-    return statistics.median(result.cost for result in results)
+    def _add_peer(self, pair, peer, command):
+        timeout = None if peer in self.row.peer_targets else PEER_PATIENCE * pair["stock"].wall_s
+        try:
+            pair[peer] = _result(*python(*command, timeout=timeout))
+        except subprocess.CalledProcessError:
+            self.lost_peers[peer] = "fails"
+        except subprocess.TimeoutExpired:
+            self.lost_peers[peer] = "stopped"
 
 
-def measure(row, pairs, peers):
-    """Raises CalledProcessError if the workload itself fails, on stock or under stepfuse."""
-    commands = {name: command for name, command in row.peers().items() if name in peers}
-    measurement = Measurement(row, peers={name: [] for name in commands})
-    with tempfile.TemporaryDirectory() as folder:
-        for _ in range(pairs):
-            measurement.stock.append(run_once(row.command(), Path(folder)))
-            measurement.ours.append(run_once(row.command(), Path(folder), fused=True))
-            for name, command in commands.items():
-                if (results := measurement.peers[name]) is not None:
-                    try:
-                        results.append(run_once(command, Path(folder)))
-                    except subprocess.CalledProcessError:
-                        measurement.peers[name] = None
-    return measurement
+def _agree(expected, values, tolerance):
+    return len(expected) == len(values) and all(
+        math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-7)
+        for a, b in zip(expected, values, strict=True)
+    )
 
 
-def python(*words, **settings):
+def python(*words, timeout=None, **settings):
     """Runs Python where the workloads can import the harness. Returns its output and seconds."""
     path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
     begin = time.perf_counter()
@@ -78,6 +98,7 @@ def python(*words, **settings):
         capture_output=True,
         text=True,
         check=False,
+        timeout=timeout,
     )
     seconds = time.perf_counter() - begin
     if process.returncode:
@@ -88,16 +109,23 @@ def python(*words, **settings):
 
 def run_once(command, folder, fused=False):
     """`folder` gets the cache and the report."""
-    report = folder / "report.json"
-    launcher = ["-m", "stepfuse", "run", "--report", report] if fused else []
-    output, wall_s = python(*launcher, *command, STEPFUSE_CACHE=str(folder / "cache"))
-    counts = json.loads(report.read_text()) if fused else {"compile_s": 0.0, "native_calls": 0}
-    printed = json.loads(output.splitlines()[-1])
+    if not fused:
+        return _result(*python(*command))
+    report, cache = folder / "report.json", str(folder / "cache")
+    ran = python("-m", "stepfuse", "run", "--report", report, *command, STEPFUSE_CACHE=cache)
+    counts = json.loads(report.read_text())
+    return _result(*ran, compile_s=counts["compile_s"], native_calls=counts["native_calls"])
+
+
+def _watch(command, folder):
+    report = folder / "why.json"
+    ran = python("-m", "stepfuse", "why", "--json", report, *command)
+    return _result(*ran, findings=json.loads(report.read_text())["findings"])
+
+
+def _result(output, wall_s, **reported):
+    printed = json.loads(next(line for line in output.splitlines()[::-1] if line.startswith("{")))
+    cost = printed["step_us"] if "step_us" in printed else printed["work_s"]
     return Result(
-        cost=printed["step_us"] if "step_us" in printed else printed["work_s"],
-        wall_s=wall_s,
-        peak_mb=printed["peak_mb"],
-        values=printed["values"],
-        compile_s=counts["compile_s"],
-        native_calls=counts["native_calls"],
+        cost, printed["total_s"], wall_s, printed["peak_mb"], printed["values"], **reported
     )

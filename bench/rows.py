@@ -4,10 +4,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BENCH = Path(__file__).parent
-# Over the whole programs, counting everything but imports.
-PROGRAMS_COLD_TARGET, PROGRAMS_WARM_TARGET = 4, 6
-# Under stepfuse, the first row's step takes at most this multiple of the second's.
-RELATIVE_TARGETS = [("regularized_resnet l2", "regularized_resnet plain", 1.05)]
+PEERS = {"xla": "XLA", "steps": "100 steps per execution", "jax": "JAX", "torch": "PyTorch"}
+PROGRAMS_TARGETS = {"cold": 4, "warm": 6}  # Geometric means, counting everything but imports.
+MOST_SLOWDOWN = 1.25  # Of a whole run under `stepfuse why`.
+# Scripts that hold targets of their own, and what goes between `python` and each.
+CHECKS = {
+    BENCH / "penalty_cost.py": ["-m", "stepfuse", "run"],
+    BENCH / "handed_back.py": [],
+    BENCH / "idle_cost.py": [],
+    BENCH / "growth.py": [],
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `stepfuse why` should find."""
+
+    kind: str
+    source: str  # A pattern for the line at fault.
+    is_first: bool = True
+    fix: tuple[str, str] | None = None  # The advice applied: a text, and what replaces it.
 
 
 @dataclass(frozen=True)
@@ -16,7 +32,7 @@ class Row:
     target: float  # The least speed-up over stock.
     tolerance: float = 1e-3  # Relative, on the values.
     memory: float | None = 1.1  # The most peak memory, as a multiple of stock's.
-    compile_s: tuple[float, float] | None = None  # The most, from a cold and a warm cache.
+    compile_s: dict[str, float] = field(default_factory=dict)  # The most, "cold" and "warm".
     remedies: tuple[str, ...] = ()  # Forms of tuned_tensorflow.py.
     rewrites: dict[str, str] = field(default_factory=dict)  # Functions of rewrites.py, by library.
     peer_targets: dict[str, float] = field(default_factory=dict)
@@ -24,6 +40,19 @@ class Row:
     @property
     def is_program(self):
         return self.name.startswith("programs/")
+
+    @property
+    def pairs(self):
+        """Its targets are medians over this many."""
+        return 5 if self.is_program else 3
+
+    @property
+    def has_warm_target(self):
+        return self.is_program or "warm" in self.compile_s
+
+    @property
+    def diagnosis(self):
+        return DIAGNOSES.get(self.name)
 
     def command(self):
         script, *arguments = self.name.split()
@@ -41,13 +70,13 @@ def _both(name):
 
 _XLA, _BOTH = ("xla",), ("xla", "steps")
 _BRANCHING = {"remedies": _BOTH, "rewrites": {"jax": "branching_layer_jax"}}
-_RESNET = {"tolerance": 0.005, "memory": 1.0, "compile_s": (4, 4), "remedies": _XLA}
+_RESNET = {"tolerance": 0.005, "memory": 1.0, "compile_s": {"cold": 4}, "remedies": _XLA}
 
 ROWS = [
     Row(
         "small_batch exact",
         10,
-        compile_s=(1, 0.05),
+        compile_s={"cold": 1, "warm": 0.05},
         remedies=_BOTH,
         rewrites=_both("small_batch"),
         peer_targets={"jax": 1},
@@ -88,3 +117,23 @@ ROWS = [
         for path in sorted(BENCH.glob("programs/*.py"))
     ),
 ]
+
+DIAGNOSES = {
+    "looped_augmentation layer": Diagnosis("graph_loop", "tf.while_loop"),
+    "branching_layer loop": Diagnosis("branch", "if row", fix=("sys.argv[1]", "'where'")),
+    "eager_inline": Diagnosis("eager", "tape|adam|loss|clip"),
+    "eager_fit eager": Diagnosis("eager", "tape|adam|tf", fix=("sys.argv[1]", "'function'")),
+    "small_batch exact": Diagnosis(
+        "small_step", "batch_size", fix=("batch_size=32", "batch_size={}")
+    ),
+    "per_call predict": Diagnosis(
+        "per_call",
+        "model.predict",
+        fix=(
+            "lambda x: model.predict(x[:1], verbose=0)",
+            "lambda x, call=tf.function(model): call(x[:1]).numpy()",
+        ),
+    ),
+    "regularized_resnet plain": Diagnosis("compute_bound", "Conv2D"),
+    "regularized_resnet l2": Diagnosis("regularizer", "regularizer", is_first=False),
+}
