@@ -15,7 +15,7 @@ from stepfuse.why.record import Activity, Record, Sample
 _LEAST_REST_S = 0.003
 _REST_PER_COST = 60  # A look takes the GIL, so the script pays about twice what it costs us.
 # A long run has samples to spare, so the rests grow with it.
-_REST_PER_RUNNING, _LONG_REST_S = 0.002, 0.02
+_REST_PER_RUNNING, _LONG_REST_S = 0.002, 0.05
 # We need the GIL to look. If we waited Python's usual 5 ms for it, we would nearly always get it
 # when an op lets go of it, and never see the Python between ops.
 _SWITCH_INTERVAL_S = 2e-4
