@@ -5,6 +5,7 @@ import inspect
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import layers
 
 from stepfuse.graph import model, signature
 from stepfuse.graph.export import Export
@@ -64,14 +65,46 @@ ARGUMENTS = {
     "value_range": (0, 1),
     "size": 2,
 }
-# These unroll a loop over 256 bins, and take minutes to trace.
-TOO_SLOW = {"AugMix", "Equalization", "RandAugment"}
+# Classes that are made of other objects, or whose defaults do not fit small inputs.
+RECIPES = {
+    **dict.fromkeys(["Bidirectional", "TimeDistributed"], lambda kind: kind(layers.GRU(2))),
+    **dict.fromkeys(["GRUCell", "LSTMCell", "SimpleRNNCell"], lambda kind: layers.RNN(kind(2))),
+    **dict.fromkeys(["AugMix", "RandAugment"], lambda kind: with_few_bins(kind())),
+    "Equalization": lambda kind: kind(bins=4),
+    "IntegerLookup": lambda kind: kind(vocabulary=[0, 1]),
+    "Lambda": lambda kind: kind(tf.tanh),
+    "LossScaleOptimizer": lambda kind: kind(keras.optimizers.SGD()),
+    "MaxNumBoundingBoxes": lambda kind: kind(2, bounding_box_format="xyxy"),
+    "MeanMetricWrapper": lambda kind: kind(keras.losses.mean_squared_error),
+    "MelSpectrogram": lambda kind: kind(fft_length=4, sequence_stride=2, num_mel_bins=2),
+    "MultiOptimizer": lambda kind: kind(keras.optimizers.OptimizerMap(keras.optimizers.SGD())),
+    "Pipeline": lambda kind: kind([layers.Rescaling(2)]),
+    "RNN": lambda kind: kind(layers.GRUCell(2)),
+    "RandomPosterization": lambda kind: kind(4),
+    "STFTSpectrogram": lambda kind: kind(frame_length=4, frame_step=2, fft_length=4),
+    "SpectralNormalization": lambda kind: kind(layers.Dense(2)),
+    "StackedRNNCells": lambda kind: layers.RNN(kind([layers.GRUCell(2), layers.LSTMCell(2)])),
+}
+# Classes with nothing of their own to trace, and what to say of each.
+UNTRACED = {
+    **dict.fromkeys(["InputLayer", "Wrapper"], ""),
+    **dict.fromkeys(["FlaxLayer", "JaxLayer"], "the JAX code that it wraps"),
+    **dict.fromkeys(["StringLookup", "TextVectorization"], "its strings and lookup table"),
+    "TFSMLayer": "any op of the saved model that is not listed above",
+    "TorchModuleWrapper": "nothing: it needs the PyTorch backend",
+}
 SHAPES = [(4, 8, 8, 3), (4, 8, 4), (4, 4), (4, 4, 4, 4, 4), (4, 3, 4, 4, 4, 2), (4,)]
 
 
+def with_few_bins(layer):
+    """Equalization unrolls a loop over its bins, and 256 take minutes to trace."""
+    layer.equalization.bins = 2
+    return layer
+
+
 def construct(kind):
-    if issubclass(kind, keras.layers.Bidirectional | keras.layers.TimeDistributed):
-        return kind(keras.layers.GRU(2))
+    if recipe := RECIPES.get(kind.__name__):
+        return recipe(kind)
     parameters = inspect.signature(kind).parameters
     always = {"groups", "factor", "num_tokens", "bin_boundaries"} - (
         {"groups"} if "filters" in parameters else set()
@@ -120,12 +153,20 @@ def sparse_labels(x):
     return tf.argmax(x, -1)
 
 
-def attempts(family):
+def boxes_step(layer, x, _):
+    boxes = {"boxes": x, "labels": x[..., 0]}
+    return layer({"images": x[..., None], "bounding_boxes": boxes}, training=True)
+
+
+def attempts(family, kind):
     """Ways to call a member of the family, of which the first that traces is used."""
-    if family == "layers":
+    if kind is layers.MaxNumBoundingBoxes:
+        yield boxes_step, (4, 8, 4), None
+    elif family == "layers":
         yield from ((layer_step, shape, count) for count in (1, 2) for shape in SHAPES)
         yield lambda layer, x, _: layer_step(layer, tf.cast(x, "int32"), 1), (4, 4), None
         yield lambda layer, x, _: layer(x, x, training=True), (4, 8, 4), None
+        yield lambda layer, x, _: layer([tf.cast(x, "int32")] * 2), (4,), None
     elif family == "optimizers":
         yield optimizer_step, (4, 4), [keras.Variable(np.ones((4, 4), "float32")) for _ in "ab"]
     else:
@@ -135,15 +176,15 @@ def attempts(family):
 
 
 def trace(family, kind):
-    for step, shape, extra in attempts(family):
+    for step, shape, extra in attempts(family, kind):
         try:
             member = construct(kind)
             step(member, tf.zeros(shape), extra)
             function = tf.function(lambda x: step(member, x, extra), autograph=False)  # noqa: B023
             return function.get_concrete_function(tf.TensorSpec(shape)), shape
-        except Exception:
-            continue
-    return None
+        except Exception as error:
+            refusal = error
+    raise RuntimeError(f"{kind.__name__} needs a recipe") from refusal
 
 
 def obstacles(concrete, shape):
@@ -162,7 +203,7 @@ def obstacles(concrete, shape):
 
 
 def survey():
-    """Yields each class's name with why it is declined: "" if it is not, None if it is untried."""
+    """Yields each class's name with why it is declined, which is "" if it is not."""
     bases = {
         "layers": keras.Layer,
         "losses": keras.Loss,
@@ -173,5 +214,6 @@ def survey():
         members = inspect.getmembers(getattr(keras, family), inspect.isclass)
         for kind in dict.fromkeys(kind for _, kind in members):
             if issubclass(kind, base) and kind is not base:
-                traced = None if kind.__name__ in TOO_SLOW else trace(family, kind)
-                yield f"{family}.{kind.__name__}", traced and obstacles(*traced)
+                name = kind.__name__
+                reason = UNTRACED[name] if name in UNTRACED else obstacles(*trace(family, kind))
+                yield f"{family}.{name}", reason

@@ -32,8 +32,6 @@ def keras_table():
             f"With Keras {keras.__version__}, {clean} classes compile whole. These do not:\n",
             "| class | what stays in TensorFlow |\n| --- | --- |",
             *(f"| `{name}` | {reason} |" for name, reason in found.items() if reason),
-            "\nThese were not tried, as they need other arguments or are slow to trace:\n",
-            as_paragraph(name for name, reason in found.items() if reason is None),
         ]
     )
 
