@@ -1,10 +1,8 @@
 """Runs one row: stock, stepfuse and the peers in turn, each in a process of its own."""
 
-import contextlib
 import json
 import math
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -17,7 +15,6 @@ from rows import BENCH, Row
 
 # A peer with no target is stopped once it has taken this many times as long as stock.
 PEER_PATIENCE = 1.5
-TURN_S = 0.3
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Measurement:
             if "run" in forms:
                 for cache in ("cold", "warm") if row.has_warm_target else ("cold",):
                     pair[cache] = run_once(command, folder, fused=True)
-            if "why" in forms and row.diagnosis and not self.pairs:
+            if "why" in forms and row.diagnosis:
                 pair["why"] = _watch(command, folder)
         for peer, command in row.peers().items():
             if peer in forms and (peer in row.peer_targets or not self.pairs):
@@ -93,10 +90,11 @@ def _agree(expected, values, tolerance):
 
 def python(*words, timeout=None, **settings):
     """Runs Python where the workloads can import the harness. Returns its output and seconds."""
+    path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
     begin = time.perf_counter()
     process = subprocess.run(
         [sys.executable, *words],
-        env=_environment() | settings,
+        env=os.environ | {"PYTHONPATH": path, "TF_CPP_MIN_LOG_LEVEL": "3", **settings},
         capture_output=True,
         text=True,
         check=False,
@@ -107,38 +105,6 @@ def python(*words, timeout=None, **settings):
         print(process.stderr[-2000:], file=sys.stderr)
     process.check_returncode()
     return process.stdout, seconds
-
-
-def seconds_in_turns(*commands):
-    """The wall time of each Python command. One runs at a time, for a moment, so that a drift in
-    the machine's speed slows them all alike."""
-    seconds, processes = [0.0] * len(commands), [None] * len(commands)
-    with contextlib.ExitStack() as stack:
-        while any(not process or process.returncode is None for process in processes):
-            for index, command in enumerate(commands):
-                begin = time.perf_counter()
-                if not processes[index]:
-                    processes[index] = subprocess.Popen(
-                        [sys.executable, *command], env=_environment(), stdout=subprocess.DEVNULL
-                    )
-                    stack.callback(processes[index].kill)  # A stopped process ignores Ctrl-C.
-                _take_turn(processes[index])
-                seconds[index] += time.perf_counter() - begin
-    return seconds
-
-
-def _take_turn(process):
-    process.send_signal(signal.SIGCONT)
-    try:
-        if process.wait(TURN_S):
-            raise subprocess.CalledProcessError(process.returncode, process.args)
-    except subprocess.TimeoutExpired:
-        process.send_signal(signal.SIGSTOP)
-
-
-def _environment():
-    path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
-    return os.environ | {"PYTHONPATH": path, "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
 def run_once(command, folder, fused=False):

@@ -6,6 +6,7 @@ from pathlib import Path
 BENCH = Path(__file__).parent
 PEERS = {"xla": "XLA", "steps": "100 steps per execution", "jax": "JAX", "torch": "PyTorch"}
 PROGRAMS_TARGETS = {"cold": 4, "warm": 6}  # Geometric means, counting everything but imports.
+MOST_SLOWDOWN = 1.25  # Of a whole run under `stepfuse why`.
 # Scripts that hold targets of their own, and what goes between `python` and each.
 CHECKS = {
     BENCH / "penalty_cost.py": ["-m", "stepfuse", "run"],

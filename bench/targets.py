@@ -3,6 +3,8 @@
 import statistics
 from typing import NamedTuple
 
+from rows import MOST_SLOWDOWN
+
 # Single pairs seldom differ from their median by this factor.
 AMPLE_MARGIN = 1.5
 
@@ -33,6 +35,7 @@ def _bounds(row, figures):
         yield Bound(f"speed-up over {name}", figures(name, over="cold"), target, is_least=True)
     yield Bound("warm speed-up", figures("stock", over="warm"), row.target, is_least=True)
     yield Bound("whole run's speed-up", figures("stock", "wall_s", over="cold"), 1, is_least=True)
+    yield Bound("slowdown by watching", figures("why", "wall_s", over="stock"), MOST_SLOWDOWN)
     if row.memory:
         memory = figures("cold", "peak_mb", over="stock")
         yield Bound("peak memory over stock's", memory, row.memory, is_noisy=False)

@@ -11,11 +11,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import Measurement, run_once, seconds_in_turns
+import targets
+from measure import Measurement, run_once
 from rows import ROWS
 from tables import print_table
 
-MOST_SLOWDOWN, MOST_ERROR = 1.25, 2
+MOST_ERROR = 2
 
 
 def main():
@@ -23,58 +24,45 @@ def main():
     parser.add_argument(
         "cases", nargs="*", help="run the cases whose name starts with one of these"
     )
-    parser.add_argument("--pairs", type=int, default=1, help="runs in turns; the median counts")
+    parser.add_argument("--pairs", type=int, default=1, help="alternating runs; the median counts")
     options = parser.parse_args()
-    rows = [row for row in ROWS if row.name.startswith(tuple(options.cases) or "")]
-    measurements = [Measurement(row) for row in rows if row.diagnosis]
-    for measurement in measurements:
-        measurement.add_pair(["why"])
-    problems = report(measurements, options.pairs)
+    lines, problems = [], []
+    for row in ROWS:
+        if row.diagnosis and row.name.startswith(tuple(options.cases) or ""):
+            measurement = Measurement(row)
+            for _ in range(options.pairs):
+                measurement.add_pair(["why"])
+            line, missed = judge(measurement)
+            lines.append(line)
+            problems += [
+                f"`{row.name}`: {miss}" for miss in (*missed, *targets.misses(measurement))
+            ]
+    print_table(lines)
     print(*problems, sep="\n")
     return int(bool(problems))
 
 
-def report(measurements, pairs=1):
-    """Prints the table for rows that have been watched once, and returns what they miss."""
-    lines, problems = [], []
-    for measurement in measurements:
-        line = {"workload": f"`{measurement.row.name}`"}
-        misses = [*_check_cost(measurement, pairs, line), *_check_finding(measurement, line)]
-        print(*line.values(), *misses, sep="; ", file=sys.stderr)
-        problems += [f"{line['workload']}: {miss}" for miss in misses]
-        lines.append(line)
-    print_table(lines)
-    return problems
-
-
-def _check_cost(measurement, pairs, line):
-    """Fills in cells of the line, and yields what is missed. So does the next function."""
-    command, median = measurement.row.command(), measurement.median
-    runs = [seconds_in_turns(command, ["-m", "stepfuse", "why", *command]) for _ in range(pairs)]
-    slowdown = statistics.median(watched / stock for stock, watched in runs)
-    line["slowdown, in turns"] = f"{slowdown - 1:.0%}"
-    line["one after the other"] = f"{median('why', 'wall_s', over='stock') - 1:.0%}"
-    line["more memory"] = f"{median('why', 'peak_mb') - median('stock', 'peak_mb'):.0f} MB"
-    if slowdown > MOST_SLOWDOWN:
-        yield f"watching slows it by {slowdown - 1:.0%}"
-    if not measurement.values_agree():
-        yield "values differ"
-
-
-def _check_finding(measurement, line):
-    row = measurement.row
-    line |= dict.fromkeys(("finding", "claimed", "saved"), "")
-    finding = _expected(row.diagnosis, measurement.pairs[0]["why"].findings)
-    if not finding:
-        yield f"no finding of {row.diagnosis.kind} at the line at fault"
-        return
-    line["finding"] = f"{finding['kind']}, line {finding['line']}"
-    line["claimed"] = f"{finding['seconds']:.1f} s"
-    if row.diagnosis.fix:
-        saved = measurement.median("stock", "total_s") - _run_fixed(row, finding).total_s
-        line["saved"] = f"{saved:.1f} s"
-        if not 1 / MOST_ERROR <= saved / finding["seconds"] <= MOST_ERROR:
-            yield f"the advice saves {line['saved']}, not {line['claimed']}"
+def judge(measurement):
+    """A line of the table, and what is wrong with the findings. Runs the script with the fix."""
+    row, median = measurement.row, measurement.median
+    findings = [_expected(row.diagnosis, pair["why"].findings) for pair in measurement.pairs]
+    line = {
+        "workload": f"`{row.name}`",
+        "pairs": str(len(measurement.pairs)),
+        "slowdown": f"{median('why', 'wall_s', over='stock') - 1:.0%}",
+        "more memory": f"{median('why', 'peak_mb') - median('stock', 'peak_mb'):.0f} MB",
+    } | dict.fromkeys(("finding", "claimed", "saved"), "")
+    if not all(findings):
+        return line, [f"no finding of {row.diagnosis.kind} at the line at fault"]
+    claimed = statistics.median(finding["seconds"] for finding in findings)
+    line["finding"] = f"{row.diagnosis.kind}, line {findings[0]['line']}"
+    line["claimed"] = f"{claimed:.1f} s"
+    if not row.diagnosis.fix:
+        return line, []
+    saved = median("stock", "total_s") - _run_fixed(row, findings[0]).total_s
+    line["saved"] = f"{saved:.1f} s"
+    is_close = 1 / MOST_ERROR <= saved / claimed <= MOST_ERROR
+    return line, [] if is_close else [f"the advice saves {saved:.1f} s, not {claimed:.1f} s"]
 
 
 def _expected(diagnosis, findings):
