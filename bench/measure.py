@@ -48,12 +48,12 @@ class Measurement:
     def median(self, form, figure="cost", over=None):
         return statistics.median(self.figures(form, figure, over))
 
-    def values_agree(self):
-        return all(
-            _agree(pair["stock"].values, pair[form].values, self.row.tolerance)
-            for pair in self.pairs
-            for form in pair.keys() & {"cold", "warm", "why"}
-        )
+    def disagreements(self):
+        for pair in self.pairs:
+            expected = pair["stock"].values
+            for form in pair.keys() & {"cold", "warm", "why"}:
+                if not _agree(expected, pair[form].values, self.row.tolerance):
+                    yield f"values differ: stock {expected}, {form} {pair[form].values}"
 
     def add_pair(self, forms):
         """Raises CalledProcessError if the workload itself fails, on stock or under stepfuse."""

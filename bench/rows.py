@@ -6,6 +6,8 @@ from pathlib import Path
 BENCH = Path(__file__).parent
 PEERS = {"xla": "XLA", "steps": "100 steps per execution", "jax": "JAX", "torch": "PyTorch"}
 PROGRAMS_TARGETS = {"cold": 4, "warm": 6}  # Geometric means, counting everything but imports.
+# Under stepfuse, the first row's step takes at most this multiple of the second's.
+RELATIVE_TARGETS = [("regularized_resnet l2", "regularized_resnet plain", 1.05)]
 MOST_SLOWDOWN = 1.25  # Of a whole run under `stepfuse why`.
 # Scripts that hold targets of their own, and what goes between `python` and each.
 CHECKS = {
@@ -70,7 +72,7 @@ def _both(name):
 
 _XLA, _BOTH = ("xla",), ("xla", "steps")
 _BRANCHING = {"remedies": _BOTH, "rewrites": {"jax": "branching_layer_jax"}}
-_RESNET = {"tolerance": 0.005, "memory": 1.0, "compile_s": {"cold": 4}, "remedies": _XLA}
+_RESNET = {"tolerance": 0.005, "memory": 1.0, "compile_s": {"cold": 4, "warm": 4}, "remedies": _XLA}
 
 ROWS = [
     Row(

@@ -12,7 +12,7 @@ import tables
 import targets
 import why_accuracy
 from measure import Measurement, python
-from rows import CHECKS, PEERS, PROGRAMS_TARGETS, ROWS
+from rows import CHECKS, PEERS, PROGRAMS_TARGETS, RELATIVE_TARGETS, ROWS
 
 
 def main():
@@ -36,6 +36,7 @@ def main():
         except subprocess.CalledProcessError:
             problems.append(f"`{row.name}` failed")
     problems += report_speed(measurements, options.peers)
+    problems += report_relative(measurements)
     problems += report_programs([each for each in measurements if each.row.is_program])
     problems += report_watching([each for each in measurements if each.row.diagnosis])
     problems += [] if options.rows else run_checks()
@@ -59,6 +60,17 @@ def report_speed(measurements, peers):
     tables.print_table([tables.step_line(each, peers) for each in steps])
     tables.print_table([tables.whole_run_line(each) for each in measurements])
     return [f"`{each.row.name}`: {miss}" for each in measurements for miss in targets.misses(each)]
+
+
+def report_relative(measurements):
+    steps = {each.row.name: each.median("cold") for each in measurements}
+    for first, second, most in RELATIVE_TARGETS:
+        if first in steps and second in steps:
+            ratio = steps[first] / steps[second]
+            claim = f"`{first}` takes {ratio:.2f}x the step of `{second}` (at most {most}x)"
+            print(f"{claim}.\n")
+            if ratio > most:
+                yield claim
 
 
 def report_programs(programs):

@@ -5,20 +5,15 @@ from typing import NamedTuple
 
 from rows import MOST_SLOWDOWN
 
-# Single pairs seldom differ from their median by this factor.
-AMPLE_MARGIN = 1.5
-
 
 class Bound(NamedTuple):
     name: str
     figures: list[float]  # One for each pair.
     limit: float
     is_least: bool = False
-    is_noisy: bool = True
 
-    def margin(self, figure):
-        """At least 1 if the figure is within the limit."""
-        return figure / self.limit if self.is_least else self.limit / max(figure, 1e-9)
+    def holds(self, figure):
+        return figure >= self.limit if self.is_least else figure <= self.limit
 
     def __str__(self):
         figures = ", ".join(f"{figure:.3g}" for figure in self.figures)
@@ -38,34 +33,28 @@ def _bounds(row, figures):
     yield Bound("slowdown by watching", figures("why", "wall_s", over="stock"), MOST_SLOWDOWN)
     if row.memory:
         memory = figures("cold", "peak_mb", over="stock")
-        yield Bound("peak memory over stock's", memory, row.memory, is_noisy=False)
+        yield Bound("peak memory over stock's", memory, row.memory)
     for cache, most in row.compile_s.items():
         yield Bound(f"seconds to compile, {cache}", figures(cache, "compile_s"), most)
 
 
 def is_settled(measurement):
-    """Whether most of the row's pairs are on one side of each bound, or its first is far inside."""
-    row, found = measurement.row, bounds(measurement)
-    is_ample = not row.is_program and all(
-        bound.margin(bound.figures[0]) >= (AMPLE_MARGIN if bound.is_noisy else 1) for bound in found
-    )
-    return (
-        is_ample
-        or len(measurement.pairs) >= row.pairs
-        or all(_has_majority(bound, row.pairs) for bound in found)
+    """Whether most of the row's pairs are on one side of each bound."""
+    pairs = measurement.row.pairs
+    return len(measurement.pairs) >= pairs or all(
+        _has_majority(bound, pairs) for bound in bounds(measurement)
     )
 
 
 def _has_majority(bound, pairs):
-    held = sum(bound.margin(figure) >= 1 for figure in bound.figures)
+    held = sum(map(bound.holds, bound.figures))
     return max(held, len(bound.figures) - held) > pairs / 2
 
 
 def misses(measurement):
-    if not measurement.values_agree():
-        yield "values differ"
+    yield from measurement.disagreements()
     for peer in measurement.lost_peers.keys() & measurement.row.peer_targets.keys():
         yield f"the peer {peer} fails"
     for bound in bounds(measurement):
-        if bound.margin(statistics.median(bound.figures)) < 1:
+        if not bound.holds(statistics.median(bound.figures)):
             yield str(bound)
