@@ -5,12 +5,10 @@ Each check runs a script at two sizes. Exits with 1 if a figure grows by more th
 
 import argparse
 import sys
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
-from measure import run_once
-from rows import BENCH
+from measure import run_edited
+from rows import command_of
 
 AUGMENTATION_ALONE = """
 import time
@@ -64,17 +62,6 @@ CHECKS = [
 ]
 
 
-def run(check, edits, folder):
-    name, *arguments = check.command.split()
-    text = (BENCH / f"{name}.py").read_text()
-    for old, new in edits:
-        assert old in text, old
-        text = text.replace(old, new)
-    script = folder / "script.py"
-    script.write_text(text)
-    return run_once([script, *arguments], folder, fused=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run the checks whose name holds one of these")
@@ -82,10 +69,8 @@ def main():
     print("| check | figure | smaller | larger | ratio | at most |\n" + "| --- " * 6 + "|")
     missed = False
     for check in (each for each in CHECKS if any(word in each.name for word in words)):
-        results = []
-        for edits in (check.edits, (*check.edits, check.larger)):
-            with tempfile.TemporaryDirectory() as folder:
-                results.append(run(check, edits, Path(folder)))
+        sizes = check.edits, (*check.edits, check.larger)
+        results = [run_edited(command_of(check.command), edits, fused=True) for edits in sizes]
         missed |= not all(result.native_calls for result in results)
         for figure, most in check.bounds.items():
             small, large = (getattr(result, figure) for result in results)

@@ -117,6 +117,19 @@ def run_once(command, folder, fused=False):
     return _result(*ran, compile_s=counts["compile_s"], native_calls=counts["native_calls"])
 
 
+def run_edited(command, edits, fused=False):
+    """Runs a copy of the script from an empty cache. An edit is a text, and what replaces it."""
+    script, *arguments = command
+    text = Path(script).read_text()
+    for old, new in edits:
+        assert old in text, old
+        text = text.replace(old, new)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "script.py")
+        copy.write_text(text)
+        return run_once([copy, *arguments], copy.parent, fused)
+
+
 def _watch(command, folder):
     report = folder / "why.json"
     ran = python("-m", "stepfuse", "why", "--json", report, *command)

@@ -57,13 +57,17 @@ class Row:
         return DIAGNOSES.get(self.name)
 
     def command(self):
-        script, *arguments = self.name.split()
-        return [str(BENCH / f"{script}.py"), *arguments]
+        return command_of(self.name)
 
     def peers(self):
         tuned, rewrites = str(BENCH / "tuned_tensorflow.py"), str(BENCH / "rewrites.py")
         commands = {remedy: [tuned, remedy, *self.command()] for remedy in self.remedies}
         return commands | {library: [rewrites, name] for library, name in self.rewrites.items()}
+
+
+def command_of(name):
+    script, *arguments = name.split()
+    return [str(BENCH / f"{script}.py"), *arguments]
 
 
 def _both(name):

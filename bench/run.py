@@ -38,7 +38,7 @@ def main():
     problems += report_speed(measurements, options.peers)
     problems += report_relative(measurements)
     problems += report_programs([each for each in measurements if each.row.is_program])
-    problems += report_watching([each for each in measurements if each.row.diagnosis])
+    problems += why_accuracy.report([each for each in measurements if each.row.diagnosis])
     problems += [] if options.rows else run_checks()
     print(
         "\n- ".join(["Missed:", *problems]) if problems else "All values agree; all targets hold."
@@ -81,15 +81,6 @@ def report_programs(programs):
         print(f"{claim}.\n")
         if mean < target:
             yield claim
-
-
-def report_watching(measurements):
-    lines = []
-    for measurement in measurements:
-        line, misses = why_accuracy.judge(measurement)
-        lines.append(line)
-        yield from (f"`{measurement.row.name}`: {miss}" for miss in misses)
-    tables.print_table(lines)
 
 
 def run_checks():

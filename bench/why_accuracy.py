@@ -8,11 +8,9 @@ import linecache
 import re
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
 import targets
-from measure import Measurement, run_once
+from measure import Measurement, run_edited
 from rows import ROWS
 from tables import print_table
 
@@ -26,23 +24,29 @@ def main():
     )
     parser.add_argument("--pairs", type=int, default=1, help="alternating runs; the median counts")
     options = parser.parse_args()
-    lines, problems = [], []
-    for row in ROWS:
-        if row.diagnosis and row.name.startswith(tuple(options.cases) or ""):
-            measurement = Measurement(row)
-            for _ in range(options.pairs):
-                measurement.add_pair(["why"])
-            line, missed = judge(measurement)
-            lines.append(line)
-            problems += [
-                f"`{row.name}`: {miss}" for miss in (*missed, *targets.misses(measurement))
-            ]
-    print_table(lines)
+    rows = [row for row in ROWS if row.name.startswith(tuple(options.cases) or "")]
+    measurements = [Measurement(row) for row in rows if row.diagnosis]
+    problems = []
+    for measurement in measurements:
+        for _ in range(options.pairs):
+            measurement.add_pair(["why"])
+        problems += [f"`{measurement.row.name}`: {miss}" for miss in targets.misses(measurement)]
+    problems += report(measurements)
     print(*problems, sep="\n")
     return int(bool(problems))
 
 
-def judge(measurement):
+def report(measurements):
+    """Prints the table, and yields what is wrong with the findings."""
+    lines = []
+    for measurement in measurements:
+        line, misses = _judge(measurement)
+        lines.append(line)
+        yield from (f"`{measurement.row.name}`: {miss}" for miss in misses)
+    print_table(lines)
+
+
+def _judge(measurement):
     """A line of the table, and what is wrong with the findings. Runs the script with the fix."""
     row, median = measurement.row, measurement.median
     findings = [_expected(row.diagnosis, pair["why"].findings) for pair in measurement.pairs]
@@ -74,15 +78,10 @@ def _expected(diagnosis, findings):
 
 
 def _run_fixed(row, finding):
-    script, *arguments = row.command()
-    (old, new), text = row.diagnosis.fix, Path(script).read_text()
-    assert old in text
+    old, new = row.diagnosis.fix
     advised_batch = re.findall(r"to ([\d,]+) or more", finding["advice"])
     new = new.format(*(size.replace(",", "") for size in advised_batch))
-    with tempfile.TemporaryDirectory() as name:
-        fixed = Path(name, "fixed.py")
-        fixed.write_text(text.replace(old, new))
-        return run_once([fixed, *arguments], fixed.parent)
+    return run_edited(row.command(), [(old, new)])
 
 
 if __name__ == "__main__":
