@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lower/control_flow.h"
+#include "lower/loop_sums.h"
 
 typedef struct {
     bool varies;
@@ -253,6 +254,16 @@ static void recognize_ranges(const Loop *loop, const Carried *carried, Value *li
     }
 }
 
+static void use_joined_sums(const Loop *loop, const List *spread, List *results)
+{
+    Node **joined = join_sums(loop->node, spread);
+    FOR_EACH (Value, value, *results) {
+        const Node *node = value->kind == VALUE_TENSOR ? value->node : loop->node;
+        if (node->op == OP_RESULT && node->inputs[0] == loop->node && joined[node->number])
+            results->items[value_index] = tensor_value(joined[node->number]);
+    }
+}
+
 static List run_loop(Site *site, Node *starts, const List *values)
 {
     Loop loop = {.site = site, .context = site->context, .count = values->count};
@@ -268,7 +279,7 @@ static List run_loop(Site *site, Node *starts, const List *values)
     }
     Node *trips = settle_with_room(&loop);
 
-    List bodies = {0}, results = {0};
+    List bodies = {0}, results = {0}, spread = spread_sums(loop.body, &loop.inputs);
     list_push(loop.context, &bodies, loop.body);
     loop.node = control_new(OP_LOOP, (Node **)loop.inputs.items, loop.inputs.count, &bodies);
     loop.node->trips = trips;
@@ -278,6 +289,7 @@ static List run_loop(Site *site, Node *starts, const List *values)
             recognize_ranges(&loop, carried, result);
         list_push(loop.context, &results, result);
     }
+    use_joined_sums(&loop, &spread, &results);
     restore_variables(site->lowering, &results, site->node->input_count);
     return results;
 }
