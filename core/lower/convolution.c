@@ -1,29 +1,42 @@
 /* Convolutions and their gradients. */
-#include "lower/window.h"
+#include "lower/plane_stacks.h"
 
 /* Which of the three tensors an op computes. In place of that one, a gradient takes its shape. */
 typedef enum { OUTPUT, INPUT_GRADIENT, FILTER_GRADIENT } Product;
 
-static Shape operand_shape(const Site *site, int index)
+static Shape operand_shape(const Site *site, int index, int rank)
 {
     bool is_shape = site->variant == (index == 0 ? INPUT_GRADIENT : FILTER_GRADIENT);
     Shape shape = is_shape ? shape_input(site, index) : input(site, index)->shape;
-    if (shape.rank != IMAGE_RANK)
-        decline(site->context, DECLINE_SHAPE, "an operand has rank %d, not 4", shape.rank);
+    if (shape.rank != rank)
+        decline(site->context, DECLINE_SHAPE, "an operand has rank %d, not %d", shape.rank, rank);
     return shape;
 }
 
-/* `routines` are in the order of Product. The operand that is being computed goes unused. */
-static Node *convolve(const Site *site, const Routine *routines, const Window *window, Node *images,
-                      Node *filter, Shape filter_shape)
+/* The tensor that is being computed goes unused. */
+typedef struct {
+    Node *images, *filter, *gradient;
+    Shape filter_shape;
+} Operands;
+
+/* `routines` are in the order of Product. */
+static Node *call_product(const Site *site, const Routine *routines, const Window *window,
+                          Operands operands)
 {
     Routine routine = routines[site->variant];
     if (site->variant == OUTPUT)
-        return call_window(routine, window, images, filter, window->output);
-    Node *gradient = conform(input(site, 2), window->output);
+        return call_window(routine, window, operands.images, operands.filter, window->output);
     if (site->variant == INPUT_GRADIENT)
-        return call_window(routine, window, gradient, filter, window->input);
-    return call_window(routine, window, images, gradient, filter_shape);
+        return call_window(routine, window, operands.gradient, operands.filter, window->input);
+    return call_window(routine, window, operands.images, operands.gradient, operands.filter_shape);
+}
+
+static Node *convolve(const Site *site, const Routine *routines, const Window *window, Node *images,
+                      Shape filter_shape)
+{
+    Node *gradient = site->variant == OUTPUT ? NULL : conform(input(site, 2), window->output);
+    return call_product(site, routines, window,
+                        (Operands){images, input(site, 1), gradient, filter_shape});
 }
 
 static const Routine plain_routines[] = {ROUTINE_CONVOLUTION_F32,
@@ -47,7 +60,7 @@ static Node *convolve_depthwise(const Site *site, Shape images, Shape filter, No
     Node *source = NULL;
     if (site->variant != INPUT_GRADIENT)
         source = reshape(broadcast_to(expand(input(site, 0), IMAGE_RANK), repeated), joined);
-    Node *result = convolve(site, depthwise_routines, &window, source, input(site, 1), filter);
+    Node *result = convolve(site, depthwise_routines, &window, source, filter);
     if (site->variant != INPUT_GRADIENT)
         return result;
     return reshape(reduce(OP_ADD, reshape(result, repeated), 1 << IMAGE_RANK), images);
@@ -55,7 +68,7 @@ static Node *convolve_depthwise(const Site *site, Shape images, Shape filter, No
 
 static void lower_convolution(Site *site)
 {
-    Shape images = operand_shape(site, 0), filter = operand_shape(site, 1);
+    Shape images = operand_shape(site, 0, IMAGE_RANK), filter = operand_shape(site, 1, IMAGE_RANK);
     Node *channels = images.extents[CHANNEL_AXIS], *inputs = filter.extents[2],
          *outputs = filter.extents[3];
     Node *groups = divide_extents(channels, inputs), *zero = like(channels, 0);
@@ -73,12 +86,12 @@ static void lower_convolution(Site *site)
         slide_window(site, images, &filter, axes_attribute(site, "strides"), outputs, groups);
     output(site, 0,
            convolve(site, is_plain ? plain_routines : grouped_routines, &window, input(site, 0),
-                    input(site, 1), filter));
+                    filter));
 }
 
 static void lower_depthwise(Site *site)
 {
-    Shape images = operand_shape(site, 0), filter = operand_shape(site, 1);
+    Shape images = operand_shape(site, 0, IMAGE_RANK), filter = operand_shape(site, 1, IMAGE_RANK);
     Shape strides = axes_attribute(site, "strides"), dilations = axes_attribute(site, "dilations");
     /* TensorFlow's own kernels disagree about these, and its Python layer avoids them. */
     if (strides.extents[1] != strides.extents[2] || static_size(&dilations) != 1)
@@ -89,10 +102,40 @@ static void lower_depthwise(Site *site)
     output(site, 0, convolve_depthwise(site, images, filter, filter.extents[3]));
 }
 
+static void lower_volume_convolution(Site *site)
+{
+    Shape volumes = operand_shape(site, 0, VOLUME_RANK),
+          filter = operand_shape(site, 1, VOLUME_RANK);
+    Stack stack = stack_of(site, volumes, &filter);
+    Window *window = &stack.planes;
+    Shape result = volumes_of(&stack.depth.output, window->output);
+    Node *const *sizes = filter.extents;
+    Shape flat = SHAPE(sizes[1], sizes[2], window->input.extents[CHANNEL_AXIS], sizes[4]);
+    Operands operands = {.filter_shape = flat};
+    if (site->variant != INPUT_GRADIENT)
+        operands.images = stack_planes(site, &stack, input(site, 0));
+    if (site->variant != FILTER_GRADIENT)
+        operands.filter = reshape(transpose(input(site, 1), (int[]){1, 2, 0, 3, 4}), flat);
+    if (site->variant != OUTPUT)
+        operands.gradient = reshape(conform(input(site, 2), result), window->output);
+    Node *found = call_product(site, plain_routines, window, operands);
+    if (site->variant == OUTPUT)
+        found = reshape(found, result);
+    else if (site->variant == INPUT_GRADIENT)
+        found = reshape(unstack_planes(site, &stack, found), volumes);
+    else
+        found = transpose(reshape(found, SHAPE(sizes[1], sizes[2], sizes[0], sizes[3], sizes[4])),
+                          (int[]){2, 0, 1, 3, 4});
+    output(site, 0, found);
+}
+
 const Rule convolution_rules[] = {
     {"Conv2D", lower_convolution, OUTPUT},
     {"Conv2DBackpropFilter", lower_convolution, FILTER_GRADIENT},
     {"Conv2DBackpropInput", lower_convolution, INPUT_GRADIENT},
+    {"Conv3D", lower_volume_convolution, OUTPUT},
+    {"Conv3DBackpropFilterV2", lower_volume_convolution, FILTER_GRADIENT},
+    {"Conv3DBackpropInputV2", lower_volume_convolution, INPUT_GRADIENT},
     {"DepthwiseConv2dNative", lower_depthwise, OUTPUT},
     {"DepthwiseConv2dNativeBackpropFilter", lower_depthwise, FILTER_GRADIENT},
     {"DepthwiseConv2dNativeBackpropInput", lower_depthwise, INPUT_GRADIENT},

@@ -54,11 +54,17 @@ static Node *divide_by_taps(const Window *window, Node *x)
     return divide(x, cast(count, x->dtype));
 }
 
+static Node *average(const Window *window, Node *x)
+{
+    Node *images = reshape(x, window->input);
+    return divide_by_taps(window,
+                          call_window(ROUTINE_SUM_POOL_F32, window, images, NULL, window->output));
+}
+
 static void lower_average_pool(Site *site)
 {
     Window window = pool_window(site, input(site, 0)->shape);
-    Node *sums = call_window(ROUTINE_SUM_POOL_F32, &window, input(site, 0), NULL, window.output);
-    output(site, 0, divide_by_taps(&window, sums));
+    output(site, 0, average(&window, input(site, 0)));
 }
 
 /* Where a window is longer than the image but stops short of its end, TensorFlow spreads the
@@ -74,18 +80,60 @@ static void expect_no_overhang(const Site *site, Node *const *fields)
     require(fits, "The pool overhangs its image");
 }
 
+static Node *spread(const Site *site, const Window *window, Node *gradient)
+{
+    expect_no_overhang(site, window->fields + WINDOW_DOWN);
+    expect_no_overhang(site, window->fields + WINDOW_ACROSS);
+    Node *shares = divide_by_taps(window, reshape(gradient, window->output));
+    return call_window(ROUTINE_SUM_POOL_GRADIENT_F32, window, shares, NULL, window->input);
+}
+
 static void lower_average_pool_gradient(Site *site)
 {
     Window window = pool_window(site, shape_input(site, 0));
-    expect_no_overhang(site, window.fields + WINDOW_DOWN);
-    expect_no_overhang(site, window.fields + WINDOW_ACROSS);
-    Node *shares = divide_by_taps(&window, conform(input(site, 1), window.output));
-    output(site, 0,
-           call_window(ROUTINE_SUM_POOL_GRADIENT_F32, &window, shares, NULL, window.input));
+    output(site, 0, spread(site, &window, conform(input(site, 1), window.output)));
+}
+
+typedef struct {
+    Window depth, planes;
+    Shape output;
+} VolumePool;
+
+static VolumePool volume_pool(const Site *site, Shape volumes)
+{
+    Shape sizes = axes_attribute(site, "ksize");
+    if (sizes.rank != VOLUME_RANK || !is_filled_with(sizes.extents[0], 1) ||
+        !is_filled_with(sizes.extents[4], 1))
+        decline(site->context, DECLINE_ATTRIBUTE,
+                "a pool spans the batch or the channels, or is not NDHWC");
+    VolumePool pool = {slide_through_depth(site, volumes, sizes.extents[1])};
+    volumes.extents[1] = pool.depth.output.extents[1];
+    Node *channels = volumes.extents[4];
+    pool.planes = slide_over_planes(site, volumes, &SHAPE(sizes.extents[2], sizes.extents[3]),
+                                    channels, channels);
+    pool.output = volumes_of(&volumes, pool.planes.output);
+    return pool;
+}
+
+static void lower_volume_average(Site *site)
+{
+    VolumePool pool = volume_pool(site, input(site, 0)->shape);
+    Node *planes = average(&pool.depth, input(site, 0));
+    output(site, 0, reshape(average(&pool.planes, planes), pool.output));
+}
+
+static void lower_volume_average_gradient(Site *site)
+{
+    Shape volumes = shape_input(site, 0);
+    VolumePool pool = volume_pool(site, volumes);
+    Node *planes = spread(site, &pool.planes, conform(input(site, 1), pool.output));
+    output(site, 0, reshape(spread(site, &pool.depth, planes), volumes));
 }
 
 const Rule pooling_rules[] = {
     {"AvgPool", lower_average_pool},
+    {"AvgPool3D", lower_volume_average},
+    {"AvgPool3DGrad", lower_volume_average_gradient},
     {"AvgPoolGrad", lower_average_pool_gradient},
     {"MaxPool", lower_max_pool},
     {"MaxPoolGrad", lower_max_pool_gradient},

@@ -70,16 +70,17 @@ static void fit_axis(const Site *site, int axis, Node **fields)
     fields[AXIS_PADDING] = before;
 }
 
-Window slide_window(const Site *site, Shape images, const Shape *taps, Shape strides,
-                    Node *output_channels, Node *groups)
+static void expect_format(const Site *site, const char *compiled)
 {
-    const char *format = string_attribute(site, "data_format", "NHWC");
-    if (strcmp(format, "NHWC") != 0)
-        decline(site->context, DECLINE_ATTRIBUTE, "data_format is %s, and only NHWC is compiled",
-                format);
-    if (images.rank != IMAGE_RANK)
-        decline(site->context, DECLINE_SHAPE, "images have rank %d", images.rank);
-    Shape dilations = axes_attribute(site, "dilations");
+    const char *format = string_attribute(site, "data_format", compiled);
+    if (strcmp(format, compiled) != 0)
+        decline(site->context, DECLINE_ATTRIBUTE, "data_format is %s, and only %s is compiled",
+                format, compiled);
+}
+
+static Window fit_window(const Site *site, Shape images, const Shape *taps, Shape strides,
+                         Shape dilations, Node *output_channels, Node *groups)
+{
     expect_spatial(site, &strides, "strides");
     expect_spatial(site, &dilations, "dilations");
 
@@ -96,6 +97,60 @@ Window slide_window(const Site *site, Shape images, const Shape *taps, Shape str
         window.output.extents[axis] = fields[AXIS_OUTPUT];
     }
     return window;
+}
+
+Window slide_window(const Site *site, Shape images, const Shape *taps, Shape strides,
+                    Node *output_channels, Node *groups)
+{
+    expect_format(site, "NHWC");
+    if (images.rank != IMAGE_RANK)
+        decline(site->context, DECLINE_SHAPE, "images have rank %d", images.rank);
+    return fit_window(site, images, taps, strides, axes_attribute(site, "dilations"),
+                      output_channels, groups);
+}
+
+static Shape volume_strides(const Site *site)
+{
+    expect_format(site, "NDHWC");
+    Shape strides = axes_attribute(site, "strides"), dilations = axes_attribute(site, "dilations");
+    /* Whether TensorFlow takes a dilation here depends on oneDNN. */
+    bool fits = strides.rank == VOLUME_RANK;
+    for (int axis = 0; axis < dilations.rank; axis++)
+        fits = fits && is_filled_with(dilations.extents[axis], 1);
+    if (!fits)
+        decline(site->context, DECLINE_ATTRIBUTE, "a 3-D window is dilated, or lacks five strides");
+    return strides;
+}
+
+Window slide_through_depth(const Site *site, Shape volumes, Node *taps)
+{
+    if (volumes.rank != VOLUME_RANK)
+        decline(site->context, DECLINE_SHAPE, "volumes have rank %d", volumes.rank);
+    Shape strides = volume_strides(site);
+    Node *one = like(taps, 1), *channels = volumes.extents[4];
+    Shape columns = SHAPE(volumes.extents[0], volumes.extents[1],
+                          size_between(site->program, &volumes, 2, 4), channels);
+    return fit_window(site, columns, &SHAPE(taps, one),
+                      SHAPE(strides.extents[0], strides.extents[1], one, strides.extents[4]),
+                      SHAPE(one, one, one, one), channels, channels);
+}
+
+Window slide_over_planes(const Site *site, Shape volumes, const Shape *taps, Node *output_channels,
+                         Node *groups)
+{
+    Shape strides = volume_strides(site), planes = {0};
+    Node *one = like(groups, 1);
+    shape_append(&planes, size_between(site->program, &volumes, 0, 2));
+    shape_extend(&planes, &volumes, 2, VOLUME_RANK);
+    return fit_window(site, planes, taps, SHAPE(one, strides.extents[2], strides.extents[3], one),
+                      SHAPE(one, one, one, one), output_channels, groups);
+}
+
+Shape volumes_of(const Shape *volumes, Shape planes)
+{
+    Shape shape = SHAPE(volumes->extents[0], volumes->extents[1]);
+    shape_extend(&shape, &planes, 1, IMAGE_RANK);
+    return shape;
 }
 
 Node *call_window(Routine routine, const Window *window, Node *first, Node *second, Shape shape)

@@ -4,7 +4,7 @@
 
 #include "lower/site.h"
 
-enum { IMAGE_RANK = 4, CHANNEL_AXIS = 3 };
+enum { IMAGE_RANK = 4, CHANNEL_AXIS = 3, VOLUME_RANK = 5 };
 
 /* A routine's arguments, as kernels/routines.h lays them out, and the shapes on its two sides. */
 typedef struct {
@@ -17,6 +17,13 @@ Shape axes_attribute(const Site *site, const char *name);
 /* Reads the padding and the dilations from the site. `taps` has the filter's layout. */
 Window slide_window(const Site *site, Shape images, const Shape *taps, Shape strides,
                     Node *output_channels, Node *groups);
+/* A window over [batch, depth, height, width, channels] is two windows. The first sees each plane
+ * as one line of an image, and the second sees it as an image. */
+Window slide_through_depth(const Site *site, Shape volumes, Node *taps);
+Window slide_over_planes(const Site *site, Shape volumes, const Shape *taps, Node *output_channels,
+                         Node *groups);
+/* The batch and the depth of `volumes`, with planes of another shape. */
+Shape volumes_of(const Shape *volumes, Shape planes);
 /* Calls the float32 `routine`, or its twin, on one tensor or two. */
 Node *call_window(Routine routine, const Window *window, Node *first, Node *second, Shape shape);
 

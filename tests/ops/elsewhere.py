@@ -9,6 +9,7 @@ from differential import random
 from ops.table import Case, each, gradient, ints, positive, raw
 
 IMAGE = random(2, 6, 5, 3)
+VOLUME = random(2, 4, 6, 5, 3)
 SEED = ints(3, 4)
 _WINDOW = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 1, 1], "padding": "SAME"}
 
@@ -43,6 +44,14 @@ WINDOWS = [
         ),
         IMAGE,
     ),
+    Case(
+        gradient(partial(tf.nn.conv3d, strides=[1, 2, 1, 1, 1], padding="SAME")),
+        VOLUME,
+        random(3, 2, 2, 3, 2) / 4,
+        fixed=True,
+        tame=True,
+    ),
+    Case(gradient(partial(tf.nn.avg_pool3d, ksize=2, strides=[1, 2, 1], padding="SAME")), VOLUME),
     Case(gradient(lambda x: raw.MaxPoolV2(input=x, **_WINDOW)), IMAGE),
     Case(
         each(*map(normalize, (raw.FusedBatchNorm, raw.FusedBatchNormV2, raw.FusedBatchNormV3))),
