@@ -146,6 +146,26 @@ def test_changing_numbers_become_inputs(agree):
     assert agree(script, least=45).native_calls <= 60
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "tf.one_hot(actions, 3) * w",
+        "tf.gather(w, actions)",
+        "tf.cast(tf.constant(actions), tf.float32) * w[0]",
+        "tf.ones(30) * w[0] * gains - tf.stack(gains)",
+    ],
+)
+def test_long_list_that_keeps_changing_is_one_input(agree, use):
+    script = f"""
+    choices = np.random.default_rng(0)
+    for i in range(40):
+        actions, gains = choices.integers(3, size=30).tolist(), choices.random(30).tolist()
+        y = tf.reduce_sum(tf.tanh({use}))
+        seen.append(y)
+    """
+    agree(script, least=30)
+
+
 def test_guards_that_keep_failing_end_the_site(agree):
     script = """
     for i in range(260):

@@ -36,6 +36,7 @@ _PURE_MODULES = re.compile(
     r"|(tf_)?keras\.src\.(ops|activations|losses|metrics|random)(\.\w+)*"
     r"|keras\.src\.(legacy\.backend|backend\.config)|tf_keras\.src\.backend(_config)?"
 )
+_TENSOR_MODULES = re.compile(r"tensorflow\.python\.ops\.(gen_)?(array|math|nn|embedding)_ops\w*")
 # These have effects, or mean something else in a graph.
 _IMPURE_NAMES = re.compile(
     r"_.*|(set|get|clear|reset|enable|disable|print|track|manual|configure|batch_[gs]et)_.*|get"
@@ -90,6 +91,8 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     """Run library code for real, on the graph's tensors."""
     if id(owner := getattr(function, "__self__", function)) not in recording.made:
         recording.library.add(owner)
+    if _converts_lists(function, args):
+        args = tuple(map(recording.as_one, args))
     args, kwargs = recording.for_library((args, kwargs))
     if getattr(function, "__name__", "") in ("shape", "int_shape") and not _is_shaped(*args[:1]):
         raise Untraceable("a shape that only running tells")
@@ -101,6 +104,14 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     # In a graph, but not eagerly, Keras's crossentropy reaches back through these to the logits.
     is_activation = tf.is_symbolic_tensor(result) and result.op.type in ("Softmax", "Sigmoid")
     return tf.identity(result) if is_activation and not hasattr(result, "_keras_logits") else result
+
+
+def _converts_lists(function: Any, args: Any) -> bool:
+    """Whether a list is a tensor to this function. To Keras and to `tf.nest` it is a structure."""
+    module = getattr(function, "__module__", None) or ""
+    if module == "_operator":
+        return function is not operator.getitem and any(isinstance(x, tf.Tensor) for x in args)
+    return _TENSOR_MODULES.fullmatch(module) is not None
 
 
 def subscript(recording: Recording, tensor: Any, index: Any) -> Any:
@@ -200,7 +211,7 @@ def _deeply_opened(value: Any) -> Any:
 
 def _convert(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Conversions of whole lists, and `tf.constant`, do not ask a stand-in to convert itself."""
-    args, kwargs = recording.for_library((args, kwargs))
+    args, kwargs = recording.for_library((tuple(map(recording.as_one, args)), kwargs))
     leaves = tf.nest.flatten(args[:1])
     has_input = any(type(leaf) is Data for leaf in leaves)
     is_plain = all(type(leaf) is Data or is_numeric(leaf) for leaf in leaves)

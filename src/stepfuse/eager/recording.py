@@ -15,6 +15,7 @@ from stepfuse.eager.library_state import LibraryState, class_names
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import (
     Data,
+    Numbers,
     Outside,
     StandIn,
     is_container,
@@ -153,8 +154,11 @@ class Recording:
     def pin(self, data: Data) -> Any:
         """Make this value a condition of the trace."""
         self.guards.require_equal(data.source, data.actual)
-        self._history.setdefault(data.source, set()).add(_digest(data))
+        self._remember(data)
         return data.actual
+
+    def _remember(self, data: Data) -> None:
+        self._history.setdefault(data.source, set()).add(_digest(data))
 
     def varies(self, data: Data) -> bool:
         """Whether it keeps changing. An integer may be a size or an axis, so gets more chances."""
@@ -165,10 +169,25 @@ class Recording:
         self._history[data.source] = values
         return True
 
+    def as_one(self, value: Any) -> Any:
+        """A long list of numbers that keeps changing is data, though each item may often repeat."""
+        items = opened(value)
+        if type(items) is not list or len(items) <= _SMALL_ARRAY:
+            return items
+        if not all(type(item) is Data and np.ndim(item.actual) == 0 for item in items):
+            return items
+        whole = Data(np.array(_actual(items)), self.expression(items), self)
+        if self.varies(whole):
+            return Numbers(items)
+        self._remember(whole)
+        return items
+
     def for_library(self, value: Any) -> Any:
         """The argument to hand to library code."""
         value = opened(value)
         kind = type(value)
+        if kind is Numbers:
+            return value
         if kind is Data:
             is_array = type(value.actual) is np.ndarray
             is_data = is_array and (value.dtype.kind == "f" or value.size > _SMALL_ARRAY)
@@ -197,6 +216,7 @@ class Recording:
 
     def as_input(self, value: Any, dtype: Any = None) -> Any:
         """A placeholder for numbers and arrays, alone or in lists, converted as eagerly."""
+        value = list(value) if type(value) is Numbers else value
         for leaf in tf.nest.flatten(value):
             if type(leaf) is Data and (limit := _LIMITS.get(type(leaf.actual))):
                 if not abs(leaf.actual) < limit:
@@ -249,8 +269,8 @@ def _actual(value: Any) -> Any:
 
 @functools.cache
 def register_conversion() -> None:
-    def convert(value: Data, dtype: Any = None, name: Any = None, as_ref: bool = False) -> Any:
-        recording: Any = value.loader
+    def convert(value: Any, dtype: Any = None, name: Any = None, as_ref: bool = False) -> Any:
+        recording: Any = (value[0] if type(value) is Numbers else value).loader
         return recording.as_input(value, dtype)
 
-    tf.register_tensor_conversion_function(Data, convert)
+    tf.register_tensor_conversion_function((Data, Numbers), convert, priority=0)  # Before lists'.

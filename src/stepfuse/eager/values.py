@@ -81,6 +81,10 @@ class Data(StandIn):
         return self.loader.derive(operator.getitem, self, index)
 
 
+class Numbers(list[Data]):
+    """A list of numbers that TensorFlow's conversion makes one input of the graph."""
+
+
 class Method:
     """A pure method of an array."""
 
