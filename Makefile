@@ -101,7 +101,9 @@ fuzz:
 	cd build-fuzz && ./fuzz -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=4096 corpus ../core/tests/graphs
 
 # Eight cases a seed. Some mutants hang or crash stock TensorFlow, so their worker is replaced.
+# Where oneDNN and Eigen disagree about NaN, we follow Eigen.
 SEEDS ?= 0:2800
+fuzz-ops: export TF_ENABLE_ONEDNN_OPTS = 0
 fuzz-ops: dev
 	STEPFUSE_TEST_SEEDS=$(SEEDS) pytest --quiet --tb=line tests/ops/test_fuzz.py --numprocesses auto \
 	    --max-worker-restart 100 -o faulthandler_timeout=15 -o faulthandler_exit_on_timeout=true

@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 from stepfuse import report
 from stepfuse.native.function import NativeFunction
@@ -96,6 +97,11 @@ def check_failure(function, good, bad, dynamic=False):
     with np.testing.assert_raises(tf.errors.OpError):
         compiled.stock(bad)
     compiled.check(good)
+
+
+def uses_onednn():
+    """TensorFlow decides this by the processor, unless TF_ENABLE_ONEDNN_OPTS is set."""
+    return _pywrap_util_port.IsMklEnabled()
 
 
 def random(*shape, dtype="float32", seed=0):

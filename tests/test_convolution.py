@@ -23,14 +23,27 @@ def with_gradients(function, *operands):
     return result, tape.gradient(result, operands, above)
 
 
-def check_all(cases, **options):
+def as_one(cases):
     """Each case is a function and its operands. They share one compilation."""
 
     def run(*flat):
         rest = iter(flat)
         return [with_gradients(function, *[next(rest) for _ in own]) for function, *own in cases]
 
-    return check(run, *[operand for _, *own in cases for operand in own], **options)
+    return run, [operand for _, *own in cases for operand in own]
+
+
+def check_all(cases, **options):
+    run, operands = as_one(cases)
+    return check(run, *operands, **options)
+
+
+def check_exactly(cases):
+    """The oracle is float64: oneDNN's float32 is wrong for some windows over narrow images."""
+    run, operands = as_one(cases)
+    expected = tf.nest.flatten(run(*[tf.constant(operand, tf.float64) for operand in operands]))
+    for ours, theirs in zip(Compiled(run, operands).native(operands), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs.numpy().astype(operands[0].dtype), strict=True)
 
 
 def draw_convolution(generator, dtype):
@@ -52,7 +65,27 @@ def draw_convolution(generator, dtype):
 @pytest.mark.parametrize(("seed", "dtype"), [(0, "float32"), (1, "float32"), (2, "float64")])
 def test_seeded_sweep_of_convolutions(seed, dtype):
     generator = np.random.default_rng(seed)
-    check_all([draw_convolution(generator, dtype) for _ in range(12)], tolerance=0)
+    check_exactly([draw_convolution(generator, dtype) for _ in range(12)])
+
+
+def draw_volume_convolution(generator, dtype):
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    taps, strides = [pick(1, 2, 3, 4) for _ in "dhw"], [pick(1, 1, 2, 3) for _ in "dhw"]
+    padding, channels = pick("VALID", "SAME"), pick(1, 3, 17)
+    sizes = [pick(1, 2, 5) + (0 if padding == "SAME" else count - 1) for count in taps]
+    return (
+        lambda x, w: tf.nn.conv3d(x, w, [1, *strides, 1], padding),
+        whole_numbers(pick(1, 3), *sizes, channels, dtype=dtype),
+        whole_numbers(*taps, channels, pick(1, 5, 16), dtype=dtype),
+    )
+
+
+@pytest.mark.parametrize(("seed", "dtype"), [(0, "float32"), (1, "float64")])
+def test_seeded_sweep_of_volume_convolutions(seed, dtype):
+    generator = np.random.default_rng(seed)
+    check_exactly([draw_volume_convolution(generator, dtype) for _ in range(8)])
 
 
 def check_against(function, oracle, x, *filters):
@@ -122,6 +155,12 @@ def test_pools(dtype):
     cases.append(case(tf.nn.max_pool2d, 5, 3, 2, [[0, 0], [1, 2], [0, 1], [0, 0]]))
     cases.append(case(max_pool_v2, 5, [1, 3, 2, 1], [1, 1, 2, 1], "SAME"))
     check_all(cases)
+
+
+def test_average_pools_of_volumes():
+    windows = [(2, 2, "VALID"), (3, 2, "SAME"), ([2, 1, 3], [3, 1, 2], "SAME"), (3, 1, "VALID")]
+    x = whole_numbers(2, 7, 6, 5, 3)
+    check_all([(lambda x, window=window: tf.nn.avg_pool3d(x, *window), x) for window in windows])
 
 
 def test_max_pool_of_nan_and_infinities():

@@ -288,7 +288,7 @@ def test_only_a_small_loop_leaves_the_gpu(compiled, gpu, monkeypatch):
         values, ran = first_call(tf.function(step), tf.constant(0.0))
     np.testing.assert_allclose(values, expected, rtol=1e-5)
     assert seen.native_calls == 1
-    assert ran["LoopCond"] == ran["MatMul"] == 1
+    assert ran["LoopCond"] == ran["MatMul"] + ran["_MklMatMul"] == 1
 
 
 def test_mirrored_replicas_are_compiled_between_their_reductions(compiled):

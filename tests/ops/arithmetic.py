@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import tensorflow as tf
-from differential import random
+from differential import random, uses_onednn
 
 from ops.table import FLOATS, INTEGERS, USUAL, Case, each, edges, gradient, ints, positive, raw
 
@@ -175,7 +175,9 @@ ACTIVATIONS = [
     *(
         Case(each(tf.nn.softmax, tf.nn.log_softmax), logits)
         for logits in (
-            edges("float32")[:36].reshape(12, 3),
+            # In oneDNN's float32 softmax, the first row's NaN does not spread through it.
+            edges("float32")[:36].reshape(12, 3)[int(uses_onednn()) :],
+            edges("float64")[:36].reshape(12, 3),
             random(2, 37, dtype="float64"),
             random(0, 3),
         )
