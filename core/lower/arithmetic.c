@@ -103,10 +103,25 @@ static void lower_equality(Site *site)
     output(site, 0, binary((Op)site->variant, x, y));
 }
 
+static const GraphNode *producer(const Site *site, int index)
+{
+    return site->function->nodes.items[site->node->inputs[index].node];
+}
+
+/* The first operand as Grappler sees it. Where its elements repeat, or it has only one, the builder
+ * has computed the distinct ones and broadcast them. */
+static Node *as_written(const Site *site)
+{
+    Node *x = input(site, 0);
+    const char *op = producer(site, 0)->op;
+    bool is_formula = !strcmp(op, "AddV2") || !strcmp(op, "Sub") || !strcmp(op, "Exp");
+    return is_formula && x->op == OP_BROADCAST ? x->inputs[0] : x;
+}
+
 /* Grappler regroups constants, so that (x + 1e8) - 1e8 is x, when nothing else uses the sum. */
 static Node *regroup_constants(const Site *site, Node *x, Node *term)
 {
-    const GraphNode *inner = site->function->nodes.items[site->node->inputs[0].node];
+    const GraphNode *inner = producer(site, 0);
     bool is_sum = !strcmp(inner->op, "AddV2") || !strcmp(inner->op, "Sub");
     if (!is_sum || inner->consumer_count != 1 || !is_constant(term) ||
         (x->op != OP_ADD && x->op != OP_SUBTRACT) || !is_constant(x->inputs[1]))
@@ -119,22 +134,24 @@ static void lower_sum(Site *site)
 {
     Node *x = input(site, 0), *y = input(site, 1), *rewritten = NULL;
     if (site->program->options.graph_rewrites && is_float(x)) {
-        rewritten = regroup_constants(site, x, y);
-        if (site->variant == OP_SUBTRACT && x->op == OP_EXP && is_filled_with(y, 1))
-            rewritten =
-                broadcast_to(unary(OP_EXPM1, x->inputs[0]), broadcast_shapes(&x->shape, &y->shape));
+        Node *written = as_written(site);
+        rewritten = regroup_constants(site, written, y);
+        if (site->variant == OP_SUBTRACT && written->op == OP_EXP && is_filled_with(y, 1))
+            rewritten = unary(OP_EXPM1, written->inputs[0]);
     }
-    output(site, 0, rewritten ? rewritten : binary((Op)site->variant, x, y));
+    output(site, 0,
+           rewritten ? broadcast_to(rewritten, broadcast_shapes(&x->shape, &y->shape))
+                     : binary((Op)site->variant, x, y));
 }
 
 static void lower_log(Site *site)
 {
-    Node *x = input(site, 0), *logits = site->inputs[0]->logits;
+    Node *x = input(site, 0), *logits = site->inputs[0]->logits, *written = as_written(site);
     if (site->program->options.graph_rewrites && logits)
         output(site, 0, log_softmax(logits));
-    else if (site->program->options.graph_rewrites && x->op == OP_ADD &&
-             is_filled_with(x->inputs[1], 1))
-        output(site, 0, unary(OP_LOG1P, x->inputs[0]));
+    else if (site->program->options.graph_rewrites && written->op == OP_ADD &&
+             is_filled_with(written->inputs[1], 1))
+        output(site, 0, broadcast_to(unary(OP_LOG1P, written->inputs[0]), x->shape));
     else
         output(site, 0, unary(OP_LOG, x));
 }
@@ -166,8 +183,7 @@ static void lower_divide(Site *site)
     if (!is_float(x))
         output(site, 0, integer_division(OP_QUOTIENT, x, y, INVALID_ARGUMENT));
     else if (site->program->options.graph_rewrites && is_constant(y) && !is_listed(x) &&
-             !strcmp(((GraphNode *)site->function->nodes.items[site->node->inputs[1].node])->op,
-                     "Const"))
+             !strcmp(producer(site, 1)->op, "Const"))
         output(site, 0, multiply(x, reciprocal(y))); /* as Grappler does */
     else
         output(site, 0, divide(x, y));

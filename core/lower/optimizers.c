@@ -160,6 +160,9 @@ static void lower_ftrl(Site *site)
     require(both(both(less(zero, rate), less_equal(power, zero)),
                  less_equal(zero, minimum(minimum(l1, l2), shrinkage))),
             "a rate, power or regularization of FTRL has the wrong sign");
+    /* A negative denormal is zero to some of TensorFlow's powers, and gives NaN in others. */
+    Node *bits = bitcast(read_variable(site, 1), weights->dtype == F32 ? I32 : I64);
+    require(less_equal(like(bits, 0), bits), "FTRL's accumulator is negative");
     Node *total = add(read_variable(site, 1), square(gradient)), *scale = ftrl_scale(total, power);
     Node *growth = divide(subtract(scale, ftrl_scale(read_variable(site, 1), power)), rate);
     if (has_extra(site))

@@ -1,4 +1,6 @@
 /* Maximum and average pooling, and their gradients. */
+#include <float.h>
+
 #include "lower/window.h"
 
 /* The variant is the operand that holds the sizes, followed by the strides; or 0 for attributes. */
@@ -118,7 +120,11 @@ static VolumePool volume_pool(const Site *site, Shape volumes)
 static void lower_volume_average(Site *site)
 {
     VolumePool pool = volume_pool(site, input(site, 0)->shape);
-    Node *planes = average(&pool.depth, input(site, 0));
+    /* Eigen's kernel marks padding with the lowest float, and its vectors take NaN for that too. */
+    Node *x = input(site, 0);
+    require(less(like(x, x->dtype == F32 ? -FLT_MAX : -DBL_MAX), x),
+            "an operand looks like padding");
+    Node *planes = average(&pool.depth, x);
     output(site, 0, reshape(average(&pool.planes, planes), pool.output));
 }
 

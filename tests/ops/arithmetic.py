@@ -45,7 +45,13 @@ FLOAT_FUNCTIONS = [
         each(lambda x: tf.math.log(1 + x), lambda x: tf.exp(x) - 1, lambda x: x / 3),
         edges("float32"),
     ),
-    Case(lambda x: (x + 1e8) - 1e8, random(7)),
+    *(Case(lambda x: (x + 1e8) - 1e8, random(size)) for size in (7, 1)),
+    Case(lambda x: (tf.broadcast_to(x, [2, 7]) + 1e8) - 1e8, random(7), fixed=True),
+    Case(
+        each(lambda x: tf.math.log(1 + x) * 1e10, lambda x: (tf.exp(x) - 1) * 1e10),
+        np.array([1e-10], "float32"),
+        fuzzed=False,
+    ),
 ]
 
 FLOAT_PAIRS = [
