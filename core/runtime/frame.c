@@ -11,10 +11,16 @@
 #include "runtime/lock.h"
 #include "runtime/pool.h"
 
-enum { HUGE_PAGE_BYTES = 2 << 20 };
+enum {
+    HUGE_PAGE_BYTES = 2 << 20,
+    /* A frame suits a program if it holds at most this many times its scratch, plus the slack. */
+    MOST_EXCESS = 8,
+    SLACK_BYTES = 4 << 20,
+};
 
 struct Frame {
     Frame *next;
+    const sf_program *last_user; /* only compared */
     sf_buffer scratch, workspace;
     sf_buffer *buffers;
     sf_int32 buffer_count;
@@ -23,6 +29,7 @@ struct Frame {
 extern const sf_routine sf_routines_16[], sf_routines_32[], sf_routines_64[];
 
 static Frame *idle_frames;
+static sf_int64 running_calls;
 
 static const sf_routine *routines_for(sf_int32 vector_bytes)
 {
@@ -94,23 +101,52 @@ static bool provide_buffers(Frame *frame, sf_int32 count)
     return true;
 }
 
-static Frame *take_idle_frame(void)
+static sf_int64 held_bytes(const Frame *frame)
+{
+    sf_int64 bytes = frame->scratch.capacity;
+    for (sf_int32 i = 0; i < frame->buffer_count; i++)
+        bytes += frame->buffers[i].capacity;
+    return bytes;
+}
+
+/* The link to the program's own idle frame, or else to the largest that suits it. A far larger one
+ * is lent only when nothing else runs: its owner would grow another in its place, until each thread
+ * of an input pipeline held the memory of a training step. */
+static Frame **choose_idle_frame(const sf_program *program)
+{
+    for (Frame **link = &idle_frames; *link; link = &(*link)->next)
+        if ((*link)->last_user == program)
+            return link;
+    Frame **chosen = idle_frames && !running_calls ? &idle_frames : NULL;
+    sf_int64 largest = -1;
+    for (Frame **link = &idle_frames; *link; link = &(*link)->next) {
+        sf_int64 bytes = held_bytes(*link);
+        if (bytes > largest && (bytes - SLACK_BYTES) / MOST_EXCESS <= program->scratch_bytes) {
+            chosen = link;
+            largest = bytes;
+        }
+    }
+    return chosen;
+}
+
+static Frame *take_frame(const sf_program *program)
 {
     runtime_lock();
-    Frame *frame = idle_frames;
-    if (frame)
-        idle_frames = frame->next;
+    Frame **link = choose_idle_frame(program);
+    Frame *frame = link ? *link : calloc(1, sizeof *frame);
+    if (link)
+        *link = frame->next;
+    running_calls += frame != NULL;
     runtime_unlock();
     return frame;
 }
 
 Frame *frame_acquire(const sf_program *program, sf_run *run)
 {
-    Frame *frame = take_idle_frame();
-    if (!frame)
-        frame = calloc(1, sizeof *frame);
+    Frame *frame = take_frame(program);
     if (!frame)
         return NULL;
+    frame->last_user = program;
     if (!provide(&frame->scratch, program->scratch_bytes) ||
         !provide(&frame->workspace, SF_WORKSPACE_BYTES) ||
         !provide_buffers(frame, program->buffer_count)) {
@@ -132,12 +168,19 @@ void frame_release(Frame *frame)
     runtime_lock();
     frame->next = idle_frames;
     idle_frames = frame;
+    running_calls--;
     runtime_unlock();
 }
 
 void stepfuse_release_memory(void)
 {
-    for (Frame *frame = take_idle_frame(); frame; frame = take_idle_frame()) {
+    runtime_lock();
+    Frame *next = idle_frames;
+    idle_frames = NULL;
+    runtime_unlock();
+    while (next) {
+        Frame *frame = next;
+        next = frame->next;
         for (sf_int32 i = 0; i < frame->buffer_count; i++)
             free(frame->buffers[i].data);
         free(frame->buffers);

@@ -34,6 +34,39 @@ static void test_frames(void)
     stepfuse_release_memory();
 }
 
+/* Three calls of a dataset's function overlap a step, whose memory is in scratch or in a buffer. */
+static void test_a_step_keeps_its_frame(sf_int64 scratch_bytes, sf_int64 buffer_bytes)
+{
+    sf_program map = {.scratch_bytes = 100, .vector_bytes = 16};
+    sf_program step = {.scratch_bytes = scratch_bytes, .buffer_count = 1, .vector_bytes = 16};
+    sf_run run = {0};
+    Frame *large = frame_acquire(&step, &run), *small[3];
+    EXPECT(run.reserve(&run, &run.buffers[0], buffer_bytes));
+    small[0] = frame_acquire(&map, &run);
+    frame_release(large);
+    for (int i = 1; i < 3; i++)
+        small[i] = frame_acquire(&map, &run);
+    for (int i = 0; i < 3; i++) {
+        EXPECT(small[i] != large);
+        frame_release(small[i]);
+    }
+    EXPECT(frame_acquire(&step, &run) == large);
+    frame_release(large);
+    stepfuse_release_memory();
+}
+
+static void test_programs_that_take_turns_share_a_frame(void)
+{
+    sf_program large = {.scratch_bytes = 64 << 20, .vector_bytes = 16};
+    sf_program small = {.vector_bytes = 16};
+    sf_run run = {0};
+    Frame *frame = frame_acquire(&large, &run);
+    frame_release(frame);
+    EXPECT(frame_acquire(&small, &run) == frame);
+    frame_release(frame);
+    stepfuse_release_memory();
+}
+
 static void test_fitting(void)
 {
     sf_tensor_type types[] = {{.dtype = 1, .rank = 2, .extents = {-1, 3}},
@@ -80,6 +113,9 @@ static void test_streams(void)
 int main(void)
 {
     test_frames();
+    test_a_step_keeps_its_frame(64 << 20, 0);
+    test_a_step_keeps_its_frame(0, 64 << 20);
+    test_programs_that_take_turns_share_a_frame();
     test_fitting();
     test_slots();
     test_streams();
