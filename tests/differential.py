@@ -99,6 +99,17 @@ def check_failure(function, good, bad, dynamic=False):
     compiled.check(good)
 
 
+def with_gradients(function, *sources):
+    def differentiated(x, *others):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = function(x, *others)
+            loss = tf.reduce_sum(tf.sin(result))
+        return result, [tf.convert_to_tensor(g) for g in tape.gradient(loss, [x, *sources])]
+
+    return differentiated
+
+
 def uses_onednn():
     """TensorFlow decides this by the processor, unless TF_ENABLE_ONEDNN_OPTS is set."""
     return _pywrap_util_port.IsMklEnabled()

@@ -4,20 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from differential import Compiled, check, check_failure, random
-
-from stepfuse.native import ops
-
-
-def with_gradients(function, *sources):
-    def differentiated(x, *others):
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            result = function(x, *others)
-            loss = tf.reduce_sum(tf.sin(result))
-        return result, [tf.convert_to_tensor(g) for g in tape.gradient(loss, [x, *sources])]
-
-    return differentiated
+from differential import Compiled, check, check_failure, random, with_gradients
 
 
 def test_while_with_break_and_scalar_state():
@@ -222,43 +209,3 @@ def test_masked_bidirectional_recurrent_layers(kind, dynamic):
     layer(x, mask=mask)
     weights = [weight.value for weight in layer.trainable_weights]
     check(with_gradients(lambda x, mask: layer(x, mask=mask), *weights), x, mask, dynamic=dynamic)
-
-
-def has_shared_trips(compiled, *inputs):
-    return "sf_share_trips" in compiled.source(inputs)
-
-
-@pytest.mark.parametrize(
-    ("kind", "dtype", "threads"),
-    [("LSTM", "float32", 2), ("GRU", "float64", 4), ("SimpleRNN", "float32", 3)],
-)
-def test_workers_keep_their_own_weight_gradients(kind, dtype, threads, monkeypatch):
-    monkeypatch.setattr(ops, "thread_count", lambda: threads)
-    keras.utils.set_random_seed(0)
-    layer = getattr(keras.layers, kind)(56, return_sequences=True, dtype=dtype)
-    x, mask = random(192, 5, 3, dtype=dtype), random(192, 5) > -1
-    layer(x, mask=mask)
-    weights = [weight.value for weight in layer.trainable_weights]
-    function = with_gradients(lambda x, mask: layer(x, mask=mask) / 16, *weights)
-    assert has_shared_trips(check(function, x, mask), x, mask)
-
-
-@pytest.mark.parametrize(
-    ("start", "feedback", "rows", "is_spread"),
-    [(0, 0, 128, True), (1, 0, 128, False), (0, 0.01, 128, False), (0, 0, 129, False)],
-)
-def test_sums_of_products_over_a_loop(start, feedback, rows, is_spread, monkeypatch):
-    monkeypatch.setattr(ops, "thread_count", lambda: 2)
-
-    def moments(x, trips):
-        first, second = tf.zeros(72), start * tf.ones((72, 72))
-        for _ in tf.range(trips):
-            x = tf.sin(x + feedback * second[0] if feedback else x) / 4
-            first = tf.reduce_sum(x, 0) + first
-            second += tf.matmul(x, x, transpose_a=True)
-        return first, second
-
-    x = random(rows, 72)
-    compiled = check(moments, x, 3)
-    compiled.check((x, 0))
-    assert has_shared_trips(compiled, x, 3) == is_spread

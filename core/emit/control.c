@@ -10,14 +10,13 @@ static bool is_live_scalar(Node *node)
 }
 
 /* Hands back the step's scalar results, from the values that stand for them. */
-static void print_return(Scope *scope, const Step *step, const List *values)
+static void print_results(Scope *scope, const Step *step, const List *values)
 {
     int next = 0;
     FOR_EACH (Node, result, step->node->results)
         if (is_live_scalar(result))
             line(scope, "arguments[%d].%s = %s;", next++, argument_field(result->dtype),
                  scalar_text(scope, node_at(values, result_index)));
-    line(scope, "return SF_OK;");
 }
 
 static void print_branch(Scope *scope, const Step *step)
@@ -27,9 +26,11 @@ static void print_branch(Scope *scope, const Step *step)
         if (body_index + 1 < step->node->bodies.count)
             line(scope, "if (%s == %d) {", selector, body_index);
         print_sequence(scope, body->sequence);
-        print_return(scope, step, &body->yields);
-        if (body_index + 1 < step->node->bodies.count)
+        print_results(scope, step, &body->yields);
+        if (body_index + 1 < step->node->bodies.count) {
+            line(scope, "return SF_OK;");
             line(scope, "}");
+        }
     }
 }
 
@@ -52,7 +53,19 @@ static void print_loop(Scope *scope, const Step *step)
         if (is_live_scalar(parameter))
             line(scope, "%s = next%d;", scalar_text(scope, parameter), parameter_index);
     line(scope, "}");
-    print_return(scope, step, &body->parameters);
+}
+
+/* Every band comes to the same scalars, so the first hands them back. */
+static void print_some_bands(Scope *scope, const Step *step)
+{
+    const char *band = declare(scope, step->bands->number);
+    line(scope, "/* bands */");
+    line(scope, "for (sf_int64 %s = first; %s < end; %s++) {", band, band, band);
+    print_loop(scope, step);
+    line(scope, "if (%s == 0) {", band);
+    print_results(scope, step, &((Block *)step->node->bodies.items[0])->parameters);
+    line(scope, "}");
+    line(scope, "}");
 }
 
 /* Such a loop's scalars all count, and their last values are worked out without it. */
@@ -68,31 +81,46 @@ static void print_some_trips(Scope *scope, const Step *step)
         }
     print_sequence(scope, body->sequence);
     line(scope, "}");
-    line(scope, "return SF_OK;");
 }
 
 static const char *print_function(Scope *inner, const Step *step)
 {
-    if (step->is_parallel) {
-        print_some_trips(inner, step);
-        return finish_function(inner, "int", FRAME_PARAMETERS ", sf_int64 first, sf_int64 end",
-                               false);
+    bool has_range = step->bands || step->is_parallel || step->cut;
+    if (has_range) {
+        (step->bands ? print_some_bands : print_some_trips)(inner, step);
+    } else if (step->node->op == OP_LOOP) {
+        print_loop(inner, step);
+        print_results(inner, step, &((Block *)step->node->bodies.items[0])->parameters);
+    } else {
+        print_branch(inner, step);
     }
-    (step->node->op == OP_LOOP ? print_loop : print_branch)(inner, step);
-    return finish_function(inner, "int", FRAME_PARAMETERS, false);
+    line(inner, "return SF_OK;");
+    return finish_function(
+        inner, "int",
+        has_range ? FRAME_PARAMETERS ", sf_int64 first, sf_int64 end" : FRAME_PARAMETERS, false);
+}
+
+/* The last arguments of a loop whose trips are cut into bands. */
+static const char *band_of_trips(Scope *scope, const Step *step)
+{
+    long long length = step->node->trips->number / step->cut->count;
+    const char *band = scalar_text(scope, step->cut->number);
+    return formatted(scope->context, ", %s * %lld, (%s + 1) * %lld", band, length, band, length);
 }
 
 static const char *call_text(Scope *scope, const Step *step, const char *name)
 {
     long long offset = step->frame_offset, first_buffer = step->first_buffer;
-    if (!step->is_parallel)
-        return formatted(scope->context, "%s(run, scratch + %lld, buffers + %lld, values)", name,
-                         offset, first_buffer);
+    if (!step->is_parallel && !step->bands)
+        return formatted(scope->context, "%s(run, scratch + %lld, buffers + %lld, values%s)", name,
+                         offset, first_buffer, step->cut ? band_of_trips(scope, step) : "");
     return formatted(scope->context,
                      "sf_share_trips(run, (sf_trips){%s, scratch + %lld, %lld, buffers + %lld, "
                      "%lld, values, %s})",
                      name, offset, (long long)step->frame_bytes, first_buffer,
-                     (long long)step->buffer_count, scalar_text(scope, step->node->trips));
+                     (long long)step->buffer_count,
+                     step->bands ? formatted(scope->context, "%d", step->bands->count)
+                                 : scalar_text(scope, step->node->trips));
 }
 
 void print_control(Scope *scope, const Step *step)

@@ -285,7 +285,7 @@ static int64_t innermost_extent(const Nest *nest)
     Shape inner = {0};
     shape_extend(&inner, &nest->kernel->domain, nest->kernel->levels[nest->innermost].first_axis,
                  nest->kernel->domain.rank);
-    return static_size(&inner);
+    return static_size(&inner) / (nest->step->cut && !nest->innermost ? nest->step->cut->count : 1);
 }
 
 /* Blocks end on whole vectors, except at the end of the axis: a remainder is always the axis's own.
@@ -334,8 +334,9 @@ static void print_epilogue_rows(const Nest *nest)
 
 static void print_level(const Nest *nest, int level)
 {
-    bool is_part =
-        nest->step->call ? level == nest->innermost : level == 0 && nest->kernel->share_count > 1;
+    bool is_part = nest->step->call
+                       ? level == nest->innermost
+                       : level == 0 && (nest->kernel->share_count > 1 || nest->step->cut);
     const char *first = is_part ? "first" : "0",
                *end = is_part ? "end" : extent_text(nest, level, level + 1);
     open_totals(nest, level);
@@ -359,6 +360,15 @@ static void print_level(const Nest *nest, int level)
             close_total(nest, store, store_index);
 }
 
+/* Where the band's part of the outer levels starts, or with `later` 1, where it ends. */
+static const char *band_edge(const Nest *nest, int end_level, int later)
+{
+    const Bands *bands = nest->step->cut;
+    return bands ? formatted(nest->context, "%s / %d * (%s + %d)", extent_text(nest, 0, end_level),
+                             bands->count, scalar_text(nest->scope, bands->number), later)
+                 : "0";
+}
+
 /* The block is read into locals once: the compiler cannot tell that stores leave it alone. */
 static void print_block_bounds(const Nest *nest)
 {
@@ -366,10 +376,14 @@ static void print_block_bounds(const Nest *nest)
     if (nest->step->call) {
         const char *type = c_type(node_at(&nest->step->call->results, 0)->dtype);
         line(scope, "const sf_int64 first = block->column, end = first + block->column_count;");
-        line(scope, "const sf_int64 first_row = block->row, row_count = block->row_count;");
+        line(scope, "const sf_int64 first_row = %s + block->row, row_count = block->row_count;",
+             band_edge(nest, nest->innermost, 0));
         line(scope, "const sf_int64 row_step = block->row_step, stride = block->stride;");
         line(scope, "const %s *const first_results = (const %s *)block->data - first;", type, type);
         line(scope, "const %s *results = first_results;", type);
+    } else if (nest->step->cut) {
+        line(scope, "const sf_int64 first = %s, end = %s;", band_edge(nest, 1, 0),
+             band_edge(nest, 1, 1));
     } else if (nest->kernel->share_count > 1) {
         line(scope, "const sf_int64 first = block->row, end = first + block->row_count;");
     }

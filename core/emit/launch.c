@@ -53,6 +53,25 @@ static void print_partials_end(Scope *scope, const Store *store)
          size_text(scope, &partials->shape, 1, partials->shape.rank));
 }
 
+/* Narrows the operands of a product, which are already filled in, to the band at hand. */
+static void print_band_of_product(Scope *scope, const Step *step, bool has_epilogue)
+{
+    enum { A = 4, B = 8, RESULT = 12 }; /* each factor's pointer is followed by its strides */
+    const Node *result = node_at(&step->call->results, 0);
+    const char *band = scalar_text(scope, step->cut->number), *type = c_type(result->dtype);
+    int axis = cut_axis(step->call);
+    long long length = result->shape.extents[axis]->number / step->cut->count;
+    line(scope, "operands[%d].integer = %lld;", axis, length);
+    for (int at = A; at <= (axis ? A : B); at += B - A)
+        line(
+            scope,
+            "operands[%d].pointer = (%s *)operands[%d].pointer + %s * %lld * operands[%d].integer;",
+            at, type, at, band, length, at + 1 + axis);
+    if (!has_epilogue)
+        line(scope, "operands[%d].pointer = (%s *)operands[%d].pointer + %s * %lld;", RESULT, type,
+             RESULT, band, (long long)static_size(&result->shape) / step->cut->count);
+}
+
 static void print_routine(Scope *scope, const Step *step, const char *epilogue)
 {
     int count = step->call->results.count, next = 0;
@@ -74,6 +93,8 @@ static void print_routine(Scope *scope, const Step *step, const char *epilogue)
     FOR_EACH (Node, result, step->call->results)
         line(scope, "operands[%d].pointer = %s;", next++,
              epilogue ? "0" : address_text(scope, result, NULL));
+    if (step->cut)
+        print_band_of_product(scope, step, epilogue != NULL);
     line(scope, "run->routines[%lld](run, operands, %s);", (long long)step->call->number,
          epilogue ? formatted(scope->context, "&(sf_epilogue){%s, values}", epilogue) : "0");
 }
@@ -95,7 +116,7 @@ static void print_launch(Scope *scope, const Step *step)
 {
     const Kernel *kernel = step->kernel;
     Scope *body = print_kernel(scope->emitter, step);
-    bool is_apart = step->call || kernel->share_count > 1 || !step->sequence->owner;
+    bool is_apart = step->call || step->cut || kernel->share_count > 1 || !step->sequence->owner;
     const char *name = finish_function(body, "void", KERNEL_PARAMETERS, is_apart);
     FOR_EACH (Store, store, kernel->stores)
         if (store->partials)

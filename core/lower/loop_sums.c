@@ -1,188 +1,202 @@
-/* The kernels of a loop's body split a batch among the workers by rows. A sum over those rows would
- * pull them from core to core in every trip, which on a processor of several dies costs all that
- * sharing gains. So each worker sums its own rows, and the totals meet once, after the loop. */
+/* Finds the slots of a loop that only add up sums over the batch, and finishes those after it. */
 #include "lower/loop_sums.h"
 
-enum {
-    FEWEST_ROWS = 32,          /* for each worker; fewer do not repay updating its own total */
-    FEWEST_PRODUCTS = 1 << 19, /* in a trip; fewer are not shared anyway */
-    MOST_ELEMENTS = 1 << 17,   /* of one total, so that each copy stays in its core's cache */
-};
+enum { MOST_PIECES = 128 };
 
-/* In each trip the slot gains `left` transposed times `right`, or without `left`, the sum of the
- * rows of `right`. Both are matrices with a row for each member of the batch. */
 typedef struct {
-    Node *parameter, *left, *right;
-} Sum;
-
-static Node *transposed(Node *matrix)
-{
-    return transpose(matrix, (int[]){1, 0});
-}
+    const Block *body;
+    int first_id; /* of the body's first parameter */
+    int *uses;    /* by id, from that one on */
+    const Node *parameter;
+    bool has_parameter;
+    List pieces; /* of the assembly, once for each way that it reaches them */
+    List sums;
+} Finder;
 
 static Node *only_matrix(Node *matrices)
 {
     return reshape(matrices, SHAPE(matrices->shape.extents[1], matrices->shape.extents[2]));
 }
 
-static bool read_term(const Node *term, Sum *sum)
+static bool read_sum(Finder *finder, Node *term)
 {
-    term = term->op == OP_RESHAPE ? term->inputs[0] : term;
+    FOR_EACH (Sum, known, finder->sums)
+        if (known->term == term)
+            return true;
+    Sum sum = {term};
     const Node *source = term->input_count ? term->inputs[0] : term;
     if (term->op == OP_REDUCE && term->combiner == OP_ADD && term->number == 1 &&
         term->shape.rank == 2) {
-        sum->right = term->inputs[0];
+        sum.right = term->inputs[0];
     } else if (term->op == OP_RESULT && source->op == OP_CALL &&
                (source->number == ROUTINE_MATMUL_F32 || source->number == ROUTINE_MATMUL_F64) &&
                is_filled_with(source->inputs[0], 1)) {
-        sum->left = transposed(only_matrix(source->inputs[4]));
-        sum->right = only_matrix(source->inputs[5]);
+        sum.left = transposed(only_matrix(source->inputs[4]));
+        sum.right = only_matrix(source->inputs[5]);
     }
-    return sum->right && static_size(&sum->right->shape) > 0;
+    if (!sum.right || static_size(&sum.right->shape) < 1)
+        return false;
+    Sum *kept = NEW(context_of(term), Sum, 1);
+    *kept = sum;
+    list_push(context_of(term), &finder->sums, kept);
+    return true;
 }
 
-/* How often the body uses each of its nodes, indexed by id from that of its first parameter. */
-static int *count_uses(const Block *body, int first_id)
+static void count_use(Finder *finder, const Node *node)
 {
-    const List *nodes = &body->program->nodes;
-    List used = {0};
-    Context *context = body->program->context;
-    list_extend(context, &used, &body->yields);
-    for (int id = first_id; id < nodes->count; id++) {
-        const Node *node = nodes->items[id];
+    if (node && node->id >= finder->first_id)
+        finder->uses[node->id - finder->first_id]++;
+}
+
+static void count_block_uses(Finder *finder, const Block *block)
+{
+    count_use(finder, block->last_check);
+    FOR_EACH (Node, yield, block->yields)
+        count_use(finder, yield);
+}
+
+/* Users come after what they use, so going backwards passes over those that are dead. */
+static void count_uses(Finder *finder)
+{
+    const Program *program = finder->body->program;
+    finder->uses = NEW(program->context, int, program->nodes.count - finder->first_id);
+    count_block_uses(finder, finder->body);
+    for (int id = program->nodes.count - 1; id >= finder->first_id; id--) {
+        const Node *node = program->nodes.items[id];
+        if (!finder->uses[id - finder->first_id])
+            continue;
+        count_use(finder, node->after);
         for (int i = 0; i < node->input_count; i++)
-            list_push(context, &used, node->inputs[i]);
+            count_use(finder, node->inputs[i]);
         FOR_EACH (Block, inner, node->bodies)
-            list_extend(context, &used, &inner->yields);
+            count_block_uses(finder, inner);
     }
-    int *counts = NEW(context, int, nodes->count - first_id);
-    FOR_EACH (Node, node, used)
-        if (node->id >= first_id)
-            counts[node->id - first_id]++;
-    return counts;
 }
 
-/* The slots that start at zero, gain such a term, and are not looked at before the end. */
-static List find_sums(const Block *body, const List *inputs)
+static bool is_blank(const Node *node)
 {
+    return node->op == OP_UNDEFINED || (node->op == OP_BROADCAST && is_filled_with(node, 0));
+}
+
+static bool has_fixed_box(const Node *update)
+{
+    for (int i = 2; i < update->input_count; i++)
+        if (!is_constant(update->inputs[i]))
+            return false;
+    return !update->after;
+}
+
+/* Whether the node only lays sums side by side and adds them, so that the same can be done once to
+ * their totals. Where it `is_added` whole to the slot's next value, the slot's last may be in it.
+ */
+static bool is_assembly(Finder *finder, Node *node, bool is_added)
+{
+    Node *const *inputs = node->inputs;
+    if (finder->pieces.count == MOST_PIECES || static_size(&node->shape) < 1 || !node->shape.rank)
+        return false;
+    if (node->block != finder->body)
+        return is_blank(node);
+    if (is_added && finder->uses[node->id - finder->first_id] != 1)
+        return false;
+    list_push(context_of(node), &finder->pieces, node);
+    if (node == finder->parameter)
+        return finder->has_parameter = is_added;
+    if (node->op == OP_RESHAPE)
+        return is_assembly(finder, inputs[0], false);
+    if (node->op == OP_ADD)
+        return is_assembly(finder, inputs[0], is_added) && is_assembly(finder, inputs[1], is_added);
+    if (node->op == OP_UPDATE)
+        return (node->combiner == OP_NONE || node->combiner == OP_ADD) && has_fixed_box(node) &&
+               is_assembly(finder, inputs[0], is_added && node->combiner == OP_ADD) &&
+               is_assembly(finder, inputs[1], false);
+    return read_sum(finder, node);
+}
+
+/* A piece that something else needs would be computed twice. */
+static bool owns_its_pieces(const Finder *finder)
+{
+    FOR_EACH (Node, piece, finder->pieces) {
+        int uses = finder->uses[piece->id - finder->first_id];
+        FOR_EACH (Node, other, finder->pieces)
+            uses -= other == piece;
+        if (uses > 0)
+            return false;
+    }
+    return true;
+}
+
+/* The slots that start at zero, gain such sums, and are not looked at before the end. */
+static void find_sums(LoopSums *found)
+{
+    const Block *body = found->body;
     Context *context = body->program->context;
-    int first_id = ((Node *)body->parameters.items[0])->id, *uses = NULL;
-    List sums = {0};
+    Finder finder = {body, ((Node *)body->parameters.items[0])->id};
     FOR_EACH (Node, parameter, body->parameters) {
-        const Node *next = body->yields.items[1 + parameter_index];
-        int64_t size = static_size(&parameter->shape);
-        if (next->op != OP_ADD || !dtype_in(next->dtype, FLOATS) || size < 1 ||
-            size > MOST_ELEMENTS || !is_filled_with(inputs->items[1 + parameter_index], 0) ||
-            (next->inputs[0] != parameter && next->inputs[1] != parameter))
+        if (!dtype_in(parameter->dtype, FLOATS) || !parameter->shape.rank ||
+            !is_filled_with(found->inputs->items[1 + parameter_index], 0))
             continue;
-        const Node *term = next->inputs[next->inputs[0] == parameter];
-        uses = uses ? uses : count_uses(body, first_id);
-        Sum *sum = NEW(context, Sum, 1);
-        sum->parameter = parameter;
-        if (term->block == body && uses[parameter->id - first_id] == 1 &&
-            uses[next->id - first_id] == 1 && uses[term->id - first_id] == 1 &&
-            same_shape(&term->shape, &parameter->shape) && read_term(term, sum))
-            list_push(context, &sums, sum);
+        if (!finder.uses)
+            count_uses(&finder);
+        finder = (Finder){body, finder.first_id, finder.uses, parameter};
+        if (is_assembly(&finder, body->yields.items[1 + parameter_index], true) &&
+            finder.has_parameter && finder.sums.count && owns_its_pieces(&finder)) {
+            list_push(context, &found->parameters, parameter);
+            list_extend(context, &found->sums, &finder.sums);
+        }
     }
-    return sums;
 }
 
-/* Those whose batch is shared by rows, or none if their work is too little to share. */
-static List worth_spreading(Context *context, const List *sums, int workers)
+LoopSums move_sums(Block *body, Node *trips, List *inputs)
 {
-    List chosen = {0};
-    int64_t products = 0;
-    FOR_EACH (Sum, sum, *sums) {
-        int64_t rows = sum->right->shape.extents[0]->number;
-        int64_t columns = sum->right->shape.extents[1]->number;
-        if (rows % workers || rows / workers < FEWEST_ROWS || 2 * rows < columns)
-            continue;
-        list_push(context, &chosen, sum);
-        products += sum->left ? rows * static_size(&sum->parameter->shape) : 0;
+    LoopSums found = {body, trips, inputs};
+    if (!body->parameters.count)
+        return found;
+    body->program->current = body;
+    find_sums(&found);
+    found.are_stacked = stacking_pays(&found);
+    if (found.are_stacked)
+        stack_sums(&found);
+    else if (spreading_pays(&found))
+        spread_sums(&found);
+    else
+        found.parameters.count = 0;
+    body->program->current = body->parent;
+    return found;
+}
+
+/* What an assembly adds up to over all trips. */
+static Node *assemble(const LoopSums *moved, const List *results, Node *node)
+{
+    FOR_EACH (Sum, sum, moved->sums)
+        if (sum->term == node)
+            return reshape((moved->are_stacked ? stacked_total : spread_total)(sum, results),
+                           node->shape);
+    if (node->block != moved->body)
+        return node;
+    if (node->op == OP_PARAMETER)
+        return zeros(program_of(node), node->dtype, node->shape);
+    Node *first = assemble(moved, results, node->inputs[0]);
+    if (node->op == OP_RESHAPE)
+        return reshape(first, node->shape);
+    Node *second = assemble(moved, results, node->inputs[1]);
+    if (node->op == OP_ADD)
+        return add(first, second);
+    Box box = {second->shape};
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+        box.starts[axis] = node->inputs[2 + axis];
+        box.steps[axis] = node->inputs[2 + node->shape.rank + axis];
     }
-    return products >= FEWEST_PRODUCTS ? chosen : (List){0};
+    return update_box(first, second, &box, node->combiner);
 }
 
-/* One worker's share of the term, as a row of the totals. */
-static Node *share_of(const Sum *sum, Node *worker, Node *workers)
+Node **join_sums(Node *loop, const LoopSums *moved)
 {
-    Node *count = divide_extents(sum->right->shape.extents[0], workers);
-    Node *start = multiply(worker, count), *right = slice_axis(sum->right, 0, start, count);
-    if (!sum->left)
-        return expand(reduce(OP_ADD, right, 1), 0);
-    return expand(matmul(transposed(slice_axis(sum->left, 0, start, count)), right), 0);
-}
-
-static Shape totals_shape(const Sum *sum, Node *workers)
-{
-    Node *rows = sum->left ? sum->left->shape.extents[1] : like(workers, 1);
-    return SHAPE(workers, rows, sum->right->shape.extents[1]);
-}
-
-/* A loop with a trip for each worker. Its results are its counter, then each of `totals`. */
-static Node *add_shares(const List *sums, const List *totals, Node *workers)
-{
-    Program *program = program_of(workers);
-    Context *context = program->context;
-    List inputs = {0}, bodies = {0};
-    list_push(context, &inputs, integer_constant(program, BOOL, 1));
-    list_push(context, &inputs, like(workers, 0));
-    list_extend(context, &inputs, totals);
-
-    Block *body = block_open(program, true);
-    Node *worker = parameter_new(body, I64, SCALAR_SHAPE), *next = add(worker, like(worker, 1));
-    list_push(context, &body->yields, less(next, workers));
-    list_push(context, &body->yields, next);
-    FOR_EACH (Sum, sum, *sums) {
-        Node *rows = parameter_new(body, sum->parameter->dtype, totals_shape(sum, workers));
-        Box box = whole_box(rows);
-        box.starts[0] = worker;
-        box.shape.extents[0] = like(worker, 1);
-        list_push(context, &body->yields,
-                  update_box(rows, share_of(sum, worker, workers), &box, OP_ADD));
-    }
-    program->current = body->parent;
-
-    list_push(context, &bodies, body);
-    Node *loop = control_new(OP_LOOP, (Node **)inputs.items, inputs.count, &bodies);
-    loop->trips = workers;
-    FOR_EACH (Node, parameter, body->parameters)
-        result_new(loop, parameter->dtype, parameter->shape);
-    return loop;
-}
-
-List spread_sums(Block *body, List *inputs)
-{
-    Program *program = body->program;
-    Context *context = program->context;
-    List spread = {0}, totals = {0};
-    if (program->options.thread_count < 2 || !body->parameters.count)
-        return spread;
-    program->current = body;
-    List found = find_sums(body, inputs);
-    List sums = worth_spreading(context, &found, program->options.thread_count);
-    Node *workers = index_constant(program, program->options.thread_count);
-    FOR_EACH (Sum, sum, sums) {
-        Node *total = parameter_new(body, sum->parameter->dtype, totals_shape(sum, workers));
-        list_push(context, &totals, total);
-        list_push(context, inputs, zeros(program, total->dtype, total->shape));
-        list_push(context, &spread, sum->parameter);
-    }
-    const Node *shares = sums.count ? add_shares(&sums, &totals, workers) : NULL;
-    for (int i = 0; i < sums.count; i++)
-        list_push(context, &body->yields, shares->results.items[1 + i]);
-    program->current = body->parent;
-    return spread;
-}
-
-Node **join_sums(Node *loop, const List *spread)
-{
-    const Block *body = loop->bodies.items[0];
+    const Block *body = moved->body;
     Node **joined = NEW(context_of(loop), Node *, loop->results.count);
-    FOR_EACH (Node, old, *spread) {
-        const Node *totals = body->parameters.items[loop->results.count];
-        Node *result = result_new(loop, totals->dtype, totals->shape);
-        joined[old->number] = reshape(reduce(OP_ADD, result, 1), old->shape);
-    }
+    FOR_EACH (Node, parameter, body->parameters)
+        if (parameter_index == loop->results.count)
+            result_new(loop, parameter->dtype, parameter->shape);
+    FOR_EACH (Node, old, moved->parameters)
+        joined[old->number] = assemble(moved, &loop->results, body->yields.items[1 + old->number]);
     return joined;
 }

@@ -254,9 +254,9 @@ static void recognize_ranges(const Loop *loop, const Carried *carried, Value *li
     }
 }
 
-static void use_joined_sums(const Loop *loop, const List *spread, List *results)
+static void use_joined_sums(const Loop *loop, const LoopSums *moved, List *results)
 {
-    Node **joined = join_sums(loop->node, spread);
+    Node **joined = join_sums(loop->node, moved);
     FOR_EACH (Value, value, *results) {
         const Node *node = value->kind == VALUE_TENSOR ? value->node : loop->node;
         if (node->op == OP_RESULT && node->inputs[0] == loop->node && joined[node->number])
@@ -279,7 +279,8 @@ static List run_loop(Site *site, Node *starts, const List *values)
     }
     Node *trips = settle_with_room(&loop);
 
-    List bodies = {0}, results = {0}, spread = spread_sums(loop.body, &loop.inputs);
+    LoopSums moved = move_sums(loop.body, trips, &loop.inputs);
+    List bodies = {0}, results = {0};
     list_push(loop.context, &bodies, loop.body);
     loop.node = control_new(OP_LOOP, (Node **)loop.inputs.items, loop.inputs.count, &bodies);
     loop.node->trips = trips;
@@ -289,7 +290,7 @@ static List run_loop(Site *site, Node *starts, const List *values)
             recognize_ranges(&loop, carried, result);
         list_push(loop.context, &results, result);
     }
-    use_joined_sums(&loop, &spread, &results);
+    use_joined_sums(&loop, &moved, &results);
     restore_variables(site->lowering, &results, site->node->input_count);
     return results;
 }

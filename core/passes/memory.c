@@ -88,6 +88,7 @@ static void pack_sequence(Plan *plan, const Sequence *sequence, int64_t *bytes,
         FOR_EACH (Block, body, step->node->bodies)
             pack_sequence(plan, body->sequence, &step->frame_bytes, &step->buffer_count);
         int copies = step->is_parallel ? plan->program->options.thread_count : 1;
+        copies = step->bands ? step->bands->count : copies;
         Span span = {step->start, step->end};
         add_tenant(context, &frames,
                    (Tenant){span, copies * step->frame_bytes, &step->frame_offset});

@@ -89,6 +89,12 @@ typedef struct {
     bool carries_data;
 } Edge;
 
+/* A loop that each worker runs from end to end, on a band of the rows of its tensors. */
+typedef struct {
+    int count;
+    Node *number; /* of the band at hand: a scalar that the loop's function declares */
+} Bands;
+
 struct Step {
     StepKind kind;
     Node *node;
@@ -110,6 +116,8 @@ struct Step {
     bool is_gone; /* merged into another step, or a move that need not happen */
 
     bool is_parallel; /* of a loop whose iterations share the cores */
+    Bands *bands;     /* of a loop whose rows share them instead */
+    Bands *cut;       /* in such a loop: a band does its part of the outermost loop of this step */
     int start, end;   /* on the timeline of the whole program */
     int64_t frame_offset, frame_bytes;
     int64_t first_buffer, buffer_count;
@@ -153,6 +161,8 @@ struct Storage {
     Sequence *home;
     List spans;     /* when it holds a live tensor, in order */
     int64_t number; /* an offset in bytes, or the number of a buffer, input, output or constant */
+    const void *writer;  /* the last search for bands that saw it written */
+    int64_t band_length; /* in that search, and in elements; zero until an access settles it */
 };
 
 typedef struct {
@@ -184,6 +194,7 @@ void plan_threads(Plan *plan);
 void place_totals(Plan *plan);
 void share_storage(Plan *plan);
 void parallelize_loops(Plan *plan);
+void band_loops(Plan *plan);
 void pack_memory(Plan *plan);
 
 /* ---- Shared by the passes ---- */
@@ -241,6 +252,15 @@ bool are_disjoint_updates(const Node *a, const Node *b);
 bool is_memory_load(const Step *step, const Node *node);
 /* The type in which a reduction is carried. */
 Dtype total_dtype(const Store *store);
+
+/* Threads (threads.c) */
+double estimate_trips(const Node *loop);
+/* Whether the step is, or lies in, a loop that already shares the cores. */
+bool is_in_shared_loop(const Step *step);
+
+/* Bands (bands.c) */
+/* The axis of a product's result that bands cut: its batch, or failing that its rows. */
+int cut_axis(const Node *call);
 
 /* Storage (storage.c) */
 Storage *storage_of(Plan *plan, Node *tensor);

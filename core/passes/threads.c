@@ -12,7 +12,7 @@ enum {
     HUGE_SIDE = 4096, /* from here on, oneDNN's float32 product is faster than ours */
 };
 
-static double estimate_trips(const Node *loop)
+double estimate_trips(const Node *loop)
 {
     return loop->trips && is_constant(loop->trips) ? real_value(loop->trips) : GUESSED_TRIPS;
 }
@@ -163,9 +163,9 @@ static bool is_worth_sharing(Plan *plan, Node *loop)
     return true;
 }
 
-static bool is_in_parallel_loop(const Step *step)
+bool is_in_shared_loop(const Step *step)
 {
-    while (step && !step->is_parallel)
+    while (step && !step->is_parallel && !step->bands)
         step = step->sequence->owner;
     return step != NULL;
 }
@@ -174,6 +174,6 @@ void parallelize_loops(Plan *plan)
 {
     FOR_EACH_STEP (step, plan)
         if (plan->program->options.thread_count > 1 && step->kind == STEP_CONTROL &&
-            step->node->trips && !is_in_parallel_loop(step))
+            step->node->trips && !is_in_shared_loop(step))
             step->is_parallel = is_worth_sharing(plan, step->node);
 }
