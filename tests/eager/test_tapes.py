@@ -55,6 +55,22 @@ def test_second_derivatives_jacobians_and_forward_mode(agree):
     agree(MODEL + script, least=12)
 
 
+def test_sparse_tensors_are_inputs_of_a_guarded_shape(agree):
+    script = """
+    for i in range(40):
+        rows = 4 if i < 20 else 6
+        links = tf.SparseTensor([[0, i % 4], [3, 1]], [1.0 + i, 2.0], [rows, 4])
+        with tf.GradientTape() as tape:
+            tape.watch(links.values)
+            spread = tf.sparse.sparse_dense_matmul(links, x * w) / links.shape[0]
+            loss = tf.reduce_sum(tf.sin(spread))
+        slopes = tape.gradient(loss, [w, links.values])
+        dense = tf.sparse.to_dense(links)
+        seen.append([spread, slopes, dense])
+    """
+    agree(script, least=34)
+
+
 def test_sparse_gradient_stays_sparse(agree):
     script = """
     table, ids = keras.layers.Embedding(5, 3), tf.constant([1, 3, 1])

@@ -13,6 +13,7 @@ from stepfuse.eager.values import Data, Outside, is_container, is_library_class,
 from stepfuse.eager.values import opened as opened_container
 
 _OF_TENSORS = {"shape", "dtype", "ndim", "get_shape", *ATTACHMENTS}
+_OF_SPARSE_TENSORS = {"shape", "dtype", "indices", "values", "dense_shape"}
 _OF_VARIABLES_REFUSED = {"handle", "op", "graph", "device", "initial_value", "initializer"}
 _FIELD_DESCRIPTORS = (MemberDescriptorType, type(collections.namedtuple("Row", "a").a))  # type: ignore[attr-defined]
 _PLAIN = (list, tuple, dict, set, str, int, float, slice, range)
@@ -41,8 +42,9 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
         return _of_container(recording, owner, name)
     if kind is Outside:
         return _of_instance(recording, owner, owner.actual, owner.source, name)
-    if isinstance(owner, tf.Tensor):
-        if name not in _OF_TENSORS or not owner.shape.is_fully_defined():
+    if isinstance(owner, (tf.Tensor, tf.SparseTensor)):
+        names = _OF_TENSORS if isinstance(owner, tf.Tensor) else _OF_SPARSE_TENSORS
+        if name not in names or not owner.shape.is_fully_defined():
             raise Untraceable(f"`{name}` of a tensor")
         return getattr(owner, name)
     if isinstance(owner, ModuleType):

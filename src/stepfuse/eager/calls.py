@@ -51,6 +51,7 @@ _METHODS = re.compile(
 )
 _CALLABLE_OBJECTS = {"Layer", "Loss", "Metric", "Regularizer", "Constraint", "LearningRateSchedule"}
 _CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.TensorArray, tf.IndexedSlices, tf.name_scope)
+_SPARSE_TO_DENSE = (tf.sparse.sparse_dense_matmul, tf.sparse.to_dense)
 # These look at their arguments only through operators, which stand-ins guard.
 _STRUCTURAL = (zip, enumerate, reversed, list, tuple, dict, sum, any, all)
 _NUMERIC = (
@@ -155,6 +156,8 @@ def _is_allowed(function: Any) -> bool:
     if isinstance(function, type):
         is_loss = any(base.__name__ == "Loss" for base in function.__mro__)
         return function in _CONSTRUCTORS or (is_loss and is_library_class(function))
+    if _is_one_of(function, _SPARSE_TO_DENSE):
+        return True
     if isinstance(function, FunctionType):
         module = function.__module__
         is_pure = is_library_module(module) and _PURE_MODULES.fullmatch(module) is not None

@@ -94,6 +94,8 @@ class Recording:
             return value
         if kind is dict:
             guards.require(f"{source} is not G")  # Where the run's own bindings are yet to go.
+        if kind is tf.SparseTensor:
+            return self._sparse_tensor(value, source)
         if kind in (tf.IndexedSlices, MethodType, slice):
             fields = _FIELDS[kind]
             return kind(*(self.load(getattr(value, f), f"{source}.{f}") for f in fields))
@@ -117,6 +119,16 @@ class Recording:
                 setattr(placeholder, name, attached)
             self.attachments.append((source, placeholder, name, attached))
         return placeholder
+
+    def _sparse_tensor(self, tensor: Any, source: str) -> Any:
+        """Its dense shape is a constant, since eager code can see it in `shape`."""
+        if not vars(tensor).keys().isdisjoint(ATTACHMENTS):
+            raise Untraceable("a sparse tensor has a mask")
+        self.guards.require(f"{source}.__dict__.keys().isdisjoint({ATTACHMENTS})")
+        extents = tensor.dense_shape.numpy().tolist()
+        self.guards.require(f"{source}.dense_shape._numpy().tolist() == {extents}")
+        parts = (self.load(getattr(tensor, f), f"{source}.{f}") for f in ("indices", "values"))
+        return tf.SparseTensor(*parts, extents)
 
     def require_distinct_tensors(self) -> None:
         """A tape tells tensors apart by identity, so two inputs must not become one."""
