@@ -1,5 +1,6 @@
 #include "runtime/frame.h"
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -30,6 +31,17 @@ extern const sf_routine sf_routines_16[], sf_routines_32[], sf_routines_64[];
 
 static Frame *idle_frames;
 static sf_int64 running_calls;
+
+/* A child of fork has none of the threads that were making calls. */
+static void forget_calls(void)
+{
+    running_calls = 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_calls);
+}
 
 static const sf_routine *routines_for(sf_int32 vector_bytes)
 {

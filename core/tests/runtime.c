@@ -1,6 +1,8 @@
 /* Frames, slots and streams, without TensorFlow. */
 #include <stdint.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "runtime/frame.h"
 #include "runtime/slot.h"
@@ -67,6 +69,21 @@ static void test_programs_that_take_turns_share_a_frame(void)
     stepfuse_release_memory();
 }
 
+static void test_a_child_of_fork_forgets_the_calls_of_other_threads(void)
+{
+    sf_program program = {.vector_bytes = 16};
+    Frame *busy = frame_acquire(&program, &(sf_run){0});
+    pid_t child = fork();
+    if (!child) {
+        test_programs_that_take_turns_share_a_frame();
+        _exit(failures != 0);
+    }
+    int status = 1;
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+    frame_release(busy);
+    stepfuse_release_memory();
+}
+
 static void test_fitting(void)
 {
     sf_tensor_type types[] = {{.dtype = 1, .rank = 2, .extents = {-1, 3}},
@@ -116,6 +133,7 @@ int main(void)
     test_a_step_keeps_its_frame(64 << 20, 0);
     test_a_step_keeps_its_frame(0, 64 << 20);
     test_programs_that_take_turns_share_a_frame();
+    test_a_child_of_fork_forgets_the_calls_of_other_threads();
     test_fitting();
     test_slots();
     test_streams();
