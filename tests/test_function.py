@@ -105,6 +105,16 @@ def test_many_lengths_share_one_program(compiled):
     assert len({program.binary for program in programs}) == policy.EXACT_SIGNATURES + 1
 
 
+def test_padded_lengths_share_a_program_from_the_second_on(compiled):
+    total = tf.function(tf.reduce_sum, input_signature=[tf.TensorSpec([None, None])])
+    with compiled() as seen:
+        for length in (7, 9, 7, 8, 3):
+            assert float(total(tf.ones((4, length)))) == 4 * length
+        assert seen.native_calls == 5
+    programs = NativeFunction.of(total.get_concrete_function())._programs.values()
+    assert len({program.binary for program in programs}) == 2
+
+
 def test_extents_that_were_always_equal_share_a_symbol():
     seen = [(InputType(1, (n, 3, n + 1)), InputType(1, (n, -1))) for n in (4, 5)]
     assert [entry.extents for entry in signatures.with_symbols(seen)] == [(-1, 3, -2), (-1, -3)]

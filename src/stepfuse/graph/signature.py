@@ -77,6 +77,11 @@ def family(signature: Signature) -> Signature:
     return tuple(entry._replace(extents=(0,) * len(entry.extents)) for entry in signature)
 
 
+def differ_only_in_length(seen: Sequence[Signature]) -> bool:
+    """Whether these, which are of one family, agree on every axis but each input's first."""
+    return len({tuple(entry.extents[1:] for entry in signature) for signature in seen}) == 1
+
+
 def with_symbols(seen: Sequence[Signature]) -> Signature:
     """The narrowest signature that covers these, which are of one family.
 

@@ -23,7 +23,7 @@ SEEDED_CALLS = 5000
 SEEDED_LEAST_OPS = 6
 MOST_SEEDED_BETS = 16
 
-EXACT_SIGNATURES = 3  # Further shapes share a program with run-time extents.
+EXACT_SIGNATURES = 3  # Further lengths share a program with run-time extents.
 MOST_PROGRAMS = 8
 MOST_SIGNATURES = 64
 

@@ -10,7 +10,13 @@ from dataclasses import dataclass
 from stepfuse import report
 from stepfuse.graph.export import Export
 from stepfuse.graph.model import Function
-from stepfuse.graph.signature import Signature, family, has_symbols, with_symbols
+from stepfuse.graph.signature import (
+    Signature,
+    differ_only_in_length,
+    family,
+    has_symbols,
+    with_symbols,
+)
 from stepfuse.graph.support import Obstacle
 from stepfuse.native import core, loader, notes, ops, policy
 from stepfuse.native.program import Binary
@@ -76,11 +82,14 @@ class Specializer:
             return Export(self.function)
 
     def variant_for(self, signature: Signature) -> Variant:
-        """The first few shapes are compiled exactly. Later ones share run-time extents."""
+        """A few sizes of batch are compiled exactly. Other shapes share run-time extents.
+
+        A change along any later axis is most often a padded sequence's, of which many more follow.
+        """
         if signature in self._variants:
             return self._variants[signature]
         seen = self._history.setdefault(family(signature), [])
-        if len(seen) < policy.EXACT_SIGNATURES:
+        if len(seen) < policy.EXACT_SIGNATURES and differ_only_in_length([*seen, signature]):
             seen.append(signature)
             return self._variant(signature)
         before, general = with_symbols(seen), with_symbols([*seen, signature])
