@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from stepfuse.native import core, ops
 from stepfuse.private import context
 
 Dataset = tf.data.Dataset
@@ -26,6 +27,18 @@ def test_map_and_filter(compiled, parallel):
     with compiled() as seen:
         np.testing.assert_array_equal(contents(make()), expected)
         assert seen.native_calls == 100
+
+
+@pytest.mark.parametrize(("parallel", "threads"), [(None, 2), (tf.data.AUTOTUNE, 1)])
+def test_calls_side_by_side_take_one_core_each(compiled, monkeypatch, parallel, threads):
+    asked, compile_graph = set(), core.compile_graph
+    monkeypatch.setattr(ops, "thread_count", lambda: 2)
+    monkeypatch.setattr(
+        core, "compile_graph", lambda *args: asked.add(args[1]) or compile_graph(*args)
+    )
+    with compiled():
+        contents(Dataset.range(4).map(polish, parallel))
+    assert asked == {threads}
 
 
 @pytest.mark.parametrize("parallel", [None, tf.data.AUTOTUNE])

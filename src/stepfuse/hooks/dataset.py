@@ -43,7 +43,7 @@ def _with_twin(make_dataset: Callable[..., Any], attribute: str) -> Callable[...
         is_eager = settings.enabled and tf.executing_eagerly()
         if is_eager and args and isinstance(concrete, ConcreteFunction):
             try:
-                twin = _twin(concrete, args[0])
+                twin = _twin(concrete, args[0], is_parallel="num_parallel_calls" in kwargs)
             except Exception as error:
                 report_fault(error)
                 twin = None
@@ -56,7 +56,7 @@ def _with_twin(make_dataset: Callable[..., Any], attribute: str) -> Callable[...
     return make
 
 
-def _twin(concrete: Any, source: Any) -> Partitioned | None:
+def _twin(concrete: Any, source: Any, is_parallel: bool) -> Partitioned | None:
     function = model.read(concrete._inference_function)
     saving = OpCounter().count(function.nodes) * policy.OP_SAVING - policy.REGION_COST
     is_users = _is_called_by_user()
@@ -77,6 +77,8 @@ def _twin(concrete: Any, source: Any) -> Partitioned | None:
         for obstacle in obstacles:
             report_obstacle(obstacle)
     planner = Planner(function, support, graph_rewrites=True)
+    # Calls side by side fill the cores already, and would take the training step's workers.
+    planner.shares_cores = not is_parallel
     # PartitionedCall, by which a checking twin calls this one, refuses a spared function.
     planner.spares_optimizing = not settings.verify
     # A region with run-time extents may hand an element back, and that would fork its streams.

@@ -79,6 +79,7 @@ class Planner:
         self.function = function
         self.edited: set[Function] = set()  # Those whose nodes differ from their definition.
         self.spares_optimizing = False
+        self.shares_cores = True  # Whether each region may use several.
         self._support = support
         self._graph_rewrites = graph_rewrites
         self._counter = OpCounter()
@@ -113,6 +114,7 @@ class Planner:
             saving = op_count * policy.OP_SAVING - policy.REGION_COST
             if saving > 0 or (settings.always and op_count):
                 chosen.append(NativeRegion(region, saving, runs, self._graph_rewrites))
+                chosen[-1].specializer.shares_cores = self.shares_cores
         return chosen
 
     def plan(self, calls: float, can_learn: bool) -> "Partitioned | None":

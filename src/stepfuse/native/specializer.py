@@ -70,6 +70,7 @@ class Specializer:
     ) -> None:
         self.function = function
         self.binary_count = 0
+        self.shares_cores = True
         self._saving = saving
         self._graph_rewrites = graph_rewrites and not function.uses_xla and ops.grappler_rewrites()
         self._slot = slot
@@ -146,7 +147,8 @@ class Specializer:
         with compile_time():
             try:
                 text = export.text(variant.signature)
-                compilation = core.compile_graph(text, ops.thread_count(), self._graph_rewrites)
+                threads = ops.thread_count() if self.shares_cores else 1
+                compilation = core.compile_graph(text, threads, self._graph_rewrites)
             except core.Declined as decline:
                 variant.decline = decline.with_traceback(None)
                 variant.price = policy.LEAST_BUILD_COST / max(self._saving, 1.0)
