@@ -149,6 +149,27 @@ def test_categorical(dtype):
     check_exactly(draws, SEEDS[0], logits, random(1, 5000, dtype=dtype))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "sampler", [tf.random.uniform_candidate_sampler, tf.random.log_uniform_candidate_sampler]
+)
+def test_candidates(sampler, dynamic):
+    def draws(labels):
+        sizes = [(1, 10), (10, 10), (7, 16), (300, 50_000), (5, 3 * 2**40)]
+        drawn = [
+            sampler(labels, 2, count, unique, classes, seed=3)
+            for count, classes in sizes
+            for unique in (False, True)
+        ]
+        return drawn, [tf.nn.compute_accidental_hits(labels, each[0], 2) for each in drawn]
+
+    labels = np.abs(random(6, 2, dtype="int64"))
+    compiled = check(draws, labels, dynamic=dynamic)
+    for other in (labels, 9 - labels, labels[: 0 if dynamic else None]):
+        compiled.check([other])
+    check_failure(lambda labels: sampler(labels, 2, 3, True, 10, seed=3), [labels], [labels + 9])
+
+
 def test_seeded_categorical_draws_that_depend_on_the_threads_are_declined():
     logits = random(6, 11)
     with pytest.raises(AssertionError, match="thread count"):

@@ -29,7 +29,9 @@ enum {
  * random_binomial: (stream, samples, count, trials f64[count], chances f64[count],
  *                  whether those were float32) -> f64[samples, count]
  * pick_categories: (rows, classes, samples, weights f64[rows, classes], uniform f64[rows, samples])
- *                  -> i64[rows, samples], and f64[classes] to work in */
+ *                  -> i64[rows, samples], and f64[classes] to work in
+ * random_classes: (stream, count, classes, whether by Zipf's law, whether without repeats)
+ *                 -> i64[count], the draws that it took as i64[1], and i64[2 * count] to work in */
 #define RANDOM_ROUTINES(X)                                                                         \
     X(RANDOM_BITS, random_bits, ROUTINE_PLAIN)                                                     \
     X(RANDOM_LONG_BITS, random_long_bits, ROUTINE_PLAIN)                                           \
@@ -39,6 +41,7 @@ enum {
     X(RANDOM_GAMMA, random_gamma, ROUTINE_PLAIN)                                                   \
     X(RANDOM_POISSON, random_poisson, ROUTINE_PLAIN)                                               \
     X(RANDOM_BINOMIAL, random_binomial, ROUTINE_PLAIN)                                             \
+    X(RANDOM_CLASSES, random_classes, ROUTINE_PLAIN)                                               \
     X(PICK_CATEGORIES, pick_categories, ROUTINE_PLAIN)
 
 /* Each of these starts with the integers of a Window, below. Its input is [batch, height, width,

@@ -8,6 +8,8 @@
 Node *first_equals(Node *vector);
 /* How many of each row of `sorted` come before each of that row of `wanted` (orders.c). */
 Node *search_rows(Node *sorted, Node *wanted, bool passes_equals);
+/* The row-major positions at which a mask holds, in order (selections.c). */
+Node *true_positions(Node *mask);
 /* The running total along an axis, by OP_ADD or OP_MULTIPLY, or OP_LOG for the logarithm of a sum
  * of exponentials (scans.c). */
 Node *accumulate(Op combiner, Node *x, int axis);

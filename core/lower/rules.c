@@ -23,6 +23,7 @@
     X(order_rules)                                                                                 \
     X(plumbing_rules)                                                                              \
     X(pooling_rules)                                                                               \
+    X(candidate_rules)                                                                             \
     X(random_rules)                                                                                \
     X(rearranging_rules)                                                                           \
     X(reduction_rules)                                                                             \

@@ -1,8 +1,7 @@
 /* Ops whose results have a size that depends on the values of their operands. */
 #include "lower/orders.h"
 
-/* Row-major positions, in order. */
-static Node *true_positions(Node *mask)
+Node *true_positions(Node *mask)
 {
     mask = flatten(mask);
     Node *size = size_of(mask), *count = reduce_all(OP_ADD, cast(mask, I64)), *zero = like(size, 0);

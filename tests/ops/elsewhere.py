@@ -101,10 +101,19 @@ def stateless_draws(seed, x):
     )
 
 
+def sampled_losses(x, labels):
+    even = tf.random.uniform_candidate_sampler(labels, 2, 3, False, 4, seed=1)
+    return (
+        tf.nn.sampled_softmax_loss(x, x[:, 0], labels, x, 3, 4, 2, seed=2),
+        tf.nn.nce_loss(x, x[:, 0], labels, x, 3, 4, 2, sampled_values=even),
+    )
+
+
 _GENERATOR = tf.random.Generator.from_seed(1)
 
 DRAWS = [
     Case(seeded_draws, positive(4, 3), fixed=True, fuzzed=False),
+    Case(sampled_losses, random(4, 3), np.arange(8).reshape(4, 2) % 3, fixed=True, fuzzed=False),
     Case(stateless_draws, SEED, positive(4, 3), fixed=True),
     Case(lambda x: x + _GENERATOR.normal([7]), random(7), fuzzed=False),
 ]

@@ -71,7 +71,11 @@ def check(graph: Any, operations: Iterable[Any]) -> None:
     for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
         definition = graph.op_def_for_type(op_type)
         if definition.is_stateful and not _ALLOWED_STATE.fullmatch(op_type):
-            reason = "eager_random" if re.search("Random|Multinomial", op_type) else "eager_state"
+            reason = (
+                "eager_random"
+                if re.search("Random|Multinomial|Sampler", op_type)
+                else "eager_state"
+            )
             raise Untraceable(f"{op_type} keeps state outside variables", reason, op_type)
         if op_type not in core.lowered_ops() and op_type not in _FREE:
             raise Untraceable("the statement runs eagerly", "unsupported_op", op_type)

@@ -109,5 +109,5 @@ def calls_xla(node: Node) -> bool:
 
 
 def _first_draw(function: Function) -> Node | None:
-    words = ("Random", "Rng", "TruncatedNormal", "Multinomial", "Shuffle")
+    words = ("Random", "Rng", "TruncatedNormal", "Multinomial", "Shuffle", "Sampler")
     return next((node for node in function.walk() if any(w in node.op for w in words)), None)
