@@ -55,6 +55,24 @@ def test_second_derivatives_jacobians_and_forward_mode(agree):
     agree(MODEL + script, least=12)
 
 
+def test_partitions_crops_and_averaged_losses_join_one_run(agree):
+    script = """
+    for i in range(20):
+        with tf.GradientTape() as tape:
+            rows = tf.image.random_crop(x * w, (3, 2))
+            signs = tf.cast(rows[:, 0] > 0, tf.int32)
+            parts = tf.dynamic_partition(rows, signs, 2)
+            places = tf.dynamic_partition(tf.range(3), signs, 2)
+            joined = tf.dynamic_stitch(places, [parts[0] * 2, tf.sin(parts[1])])
+            loss = tf.nn.compute_average_loss(joined[:, 1], global_batch_size=8)
+            loss += tf.nn.scale_regularization_loss(tf.nn.l2_loss(w))
+        slope = tape.gradient(loss, w)
+        counts = tf.math.confusion_matrix(signs, 1 - signs, 2)
+        seen.append([parts, loss, slope, counts])
+    """
+    assert 17 <= agree(script, least=17).native_calls <= 20
+
+
 def test_sparse_tensors_are_inputs_of_a_guarded_shape(agree):
     script = """
     for i in range(40):

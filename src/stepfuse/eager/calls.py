@@ -30,6 +30,7 @@ from stepfuse.eager.values import (
 _PURE_MODULES = re.compile(
     r"tensorflow\.python\.ops\.(gen_)?(array|math|nn|linalg|special_math|manip|bitwise|image|clip"
     r"|sort|embedding|check|random|stateless_random|functional|weak_tensor|bincount)_ops\w*"
+    r"|tensorflow\.python\.ops\.(random_crop_ops|confusion_matrix|nn_impl_distribute)"
     r"|tensorflow\.python\.ops\.(nn_impl|numerics|map_fn|state_ops|linalg\.linalg_impl"
     r"|parallel_for\.control_flow_ops|losses\.losses_impl)"
     r"|tensorflow\.python\.(framework\.(constant_op|tensor_conversion|tensor_util)|util\.nest)"
@@ -51,7 +52,8 @@ _METHODS = re.compile(
 )
 _CALLABLE_OBJECTS = {"Layer", "Loss", "Metric", "Regularizer", "Constraint", "LearningRateSchedule"}
 _CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.TensorArray, tf.IndexedSlices, tf.name_scope)
-_SPARSE_TO_DENSE = (tf.sparse.sparse_dense_matmul, tf.sparse.to_dense)
+# Pure functions from modules that also hold others.
+_PURE = (tf.sparse.sparse_dense_matmul, tf.sparse.to_dense, tf.dynamic_partition, tf.dynamic_stitch)
 # These look at their arguments only through operators, which stand-ins guard.
 _STRUCTURAL = (zip, enumerate, reversed, list, tuple, dict, sum, any, all)
 _NUMERIC = (
@@ -156,7 +158,7 @@ def _is_allowed(function: Any) -> bool:
     if isinstance(function, type):
         is_loss = any(base.__name__ == "Loss" for base in function.__mro__)
         return function in _CONSTRUCTORS or (is_loss and is_library_class(function))
-    if _is_one_of(function, _SPARSE_TO_DENSE):
+    if _is_one_of(function, _PURE):
         return True
     if isinstance(function, FunctionType):
         module = function.__module__
