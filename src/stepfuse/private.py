@@ -55,8 +55,10 @@ _NAMES = {
     "ShuffleDataset": f"{_PYTHON}.data.ops.shuffle_op:_ShuffleDataset",
     "TensorSliceDataset": f"{_PYTHON}.data.ops.from_tensor_slices_op:_TensorSliceDataset",
     # Eager code.
+    "EagerContext": f"{_PYTHON}.eager.context:Context _set_global_seed clear_kernel_cache",
     "context_safe": f"{_PYTHON}.eager.context:context_safe",
     "gen_random_ops": f"{_PYTHON}.ops.gen_random_ops random_uniform random_standard_normal",
+    "random_seed": f"{_PYTHON}.framework.random_seed get_seed",
     "FuncGraph": f"{_PYTHON}.framework.func_graph:FuncGraph _create_op_internal",
     "function_type": "tensorflow.core.function.polymorphism.function_type"
     " from_structured_signature",

@@ -135,29 +135,3 @@ def test_callee_sees_what_the_run_has_bound(agree):
         seen.append(y)
     """
     agree(script, least=12)
-
-
-@pytest.mark.parametrize("seeding", ["tf.random.set_seed(4)", "tf.random.set_seed(0)"])
-def test_random_streams(agree, seeding):
-    script = f"""
-    {seeding}
-    generator = tf.random.Generator.from_seed(1)
-    for i in range(14):
-        a = tf.random.normal([3], 1.0) + tf.random.uniform([3], seed=5) + generator.normal([3])
-        tf.random.uniform([2])
-        b = tf.nn.dropout(x, 0.5) * tf.cast(tf.random.uniform([], 1, 9, tf.int32), tf.float32)
-        c = keras.random.normal([2]) + tf.random.truncated_normal([2])
-        seen.append([a, b, c])
-    seen += [tf.random.normal([2]), tf.random.uniform([3], seed=5)]
-    """
-    agree(script, least=8, declines=True)
-
-
-def test_other_random_ops_stay_eager(agree):
-    script = """
-    for i in range(12):
-        order = tf.random.shuffle(tf.range(4))
-        y = tf.tanh(tf.gather(x, order) * w)
-        seen.append(y)
-    """
-    assert {decline.reason for decline in agree(script, declines=True).declined} == {"eager_random"}

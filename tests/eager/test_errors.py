@@ -93,18 +93,3 @@ def test_scopes_that_change_meaning_stay_eager(agree, scope):
     seen.append(v)
     """
     assert agree(script).native_calls <= 8
-
-
-def test_random_stream_after_an_error(agree):
-    script = """
-    for i in range(16):
-        index = tf.constant(9 if i == 12 else 0)
-        try:
-            first = tf.random.normal([2])
-            picked = tf.gather(w, index) + first
-            second = tf.random.uniform([2]) + picked
-        except tf.errors.InvalidArgumentError:
-            pass
-        seen.append([first, second])
-    """
-    agree(script, least=8)

@@ -1,12 +1,13 @@
 """Python's attribute lookup, with each step guarded and no code of the user's run."""
 
 import collections
+import math
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import watch
+from stepfuse.eager import extents, watch
 from stepfuse.eager.recording import ATTACHMENTS, Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, Outside, is_container, is_library_class, is_library_object
@@ -33,7 +34,13 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
         raise Untraceable("a private name is used")
     kind = type(owner)
     if kind is Data:
-        return getattr(owner, name)
+        return _of_data(recording, owner, name)
+    if extents.is_loose(owner):
+        if kind is extents.Extent or name not in ("rank", "ndims", "as_list"):
+            raise Untraceable(f"`{name}` of a size that only running tells")
+        return (
+            recording.own(lambda: recording.own(list(owner))) if name == "as_list" else len(owner)
+        )
     if kind is Super:
         instance = owner.instance
         bases = type(instance.actual if type(instance) is Outside else instance).__mro__
@@ -42,17 +49,21 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
         return _of_container(recording, owner, name)
     if kind is Outside:
         return _of_instance(recording, owner, owner.actual, owner.source, name)
-    if isinstance(owner, (tf.Tensor, tf.SparseTensor)):
-        names = _OF_TENSORS if isinstance(owner, tf.Tensor) else _OF_SPARSE_TENSORS
-        if name not in names or not owner.shape.is_fully_defined():
-            raise Untraceable(f"`{name}` of a tensor")
+    if isinstance(owner, tf.Tensor):
+        return _of_tensor(recording, owner, name)
+    if isinstance(owner, tf.SparseTensor):
+        if name not in _OF_SPARSE_TENSORS or not owner.shape.is_fully_defined():
+            raise Untraceable(f"`{name}` of a sparse tensor")
         return getattr(owner, name)
     if isinstance(owner, ModuleType):
         return _of_module(recording, owner, name)
     if isinstance(owner, type):
         return _from_class(recording, None, owner.__mro__, name)
     if isinstance(owner, (*_PLAIN, tf.TensorShape, tf.DType, tf.IndexedSlices, tf.TensorArray)):
-        return getattr(owner, name)
+        found = getattr(owner, name)
+        if isinstance(found, tf.TensorShape) and not found.is_fully_defined():
+            raise Untraceable("a shape that only running tells")
+        return found
     if id(owner) in recording.made:
         return getattr(owner, name)
     if not is_library_object(owner):
@@ -60,6 +71,22 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
     if isinstance(owner, tf.Variable) and name in _OF_VARIABLES_REFUSED:
         raise Untraceable(f"`{name}` of a variable")
     return _of_instance(recording, owner, owner, recording.guards.weak(owner), name)
+
+
+def _of_data(recording: Recording, data: Data, name: str) -> Any:
+    if name in ("shape", "size") and None in data.sizes:
+        sizes = recording.sizes_of(data)
+        return sizes if name == "shape" else math.prod(sizes)
+    return getattr(data, name)
+
+
+def _of_tensor(recording: Recording, tensor: Any, name: str) -> Any:
+    if name not in _OF_TENSORS or (name == "ndim" and tensor.shape.rank is None):
+        raise Untraceable(f"`{name}` of a tensor")
+    if name in ("shape", "get_shape") and not tensor.shape.is_fully_defined():
+        shape = extents.shape_of(tensor)
+        return shape if name == "shape" else recording.own(lambda: shape)
+    return getattr(tensor, name)
 
 
 def _adopted(recording: Recording, owner: Any) -> Any:

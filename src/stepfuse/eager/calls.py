@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.eager import attributes, watch
+from stepfuse.eager import attributes, extents, watch
 from stepfuse.eager.library_state import class_names
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
@@ -38,6 +38,10 @@ _PURE_MODULES = re.compile(
     r"|keras\.src\.(legacy\.backend|backend\.config)|tf_keras\.src\.backend(_config)?"
 )
 _TENSOR_MODULES = re.compile(r"tensorflow\.python\.ops\.(gen_)?(array|math|nn|embedding)_ops\w*")
+# These take a list of sizes as a tensor, and give none of it back.
+_OP_MODULES = re.compile(
+    r"_operator|tensorflow\.python\.ops\.\w+_ops\w*|keras\.src\.(ops\.numpy|random\.random)"
+)
 # These have effects, or mean something else in a graph.
 _IMPURE_NAMES = re.compile(
     r"_.*|(set|get|clear|reset|enable|disable|print|track|manual|configure|batch_[gs]et)_.*|get"
@@ -59,7 +63,7 @@ _STRUCTURAL = (zip, enumerate, reversed, list, tuple, dict, sum, any, all)
 _NUMERIC = (
     float, int, bool, abs, min, max, round, pow, divmod, np.array, np.asarray, np.expand_dims,
     np.reshape, np.squeeze, np.stack, np.concatenate, np.transpose, np.clip, np.zeros, np.ones,
-    np.eye, np.arange, np.linspace, np.sum, np.mean, np.prod, np.atleast_2d,
+    np.eye, np.arange, np.linspace, np.sum, np.mean, np.prod, np.atleast_2d, np.vstack,
     np.float32, np.float64, np.int32, np.int64,
 )  # fmt: skip
 _READS = re.compile("items|keys|values|get|copy|index|count|lower|upper|startswith|endswith")
@@ -97,9 +101,12 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     if _converts_lists(function, args):
         args = tuple(map(recording.as_one, args))
     args, kwargs = recording.for_library((args, kwargs))
-    if getattr(function, "__name__", "") in ("shape", "int_shape") and not _is_shaped(*args[:1]):
-        raise Untraceable("a shape that only running tells")
+    if _OP_MODULES.fullmatch(getattr(function, "__module__", None) or ""):
+        args = tuple(map(extents.for_op, args))
+        kwargs = {name: extents.for_op(value) for name, value in kwargs.items()}
     result = function(*args, **kwargs)
+    if getattr(function, "__name__", "") in ("shape", "int_shape") and not tf.is_tensor(result):
+        return _eager_shape(result, *args, *kwargs.values())
     if type(result) in (list, dict) and not recording.library.holds(result):
         recording.own(result)
     if isinstance(result, tf.Operation):
@@ -167,8 +174,13 @@ def _is_allowed(function: Any) -> bool:
     return bool(_CALLABLE_OBJECTS & class_names(function))
 
 
-def _is_shaped(value: Any = None) -> bool:
-    return not tf.is_symbolic_tensor(value) or value.shape.is_fully_defined()
+def _eager_shape(traced: Any, value: Any) -> Any:
+    """Keras gives None or a tensor for a size that it does not know, and eagerly an int."""
+    if tf.is_symbolic_tensor(value) and not value.shape.is_fully_defined():
+        return extents.extents_of(value)
+    if any(type(size) is not int for size in traced):
+        raise Untraceable("a shape that only running tells")
+    return traced
 
 
 def iterable(value: Any) -> Any:
@@ -187,12 +199,14 @@ def _map(recording: Recording, function: Any, *sequences: Any) -> Any:
 def _numeric(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if function is abs and tf.is_tensor(args[0]):
         return abs(args[0])
+    if function is float and len(args) == 1 and type(args[0]) is extents.Extent:
+        return args[0].as_float()
     is_ufunc = isinstance(function, np.ufunc)
     arity = function.nin if is_ufunc else 3 if function is np.clip else 2
     is_shaping = type(function) is Method and function.name in ("reshape", "transpose")
     if "out" in kwargs or (len(args) > arity and not is_shaping and not _takes_many(function)):
         raise Untraceable("NumPy may write to an array")
-    args = [_deeply_opened(value) for value in args]
+    args = [value if recording.is_whole_list(value) else _deeply_opened(value) for value in args]
     if type(function) is Method:
         return function(*args, **kwargs)
     is_constant = all(type(value) in (int, float, bool) for value in (*args, *kwargs.values()))
@@ -216,6 +230,8 @@ def _deeply_opened(value: Any) -> Any:
 
 def _convert(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Conversions of whole lists, and `tf.constant`, do not ask a stand-in to convert itself."""
+    if 0 < len(args) <= 2 and kwargs.keys() <= {"dtype"} and recording.is_whole_list(args[0]):
+        return recording.as_input(args[0], *args[1:], **kwargs)
     args, kwargs = recording.for_library((tuple(map(recording.as_one, args)), kwargs))
     leaves = tf.nest.flatten(args[:1])
     has_input = any(type(leaf) is Data for leaf in leaves)
@@ -242,9 +258,13 @@ def require_owned(recording: Recording, container: Any) -> None:
         raise Untraceable("a container from outside is changed")
 
 
-def _length(_recording: Recording, value: Any) -> int:
+def _length(recording: Recording, value: Any) -> Any:
     if isinstance(value, tf.Tensor):
-        return operator.index(value.shape[0])
+        return extents.extents_of(value)[0]
+    if type(value) is Data and None in value.sizes:
+        return recording.sizes_of(value)[0]
+    if type(value) is Outside and type(value.actual) is list:
+        return recording.derive(len, value)
     return len(value if type(value) in (Data, Outside) else iterable(value))
 
 
@@ -253,6 +273,8 @@ def _is_instance(recording: Recording, value: Any, classes: Any) -> bool:
     names = {kind.__name__ for kind in (classes if isinstance(classes, tuple) else [classes])}
     if names & {"EagerTensor", "SymbolicTensor"}:
         raise Untraceable("the code asks whether it is eager")
+    if extents.is_loose(value):
+        raise Untraceable("the code asks for the type of a size")
     return isinstance(value.actual if type(value) is Outside else value, classes)
 
 

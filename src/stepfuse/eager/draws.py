@@ -1,78 +1,109 @@
-"""Random ops run eagerly just before the native call, so their streams are TensorFlow's own."""
+"""The random ops of one run: what stands for each in its graph, and what each call feeds it."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import secrets
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from stepfuse.eager import kernel_streams, seeded_draws, stateless
+from stepfuse.eager.kernel_streams import CatchUp, Seeds
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.seeded_draws import SeededDraw
+from stepfuse.native.placement import accelerator
 from stepfuse.native.program import NativeFailure
-from stepfuse.private import context, gen_random_ops, tensor_operation
-
-# Each op, and the function through which eager code runs it.
-FUNCTIONS = {
-    "RandomUniform": "random_uniform",
-    "RandomUniformInt": "random_uniform_int",
-    "RandomStandardNormal": "random_standard_normal",
-    "TruncatedNormal": "truncated_normal",
-}
-
-# What failed runs drew, by op and seeds. The kernel for those seeds has moved on and cannot be
-# rewound, so whoever asks for them next is given these.
-_unclaimed: dict[tuple[Any, ...], Any] = {}
+from stepfuse.private import EagerTensor, context
 
 
-@dataclass
-class Draw:
-    op_type: str
-    inputs: list[Any]
-    attributes: tuple[Any, ...]
-    seed: int | None
-    placeholder: Any
+class _FreshDraw:
+    """An op with no `seed`, which starts a new stream each time."""
 
-    def make(self) -> tuple[tuple[Any, ...], Any]:
-        first, second = tf.compat.v1.random.get_seed(self.seed)
-        key = self.op_type, first, second
-        if _unclaimed and (tensor := _claim(key, self.inputs[0])) is not None:
-            return key, tensor
-        attributes = ("seed", first or 0, "seed2", second or 0, *self.attributes)
-        return key, tensor_operation(self.op_type, 1, self.inputs, attributes, context.context())[0]
+    def __init__(self, op_type: str, inputs: list[Any], types: dict[str, int], stream: Any) -> None:
+        self.stream, self.words = stream, stateless.stream_words(op_type)
+        self.result = stateless.twin(op_type, inputs, types, stream)
+        self.catch_up = functools.lru_cache(functools.partial(_catch_up, op_type, types))
 
 
-@contextlib.contextmanager
-def drawn(draws: Sequence[Draw]) -> Iterator[list[Any]]:
-    """Make the draws, and take them back if the block's native call fails."""
-    seeds = context.context()._rng if context.global_seed() is not None else None
-    state = seeds and seeds.getstate()
-    made = [draw.make() for draw in draws]
-    try:
-        yield [tensor for _, tensor in made]
-    except NativeFailure:
-        if seeds:
-            seeds.setstate(state)
-            _unclaimed.update(made)
-            _serve_unclaimed()
-        raise
+def _catch_up(op_type: str, types: dict[str, int], shape: tuple[int, ...]) -> CatchUp:
+    return lambda seeds: seeded_draws.run_kernel(
+        op_type, stateless.inputs_for(op_type, types, shape), types, seeds
+    )
 
 
-def _claim(key: tuple[Any, ...], shape: Any) -> Any:
-    tensor = _unclaimed.pop(key, None)
-    return tensor if tensor is not None and tensor.shape == tf.TensorShape(shape) else None
+class Draws:
+    def __init__(self, placeholder: Callable[[Any, Any], Any]) -> None:
+        self.seeded: list[SeededDraw] = []
+        self._fresh: dict[int, _FreshDraw] = {}  # By the number of the request for its seeds.
+        self._requests = 0  # Of those with no `seed`. A dropout of nothing asks, and never draws.
+        self._last_seed: int | None = None
+        self._is_requested = False
+        self._placeholder = placeholder
 
+    def __bool__(self) -> bool:
+        return bool(self._requests or self.seeded)
 
-@functools.cache
-def _serve_unclaimed() -> None:
-    for op_type, name in FUNCTIONS.items():
-        setattr(gen_random_ops, name, _serving(op_type, getattr(gen_random_ops, name)))
+    def note_request(self, seed: int | None) -> None:
+        """Library code asks for the seeds of an op whose `seed` argument is this."""
+        self._last_seed, self._is_requested = seed, True
+        self._requests += seed is None
 
+    def add(self, op_type: str, inputs: list[Any], types: dict[str, int]) -> Any:
+        """The result of the op that the last request was for."""
+        seed, is_requested, self._is_requested = self._last_seed, self._is_requested, False
+        if not is_requested:
+            raise Untraceable("a raw random op is given its seeds", "eager_random", op_type)
+        if op_type == "Multinomial" and accelerator():
+            raise Untraceable("a GPU picks other categories", "eager_random", op_type)
+        if seed is None:
+            draw = _FreshDraw(op_type, inputs, types, self._placeholder(tf.uint64, [3]))
+            self._fresh[self._requests - 1] = draw
+            return draw.result
+        values = [tf.get_static_value(tensor) for tensor in inputs]
+        if op_type not in seeded_draws.FUNCTIONS or any(value is None for value in values):
+            raise Untraceable("an op with a seed has computed inputs", "eager_random", op_type)
+        placeholder = self._placeholder(types.get("dtype") or types["Tout"], values[0].tolist())
+        with tf.init_scope():
+            constants = [tf.constant(value) for value in values]
+        self.seeded.append(SeededDraw(op_type, constants, types, seed, placeholder))
+        return placeholder
 
-def _serving(op_type: str, stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def draw(shape: Any, *args: Any, **kwargs: Any) -> Any:
-        key = op_type, kwargs.get("seed"), kwargs.get("seed2")
-        tensor = _claim(key, shape) if _unclaimed and tf.executing_eagerly() else None
-        return stock(shape, *args, **kwargs) if tensor is None else tensor
+    def inputs(self) -> list[Any]:
+        """These follow the run's own inputs."""
+        streams = [draw.stream for draw in self._fresh.values()]
+        return streams + [draw.placeholder for draw in self.seeded]
 
-    return draw
+    def outputs(self) -> list[Any]:
+        """The shape of each fresh draw."""
+        return [tf.shape(draw.result) for draw in self._fresh.values()]
+
+    def run(self, call: Callable[[list[Any]], list[Any]], first_output: int) -> list[Any]:
+        """Call with the values of `inputs()`. If that fails, nothing has been drawn."""
+        source = context.context()._rng if context.global_seed() is not None else None
+        state, made = source and source.getstate(), []
+        try:
+            seeds = self._next_seeds(is_seeded=source is not None)
+            pairs = [*zip(self._fresh.values(), seeds, strict=True)]
+            streams = [EagerTensor(np.array(one.words(own), np.uint64), None) for one, own in pairs]
+            made = [draw.make() for draw in self.seeded]
+            outputs = call([*streams, *(tensor for _, tensor in made)])
+        except NativeFailure:
+            seeded_draws.take_back(made)
+            if source:
+                source.setstate(state)
+            raise
+        if source:
+            for place, (draw, own) in enumerate(pairs, first_output):
+                shape = tuple(outputs[place]._numpy().tolist())
+                kernel_streams.note_native(own, draw.catch_up(shape))
+        return outputs
+
+    def _next_seeds(self, is_seeded: bool) -> list[Seeds]:
+        requested = [kernel_streams.next_seeds(None) for _ in range(self._requests)]
+        if not is_seeded:
+            return [(secrets.randbits(64), secrets.randbits(64)) for _ in self._fresh]
+        seeds = [requested[number] for number in self._fresh]
+        if not kernel_streams.are_fresh(seeds):
+            raise NativeFailure("a stream has been drawn from before")
+        return seeds

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import attributes, calls, syntax
+from stepfuse.eager import attributes, calls, extents, syntax
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.scopes import Scope
@@ -187,8 +187,8 @@ class Expressions:
     def _identical(self, left: Any, right: Any) -> bool:
         if left is None or right is None:
             return left is right
-        if tf.is_symbolic_tensor(left) or tf.is_symbolic_tensor(right):
-            raise Untraceable("tensors are compared by identity")
+        if any(tf.is_symbolic_tensor(side) or extents.is_loose(side) for side in (left, right)):
+            raise Untraceable("tensors or their sizes are compared by identity")
         if issubclass(type(left), StandIn) or issubclass(type(right), StandIn):
             return bool(self.recording.derive(operator.is_, left, right))
         if isinstance(left, (str, float)) or type(left) is int:

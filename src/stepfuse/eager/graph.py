@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager.draws import FUNCTIONS, Draw
+from stepfuse.eager.draws import Draws
 from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.stateless import TWINS
 from stepfuse.native import core
 from stepfuse.private import ConcreteFunction, FuncGraph, function_type
 
@@ -29,26 +30,17 @@ _FREE = {"Const", "Placeholder", "Identity", "NoOp"}
 class EagerGraph(FuncGraph):
     def __init__(self) -> None:
         super().__init__("eager")
-        self.draws: list[Draw] = []
-        self.last_seed: int | None = None  # The `seed` argument of the random op being built.
+        self.draws = Draws(self.placeholder)
 
     def placeholder(self, dtype: Any, shape: Any) -> Any:
         with self.as_default(), self.control_dependencies(None):
             return tf.compat.v1.placeholder(dtype, shape)
 
     def _create_op_internal(self, op_type: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if op_type not in FUNCTIONS:
+        if op_type not in TWINS:
             return super()._create_op_internal(op_type, inputs, *args, **kwargs)
-        values = [tf.get_static_value(tensor) for tensor in inputs]
-        if any(value is None for value in values):
-            raise Untraceable("the shape or range of a random op is computed", "eager_random")
         types = {name: kept.type for name, kept in kwargs["attrs"].items() if kept.type}
-        placeholder = self.placeholder(types.get("dtype") or types["Tout"], values[0].tolist())
-        with tf.init_scope():
-            constants = [tf.constant(value) for value in values]
-        attributes = tuple(part for pair in types.items() for part in pair)
-        self.draws.append(Draw(op_type, constants, attributes, self.last_seed, placeholder))
-        return _DrawnOp(placeholder)
+        return _DrawnOp(self.draws.add(op_type, list(inputs), types))
 
 
 class _DrawnOp:
@@ -56,8 +48,8 @@ class _DrawnOp:
 
     inputs = ()
 
-    def __init__(self, placeholder: Any) -> None:
-        self.outputs = [placeholder]
+    def __init__(self, result: Any) -> None:
+        self.outputs = [result]
 
     def _get_attr_int(self, _name: str) -> None:
         return None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stepfuse.eager.history import LEAST_LOOSE_EXTENT
 from stepfuse.eager.refusal import Untraceable
 
 _LARGEST_PINNED_ARRAY = 1 << 16
@@ -57,8 +58,18 @@ class Guards:
     def require_type(self, name: str, value: Any) -> None:
         self.require(f"type({name}) is {self.constant(type(value))}")
         if isinstance(value, np.ndarray):
-            self.require(f"{name}.shape == {value.shape}")
             self.require(f"{name}.dtype == {self.constant(value.dtype)}")
+
+    def require_shape(self, expression: str, shape: tuple[int | None, ...]) -> None:
+        """None stands for an open extent."""
+        if None not in shape:
+            self.require(f"{expression} == {shape}")
+            return
+        name = self.let(expression)
+        self.require(f"len({name}) == {len(shape)}")
+        for axis, size in enumerate(shape):
+            bound = f">= {LEAST_LOOSE_EXTENT}" if size is None else f"== {size}"
+            self.require(f"{name}[{axis}] {bound}")
 
     def require_identical(self, name: str, value: Any) -> None:
         """The same object, or for a number, string or array the same contents."""
@@ -80,7 +91,8 @@ class Guards:
         if isinstance(value, (np.ndarray, np.generic)):
             if value.nbytes > _LARGEST_PINNED_ARRAY:
                 raise Untraceable("Python reads a large array")
-            return f"{name}.tobytes() == {self.constant(value.tobytes())}"
+            contents = f"{name}.tobytes() == {self.constant(value.tobytes())}"
+            return f"{name}.shape == {value.shape} and {contents}"
         if isinstance(value, float) and (value == 0 or math.isnan(value)):
             return f"repr({name}) == {repr(value)!r}"
         return f"{name} == {self.constant(value)}"

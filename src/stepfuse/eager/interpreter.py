@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from stepfuse.eager import attributes, calls, sources, syntax, watch
 from stepfuse.eager.expressions import OPERATORS, Expressions
+from stepfuse.eager.history import History
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.scopes import DELETED, FrameScope, Scope, load_global
@@ -32,9 +33,9 @@ class _Jump(BaseException):
 
 class Interpreter(Expressions):
     def __init__(
-        self, history: dict[str, Any], globals_: Any, locals_: Any, local: Collection[str]
+        self, history: History, loosens: bool, globals_: Any, locals_: Any, local: Collection[str]
     ) -> None:
-        self.recording = Recording(history, self._diverted)
+        self.recording = Recording(history, loosens, self._diverted)
         self.recording.call = self._call
         self.frame = FrameScope(self.recording, globals_, locals_, local)
         self.markers = []

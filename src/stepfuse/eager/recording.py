@@ -9,11 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.eager import watch
+from stepfuse.eager.extents import Extent, LooseShape
 from stepfuse.eager.graph import EagerGraph
 from stepfuse.eager.guards import Guards
+from stepfuse.eager.history import History, Loosening
 from stepfuse.eager.library_state import LibraryState, class_names
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import (
+    LIMITS,
     Data,
     Numbers,
     Outside,
@@ -21,6 +24,7 @@ from stepfuse.eager.values import (
     is_container,
     is_library_object,
     is_numeric,
+    leaf_kinds,
     opened,
     rebuilt,
 )
@@ -30,7 +34,6 @@ from stepfuse.private import EagerTensor, UnreadVariable
 ATTACHMENTS = ("_keras_mask", "_keras_logits")
 _SMALL_ARRAY = 8  # Up to this many integers may be a shape or axes, so are constants at first.
 _MOST_PINNED_INTEGERS = 2
-_LIMITS = {int: 2**31, float: 3e38}  # Beyond these, TensorFlow picks a wider type.
 # Library objects that loops make anew each time, and that a trace has no use for.
 _PASSING = {"GradientTape", "TensorArray", "RaggedTensor", "SparseTensor", "DatasetV2"}
 
@@ -41,11 +44,9 @@ def to_tensor(value: Any, dtype: Any) -> Any:
 
 
 class Recording:
-    """`history` holds the values that each number had in earlier traces."""
-
     call: Callable[[Any, Any, Any], Any]
 
-    def __init__(self, history: dict[str, Any], interpret: Callable[..., Any]) -> None:
+    def __init__(self, history: History, loosens: bool, interpret: Callable[..., Any]) -> None:
         self.guards, self.graph = Guards(), EagerGraph()
         self.library = LibraryState(lambda function: self.diversions.divert(function))
         self.watch = watch.Watch(self.graph, self.library.names)
@@ -54,7 +55,8 @@ class Recording:
         self.origins: dict[int, str] = {}  # The expression for each placeholder of a real tensor.
         self.made: dict[int, Any] = {}  # Containers and tapes that only this trace has seen.
         self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
-        self._history = history
+        self.loosening = Loosening(history, loosens)
+        self._history = history.values
         self._loaded: dict[str, Any] = {}
         self._tensors: dict[int, tuple[Any, str]] = {}
 
@@ -84,6 +86,14 @@ class Recording:
         guards.require_type(source, value)
         if kind is EagerTensor:
             return self._tensor(value, source)
+        if isinstance(value, np.ndarray):
+            sizes = self.loosening.shape(source, value.shape)
+            guards.require_shape(f"{source}.shape", sizes)
+            return (
+                Data(value, source, self, sizes)
+                if is_numeric(value)
+                else Outside(value, source, self)
+            )
         if is_numeric(value):
             return Data(value, source, self)
         if kind in (str, bytes, range):
@@ -110,8 +120,9 @@ class Recording:
             raise Untraceable(f"a tensor of {tensor.dtype.name}")
         self._tensors[id(tensor)] = tensor, source
         self.guards.require(f"{source}._datatype_enum() == {tensor.dtype.as_datatype_enum}")
-        self.guards.require(f"{source}._shape_tuple() == {tuple(tensor.shape)}")
-        placeholder = self.inputs[source] = self.graph.placeholder(tensor.dtype, tensor.shape)
+        sizes = self.loosening.shape(source, tuple(tensor.shape))
+        self.guards.require_shape(f"{source}._shape_tuple()", sizes)
+        placeholder = self.inputs[source] = self.graph.placeholder(tensor.dtype, sizes)
         self.origins[id(placeholder)] = source
         for name in ATTACHMENTS:
             attached = self.load(getattr(tensor, name, None), f"{source}.__dict__.get({name!r})")
@@ -181,6 +192,27 @@ class Recording:
         self._history[data.source] = values
         return True
 
+    def is_whole_list(self, value: Any) -> bool:
+        """Whether this list of numbers or arrays changes length, so is converted unopened."""
+        if type(value) is not Outside or type(value.actual) not in (list, tuple):
+            return False
+        if None in (kinds := leaf_kinds(value.actual)):
+            return False
+        if self.loosening.shape(value.source, (len(value.actual),)) != (None,):
+            return False
+        check, expected = map(self.guards.constant, (leaf_kinds, kinds))
+        self.guards.require(f"{check}({value.source}) == {expected}")
+        return True
+
+    def sizes_of(self, array: Data) -> tuple[Any, ...]:
+        """Its `shape`. Each open extent is an input."""
+        return tuple(
+            Extent(self.as_input(self.derive(np.size, array, axis), tf.int64))
+            if size is None
+            else size
+            for axis, size in enumerate(array.sizes)
+        )
+
     def as_one(self, value: Any) -> Any:
         """A long list of numbers that keeps changing is data, though each item may often repeat."""
         items = opened(value)
@@ -198,11 +230,12 @@ class Recording:
         """The argument to hand to library code."""
         value = opened(value)
         kind = type(value)
-        if kind is Numbers:
+        if kind in (Numbers, LooseShape):
             return value
         if kind is Data:
             is_array = type(value.actual) is np.ndarray
-            is_data = is_array and (value.dtype.kind == "f" or value.size > _SMALL_ARRAY)
+            is_large = is_array and (None in value.sizes or value.size > _SMALL_ARRAY)
+            is_data = is_large or (is_array and value.dtype.kind == "f")
             is_flag = type(value.actual) in (bool, np.bool_)
             if is_data or (self.varies(value) and not is_flag):
                 return value
@@ -230,7 +263,7 @@ class Recording:
         """A placeholder for numbers and arrays, alone or in lists, converted as eagerly."""
         value = list(value) if type(value) is Numbers else value
         for leaf in tf.nest.flatten(value):
-            if type(leaf) is Data and (limit := _LIMITS.get(type(leaf.actual))):
+            if type(leaf) is Data and (limit := LIMITS.get(type(leaf.actual))):
                 if not abs(leaf.actual) < limit:
                     raise Untraceable("a number is out of range")
                 self.guards.require(f"abs({leaf.source}) < {limit}")
@@ -239,7 +272,13 @@ class Recording:
         convert, kind = map(self.guards.constant, (to_tensor, example.dtype.as_numpy_dtype))
         source = self.guards.let(f"{convert}({self.expression(value)}, {kind})")
         if source not in self.inputs:
-            self.inputs[source] = self.graph.placeholder(example.dtype, example.shape)
+            sizes = tuple(example.shape)
+            if type(value) is Data:
+                sizes = value.sizes
+            elif any(map(_has_open_extent, tf.nest.flatten(value))):
+                sizes = self.loosening.alike(sizes)
+                self.guards.require_shape(f"{source}._shape_tuple()", sizes)
+            self.inputs[source] = self.graph.placeholder(example.dtype, sizes)
         return tf.identity(self.inputs[source])  # Each conversion is a new tensor to a tape.
 
 
@@ -266,6 +305,10 @@ def _is_fixed(value: Any) -> bool:
     return is_library_object(value) and not _PASSING & class_names(value)
 
 
+def _has_open_extent(value: Any) -> bool:
+    return type(value) is Outside or (type(value) is Data and None in value.sizes)
+
+
 def _digest(data: Data) -> int:
     return hash(np.asarray(data.actual).tobytes())
 
@@ -286,3 +329,6 @@ def register_conversion() -> None:
         return recording.as_input(value, dtype)
 
     tf.register_tensor_conversion_function((Data, Numbers), convert, priority=0)  # Before lists'.
+    tf.register_tensor_conversion_function(
+        Extent, lambda value, dtype=None, **_: value.converted(dtype), priority=0
+    )

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.eager.extents import Extent, LooseShape
 from stepfuse.eager.recording import ATTACHMENTS, Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import StandIn, is_library_object, is_numeric
@@ -56,6 +57,10 @@ class Results:
             return guards.constant(value)
         if tf.is_symbolic_tensor(value):
             return recording.origins.get(id(value)) or self._output(value)
+        if kind is Extent:
+            return f"{self._output(value.tensor)}._numpy().item()"
+        if kind is LooseShape:
+            return f"{guards.constant(tf.TensorShape)}({self.spell(list(value))})"
         if kind in (list, dict) and recording.library.holds(value):
             raise Untraceable("a container that a library holds is kept")
         if kind is dict:

@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.eager import graph as graphs
-from stepfuse.eager.draws import drawn
 from stepfuse.eager.taped import Taped
 from stepfuse.native.function import NativeFunction
 from stepfuse.native.runner import Runner
@@ -33,21 +32,26 @@ class Run:
         self.work = graphs.work(graph.get_operations())
         self.hits = 0
         self._draws = graph.draws
-        inputs = [*inputs, *(draw.placeholder for draw in self._draws)]
+        self._has_draws, self._output_count = bool(graph.draws), len(outputs)
+        inputs, outputs = [*inputs, *self._draws.inputs()], [*outputs, *self._draws.outputs()]
         self._taped = Taped(graph, inputs, outputs) if taped else None
         self._concrete = (
             self._taped.concrete if self._taped else graphs.as_function(graph, inputs, outputs)
         )
         self._captures = list(self._concrete.captured_inputs)
         self._variables = [weakref.ref(v) for v in graph.variables if v.trainable]
-        self._program: Runner | None = None
+        self.is_loose = not all(tensor.shape.is_fully_defined() for tensor in inputs)
+        self._program: Runner | None = None  # Of any shapes that the guards let through.
 
     def execute(self, inputs: list[Any]) -> list[Any]:
         program = self._program or self._compile(inputs)
-        if self._draws:
-            with drawn(self._draws) as tensors:
-                inputs += [*tensors, *self._captures]
-                outputs = program.run(inputs)
+        if self._has_draws:
+
+            def run(drawn: list[Any]) -> list[Any]:
+                inputs.extend([*drawn, *self._captures])
+                return program.run(inputs)
+
+            outputs = self._draws.run(run, self._output_count)
         else:
             inputs += self._captures
             outputs = program.run(inputs)
@@ -59,8 +63,9 @@ class Run:
 
     def _compile(self, inputs: list[Any]) -> Runner:
         native = NativeFunction(self._concrete, graph_rewrites=False)
+        native.as_traced = True
         native.expect(graphs.ALWAYS_PAYS)
-        draws = [tf.zeros(d.placeholder.shape, d.placeholder.dtype) for d in self._draws]
+        draws = [tf.zeros(tensor.shape, tensor.dtype) for tensor in self._draws.inputs()]
         program = native.program_for([*inputs, *draws, *self._captures])
         if program is None:
             raise NotCompiled

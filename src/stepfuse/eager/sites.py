@@ -9,6 +9,7 @@ from typing import Any
 
 from stepfuse import report
 from stepfuse.eager import ambient, frames, syntax, tracer
+from stepfuse.eager.history import History
 from stepfuse.eager.markers import HOT, Marker, covered
 from stepfuse.eager.refusal import PYTHON_STATEMENT, Untraceable
 from stepfuse.eager.run import NotCompiled, Run
@@ -30,10 +31,11 @@ class _Runs:
 
     limit: int  # The statement that runs end before.
     runs: list[Run] = field(default_factory=list)
-    history: dict[str, Any] = field(default_factory=dict)
+    history: History = field(default_factory=History)
     traces: int = 0
     wait: int = 0  # Misses before the next trace.
     credit: int = _PATIENCE
+    is_exact: bool = False  # A trace with open extents has failed.
     is_over: bool = False
     paying_hits: int = HOT  # `forget` may be called at exit, when globals are gone.
 
@@ -92,13 +94,25 @@ class Site:
             known.wait -= 1
         elif _tracing.acquire(blocking=False):
             try:
-                nodes, names = self._nodes[: known.limit], self._local_names
-                arguments = (self._is_needed, is_taped, known.history, known.forget)
-                self._accept(
-                    known, tracer.trace(tracer.Job(nodes, globals_, locals_, names, *arguments))
-                )
+                self._trace(known, is_taped, globals_, locals_)
             finally:
                 _tracing.release()
+
+    def _trace(self, known: _Runs, is_taped: bool, globals_: Any, locals_: Any) -> None:
+        """Two exact traces serve a full batch and a last one. The next leaves extents open.
+
+        If that cuts the run short, exact traces go on, and the very last settles for the short run.
+        """
+        is_last = known.traces == MOST_TRACES - 1
+        loosens = known.history.shapes_vary() and (is_last or not known.is_exact)
+        nodes = self._nodes[: known.limit]
+        arguments = (self._is_needed, is_taped, known.history, loosens, known.forget)
+        outcome = tracer.trace(tracer.Job(nodes, globals_, locals_, self._local_names, *arguments))
+        if loosens and outcome.refusal and not (is_last and outcome.run):
+            known.is_exact = True
+            known.traces += is_last
+        else:
+            self._accept(known, outcome)
 
     def _accept(self, known: _Runs, outcome: tracer.Outcome) -> None:
         run, refusal = outcome.run, outcome.refusal
@@ -117,8 +131,8 @@ class Site:
         self._cool(outcome, run.length)
         if is_first and not settings.always and run.work * HOT < _PAYING_WORK:
             known.wait = _PAYING_WORK // run.work - HOT
-        else:
-            known.runs = [run, *known.runs]
+        else:  # An exact program is the faster.
+            known.runs = [*known.runs, run] if run.is_loose else [run, *known.runs]
 
     def _cool(self, outcome: tracer.Outcome, length: int) -> None:
         """What a run covers has grown hot along with it, but now needs no run of its own."""
@@ -129,6 +143,9 @@ class Site:
     def _shorten(self, known: _Runs, run: Run) -> None:
         """Try again without the second half, which may hold what the compiler lacks."""
         known.runs = [other for other in known.runs if other is not run]
+        if run.is_loose:
+            known.is_exact = True
+            return
         known.limit, known.wait = run.length // 2, 0
         if not known.limit:
             self._end(known)

@@ -86,6 +86,7 @@ class _Piece:
             outputs = [tf.identity(tensor) for part in parts for tensor in part]
             taped = Taped(graph, [seed, *inputs], outputs)
         native = NativeFunction(taped.concrete, graph_rewrites=False)
+        native.as_traced = True
         native.expect(graphs.ALWAYS_PAYS)
         return taped, native, [len(part) for part in parts]
 

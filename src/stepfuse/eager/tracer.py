@@ -21,6 +21,7 @@ import tensorflow as tf
 
 from stepfuse.eager import ambient
 from stepfuse.eager import graph as graphs
+from stepfuse.eager.history import History
 from stepfuse.eager.interpreter import Interpreter
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
@@ -44,7 +45,8 @@ class Job:
     local_names: Collection[str]
     is_needed: Callable[[str, int], bool]  # Of a local name, after a run of this length.
     is_taped: bool
-    history: dict[str, Any]
+    history: History
+    loosens: bool
     on_death: Callable[[Run], None]
 
 
@@ -115,7 +117,9 @@ class _Attempt:
 
     def __init__(self, job: Job, length: int, is_undisturbed: Callable[[], bool]) -> None:
         self._job, self._length, self._is_undisturbed = job, length, is_undisturbed
-        self._interpreter = Interpreter(job.history, job.globals, job.locals, job.local_names)
+        self._interpreter = Interpreter(
+            job.history, job.loosens, job.globals, job.locals, job.local_names
+        )
         self._recording: Recording = self._interpreter.recording
         self._binders: dict[str, tuple[int, Any]] = {}  # Which statement bound each name, to what.
         self._ends: list[int] = []  # The number of ops after each statement.
@@ -178,8 +182,9 @@ class _Attempt:
         """The stream of an op with a seed of its own cannot be rewound after a failed run."""
         graph = self._recording.graph
         operations = graph.get_operations()
-        seeded = [draw for draw in graph.draws if draw.seed is not None]
-        if not seeded or not any(map(graphs.can_fail, operations)):
+        seeded = graph.draws.seeded
+        is_loose = self._recording.loosening.sizes  # Any two extents may then fail to match.
+        if not seeded or not (is_loose or any(map(graphs.can_fail, operations))):
             return
         position = operations.index(seeded[0].placeholder.op)
         with self._blaming(sum(end <= position for end in self._ends)):

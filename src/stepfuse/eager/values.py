@@ -9,7 +9,10 @@ import numpy as np
 from stepfuse.eager.guards import Guards
 from stepfuse.eager.refusal import Untraceable
 
+Sizes = tuple[int | None, ...]
+
 LONGEST_SEQUENCE = 2048
+LIMITS = {int: 2**31, float: 3e38}  # Beyond these, TensorFlow picks a wider type.
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
@@ -36,13 +39,17 @@ class StandIn:
 
 
 class Data(StandIn):
-    """A number or a NumPy array, of guarded type and shape.
+    """A number or a NumPy array, of guarded type and shape. `sizes` has None for an open extent.
 
     Arithmetic on it is redone by the guards on every call, TensorFlow's conversion makes it an
     input of the graph, and any other look at its value pins that value.
     """
 
-    __slots__ = ("_exported",)
+    __slots__ = ("_exported", "sizes")
+
+    def __init__(self, actual: Any, source: str, loader: Loader, sizes: Sizes = ()) -> None:
+        super().__init__(actual, source, loader)
+        self.sizes = sizes
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -55,6 +62,8 @@ class Data(StandIn):
         if name == "__array_struct__":
             raise AttributeError(name)
         found = getattr(self.actual, name)
+        if name in ("shape", "size"):
+            self._require_exact()
         if name in ("shape", "dtype", "ndim", "size", "__array_priority__"):
             return found
         if name in ("T", "real"):
@@ -72,6 +81,7 @@ class Data(StandIn):
         return truth
 
     def __len__(self) -> int:
+        self._require_exact()
         return len(self.actual)
 
     def __iter__(self) -> Iterator[Any]:
@@ -79,6 +89,10 @@ class Data(StandIn):
 
     def __getitem__(self, index: Any) -> Any:
         return self.loader.derive(operator.getitem, self, index)
+
+    def _require_exact(self) -> None:
+        if None in self.sizes:
+            raise Untraceable("library code reads the shape of an array")
 
 
 class Numbers(list[Data]):
@@ -163,6 +177,16 @@ def is_numeric(value: Any) -> bool:
     if kind is np.ndarray or issubclass(kind, np.generic):
         return value.dtype.kind in "biuf"
     return kind in (bool, int, float)
+
+
+def leaf_kinds(value: Any) -> set[Any]:
+    """The types in nested lists, which decide the dtype that they convert to. None is no number."""
+    kind = type(value)
+    if kind in (list, tuple) and len(value) <= LONGEST_SEQUENCE:
+        return set().union(*map(leaf_kinds, value))
+    if not is_numeric(value) or (kind in LIMITS and not abs(value) < LIMITS[kind]):
+        return {None}
+    return {(kind, getattr(value, "dtype", None))}
 
 
 def opened(value: Any) -> Any:

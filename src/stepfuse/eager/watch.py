@@ -69,8 +69,7 @@ class Watch:
         if module == "tensorflow.python.ops.gen_resource_variable_ops":
             return "a variable is used outside the graph" if tf.executing_eagerly() else None
         if module == "tensorflow.python.framework.random_seed" and code.co_name == "get_seed":
-            seed = self._graph.last_seed = frame.f_locals["op_seed"]
-            return "the seed of a random op changes" if type(seed) is Data else None
+            return self._request_seeds(frame.f_locals["op_seed"])
         if module in _SETTINGS:
             self.settings[module] = frame.f_globals
         if is_library_module(module):
@@ -78,6 +77,15 @@ class Watch:
             self._names.update(code.co_names)
             self._names.update(name for name in code.co_consts if type(name) is str)
         self.allow(code)
+        return None
+
+    def _request_seeds(self, seed: Any) -> str | None:
+        if type(seed) is Data:
+            return "the seed of a random op changes"
+        if tf.compat.v1.get_default_graph() is not self._graph:
+            self.refusal = Untraceable("a loop or a branch draws numbers", "eager_random")
+            raise self.refusal
+        self._graph.draws.note_request(seed)
         return None
 
 

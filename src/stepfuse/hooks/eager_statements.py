@@ -2,11 +2,12 @@
 
 import tensorflow as tf
 
-from stepfuse.eager import library_calls, recording, sites
+from stepfuse.eager import kernel_streams, library_calls, recording, sites
 from stepfuse.eager.markers import LiveMarker
 
 
 def install() -> None:
     recording.register_conversion()
+    kernel_streams.install()
     LiveMarker.make_site = sites.statement_site
     library_calls.hook(tf.compat.v1.train.Optimizer, "apply_gradients")

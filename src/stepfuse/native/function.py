@@ -42,6 +42,7 @@ class NativeFunction:
     def __init__(self, concrete: Any, *, graph_rewrites: bool = True) -> None:
         # The places of inputs whose first extent is a run-time value from the first compile.
         self.any_length: Collection[int] = ()
+        self.as_traced = False  # Whether that holds for each extent that tracing did not know.
         # Seeded random streams stay on the side that drew from them first.
         self.holds_streams = self.ran_on_stock = False
         self._concrete = concrete
@@ -128,7 +129,12 @@ class NativeFunction:
             specializer = Specializer(self.function, saving, self._graph_rewrites)
             stock = self._detached_stock()
             self._verifier = Verifier(self.function, stock) if settings.verify else None
-            whole = WholeGraph(specializer, self._programs, self.any_length, stock, self._verifier)
+            placed = placement.Placement(
+                self.function, stock, bool(self.any_length), self._programs.clear
+            )
+            whole = WholeGraph(
+                specializer, self._programs, self._open_axes(), placed, self._verifier
+            )
             self._verdict = _Verdict(self.function, saving, whole)
             calls += _seeded_bet(self.function, saving)
         if self._streams_are_stock():
@@ -138,6 +144,16 @@ class NativeFunction:
         program = self._verdict.consider(key, inputs, calls, force=self.holds_streams)
         self.holds_streams |= self.seeded and program is not None
         return program
+
+    def _open_axes(self) -> set[tuple[int, int]]:
+        inputs = self._atomic.graph.inputs
+        return {(place, 0) for place in self.any_length} | {
+            (place, axis)
+            for place in self._varying
+            if self.as_traced and inputs[place].shape.rank
+            for axis, size in enumerate(inputs[place].shape)
+            if size is None
+        }
 
     def _detached_stock(self) -> Call:
         """As `stock`, but holding it makes no cycle that would keep the programs alive."""

@@ -11,7 +11,7 @@ from stepfuse.graph import signature as signatures
 from stepfuse.graph.support import Obstacle
 from stepfuse.native import core, ops
 from stepfuse.native.placement import Placement
-from stepfuse.native.runner import Call, Runner
+from stepfuse.native.runner import Runner
 from stepfuse.native.specializer import Specializer, Variant
 from stepfuse.native.verify import VerifiedProgram, Verifier
 
@@ -22,24 +22,27 @@ _stream_keys = itertools.count(1)
 
 
 class WholeGraph:
-    """A call's `key` stands for its shapes. `programs` gains an entry for each key that has one."""
+    """A call's `key` stands for its shapes. `programs` gains an entry for each key that has one.
+
+    `open_axes`, each an input's place and an axis, have run-time extents from the first compile.
+    """
 
     def __init__(
         self,
         specializer: Specializer,
         programs: dict[Any, Runner],
-        any_length: Collection[int],
-        stock: Call,
+        open_axes: Collection[tuple[int, int]],
+        placement: Placement,
         verifier: Verifier | None,
     ) -> None:
         self.obstacle: Obstacle | None = None  # What the compiler would decline for any call.
         self._specializer = specializer
         self._programs = programs
-        self._any_length = any_length
+        self._open_axes = open_axes
         self._variants: dict[Any, Variant] = {}
         self._stream_key = next(_stream_keys)
         self._false_failures = 0
-        self._placement = Placement(specializer.function, stock, bool(any_length), programs.clear)
+        self._placement = placement
         self._verifier = verifier
 
     def consider(self, key: Any, inputs: Sequence[Any], calls: float, force: bool) -> Runner | None:
@@ -92,10 +95,15 @@ class WholeGraph:
             )
         self._placement.admit(tensors)
         loose = tuple(
-            entry._replace(extents=(-1, *entry.extents[1:])) if place in self._any_length else entry
+            entry._replace(extents=self._opened(place, entry.extents))
             for place, entry in zip(used, exact, strict=True)
         )
         return self._specializer.variant_for(signatures.with_symbols([loose]))
+
+    def _opened(self, place: int, extents: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(
+            -1 if (place, axis) in self._open_axes else size for axis, size in enumerate(extents)
+        )
 
     @functools.cached_property
     def _constants(self) -> list[Any]:

@@ -1,0 +1,49 @@
+"""What a place's earlier traces read, from which the next one learns what keeps changing."""
+
+from dataclasses import dataclass, field
+
+Shape = tuple[int, ...]
+
+# Libraries treat an axis of one apart, to broadcast or squeeze it, so that is never left open.
+LEAST_LOOSE_EXTENT = 2
+
+
+@dataclass
+class History:
+    """By the expression that each thing was read from."""
+
+    values: dict[str, set[int]] = field(default_factory=dict)
+    shapes: dict[str, set[Shape]] = field(default_factory=dict)
+
+    def shapes_vary(self) -> bool:
+        return any(len(seen) > 1 for seen in self.shapes.values())
+
+
+class Loosening:
+    """Chooses the extents that one trace leaves open."""
+
+    def __init__(self, history: History, is_on: bool) -> None:
+        self.sizes: set[int] = set()  # Those that are left open, as they are now.
+        self._history, self._is_on = history, is_on
+        self._earlier = set(history.shapes)
+
+    def shape(self, source: str, actual: Shape) -> tuple[int | None, ...]:
+        """With None for each open extent. What is read for the first time follows the others."""
+        seen = self._history.shapes.setdefault(source, set())
+        seen.add(actual)
+        if not self._is_on:
+            return actual
+        alike = [shape for shape in seen if len(shape) == len(actual)]
+        shape = tuple(
+            None if size >= LEAST_LOOSE_EXTENT and self._is_open(source, size, sizes) else size
+            for size, sizes in zip(actual, zip(*alike, strict=True), strict=True)
+        )
+        self.sizes.update(size for size, kept in zip(actual, shape, strict=True) if kept is None)
+        return shape
+
+    def alike(self, actual: Shape) -> tuple[int | None, ...]:
+        """For what is made from things with open extents."""
+        return tuple(None if size in self.sizes else size for size in actual)
+
+    def _is_open(self, source: str, size: int, seen: Shape) -> bool:
+        return len(set(seen)) > 1 or (source not in self._earlier and size in self.sizes)

@@ -1,0 +1,74 @@
+"""A random op with a `seed` of its own has one long stream, whose place only its kernel knows.
+
+So TensorFlow makes such a draw, just before the native call.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager.kernel_streams import Seeds
+from stepfuse.private import context, gen_random_ops, random_seed, tensor_operation
+
+# Each op, and the function through which eager code runs it.
+FUNCTIONS = {
+    "RandomUniform": "random_uniform",
+    "RandomUniformInt": "random_uniform_int",
+    "RandomStandardNormal": "random_standard_normal",
+    "TruncatedNormal": "truncated_normal",
+}
+
+# What failed runs drew, by op and seeds. The kernel for those seeds has moved on and cannot be
+# rewound, so whoever asks for them next is given these.
+_unclaimed: dict[tuple[Any, ...], Any] = {}
+
+
+def run_kernel(op_type: str, inputs: list[Any], types: dict[str, int], seeds: Seeds) -> Any:
+    attributes = ("seed", seeds[0], "seed2", seeds[1], *sum(types.items(), ()))
+    return tensor_operation(op_type, 1, inputs, attributes, context.context())[0]
+
+
+@dataclass
+class SeededDraw:
+    op_type: str
+    inputs: list[Any]
+    types: dict[str, int]
+    seed: int
+    placeholder: Any
+
+    def make(self) -> tuple[tuple[Any, ...], Any]:
+        seeds = random_seed.get_seed(self.seed)
+        key = self.op_type, *seeds
+        if _unclaimed and (tensor := _claim(key, self.inputs[0])) is not None:
+            return key, tensor
+        return key, run_kernel(self.op_type, self.inputs, self.types, seeds)
+
+
+def take_back(made: Sequence[tuple[tuple[Any, ...], Any]]) -> None:
+    if made:
+        _unclaimed.update(made)
+        _serve_unclaimed()
+
+
+def _claim(key: tuple[Any, ...], shape: Any) -> Any:
+    tensor = _unclaimed.pop(key, None)
+    return tensor if tensor is not None and tensor.shape == tf.TensorShape(shape) else None
+
+
+@functools.cache
+def _serve_unclaimed() -> None:
+    for op_type, name in FUNCTIONS.items():
+        setattr(gen_random_ops, name, _serving(op_type, getattr(gen_random_ops, name)))
+
+
+def _serving(op_type: str, stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def draw(shape: Any, *args: Any, **kwargs: Any) -> Any:
+        key = op_type, kwargs.get("seed"), kwargs.get("seed2")
+        tensor = _claim(key, shape) if _unclaimed and tf.executing_eagerly() else None
+        return stock(shape, *args, **kwargs) if tensor is None else tensor
+
+    return draw
