@@ -184,9 +184,10 @@ def rows():
         (lambda: rows().cache().batch(BATCH, drop_remainder=True).prefetch(2), True),
         (lambda: rows().prefetch(1).batch(BATCH).cache(), True),
         (lambda: rows().shuffle(9).batch(BATCH), False),
-        (lambda: rows().skip(1).batch(BATCH), False),
+        (lambda: rows().skip(1).take(33).batch(BATCH), True),
+        (lambda: rows().repeat(2).batch(BATCH), False),
     ],
-    ids=["cached", "with_remainder", "seeded", "other_stage"],
+    ids=["cached", "with_remainder", "seeded", "cut", "repeated"],
 )
 @pytest.mark.parametrize("steps", [None, 4])
 def test_batched_slices_are_read_from_their_tensors(
@@ -248,7 +249,7 @@ def test_an_epoch_makes_one_iterator(keras, compiled, monkeypatch):
     made, stock = [], tf.data.Dataset.__iter__
     monkeypatch.setattr(tf.data.Dataset, "__iter__", lambda self: made.append(1) or stock(self))
     with compiled():
-        classifier(keras).fit(dataset().take(5), epochs=3, verbose=0)
+        classifier(keras).fit(dataset().repeat().take(5), epochs=3, verbose=0)
     assert len(made) == 3
 
 

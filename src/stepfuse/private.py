@@ -48,7 +48,14 @@ _NAMES = {
     "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order",
     "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator"
     " _get_iterator",
-    # Datasets that Keras reads.
+    # Datasets of slices.
+    "OwnedIterator": f"{_PYTHON}.data.ops.iterator_ops:OwnedIterator _create_iterator",
+    "tensor_protos": "tensorflow.core.framework.tensor_pb2 TensorProto VariantTensorDataProto",
+    "MapDataset": f"{_PYTHON}.data.ops.map_op:_MapDataset",
+    "ParallelMapDataset": f"{_PYTHON}.data.ops.map_op:_ParallelMapDataset",
+    "RepeatDataset": f"{_PYTHON}.data.ops.repeat_op:_RepeatDataset",
+    "SkipDataset": f"{_PYTHON}.data.ops.skip_op:_SkipDataset",
+    "TakeDataset": f"{_PYTHON}.data.ops.take_op:_TakeDataset",
     "BatchDataset": f"{_PYTHON}.data.ops.batch_op:_BatchDataset",
     "CacheDataset": f"{_PYTHON}.data.ops.cache_op:CacheDataset",
     "PrefetchDataset": f"{_PYTHON}.data.ops.prefetch_op:_PrefetchDataset",

@@ -16,6 +16,7 @@ HOOKS: dict[str, tuple[str, ...]] = {
     # TensorFlow.
     "stepfuse.hooks.function": ("tensorflow",),
     "stepfuse.hooks.dataset": ("tensorflow",),
+    "stepfuse.hooks.slices": ("tensorflow",),
     "stepfuse.hooks.session": ("tensorflow",),
     # Keras.
     "stepfuse.hooks.keras.keras3": ("tensorflow", "keras"),

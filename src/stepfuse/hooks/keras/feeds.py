@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.hooks.keras.tensors import adopt, describe, to_tensor
+from stepfuse.hooks.slices.iterator import SliceIterator
+from stepfuse.hooks.tensors import adopt, describe, to_tensor
 from stepfuse.private import iterator_get_next
 
 Shapes = tuple[Any, ...]  # For each tensor of a batch, its extents, or None if its rank is unknown.
@@ -79,6 +80,8 @@ class DatasetFeed(Feed):
         )
 
     def take(self) -> list[Any] | None:
+        if type(self._iterator) is SliceIterator:
+            return self._iterator.take()
         if not self._ended:
             resource = self._iterator._iterator_resource
             try:
@@ -89,13 +92,16 @@ class DatasetFeed(Feed):
 
 
 class ArrayFeed(Feed):
-    """Batches of rows of whole tensors. Each of `orders` numbers the rows for one pass."""
+    """Batches of rows of whole tensors. Each of `orders` numbers the rows for one pass.
 
-    def __init__(self, data: Any, batch_size: int, orders: Iterator[Any]) -> None:
+    An order has `count` rows, or all of them.
+    """
+
+    def __init__(self, data: Any, batch_size: int, orders: Iterator[Any], count: int = 0) -> None:
         self.tensors = tf.nest.flatten(data)
         self._views = [np.asarray(memoryview(tensor)) for tensor in self.tensors]
         self.full_shapes = tuple((batch_size, *view.shape[1:]) for view in self._views)
-        self.full_batches, rest = divmod(len(self._views[0]), batch_size)
+        self.full_batches, rest = divmod(count or len(self._views[0]), batch_size)
         varying = tuple((None, *shape[1:]) for shape in self.full_shapes)
         super().__init__(data, varying if rest else self.full_shapes)
         self._batch_size = batch_size

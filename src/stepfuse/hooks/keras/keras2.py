@@ -18,7 +18,7 @@ from stepfuse.hooks.keras.function import StepFunction, running_function, unwatc
 from stepfuse.hooks.keras.orders import Shuffler
 from stepfuse.hooks.keras.seams import Method
 from stepfuse.hooks.keras.shortcuts import DEFAULT_BATCH_SIZE
-from stepfuse.hooks.keras.tensors import is_numeric, to_tensor
+from stepfuse.hooks.tensors import is_numeric, to_tensor
 from stepfuse.private import keras2_adapters, keras2_training
 
 

@@ -17,7 +17,7 @@ from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.hooks.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.hooks.keras.orders import Shuffler
 from stepfuse.hooks.keras.seams import Method
-from stepfuse.hooks.keras.tensors import NotPlain, is_numeric, to_tensor
+from stepfuse.hooks.tensors import NotPlain, is_numeric, to_tensor
 from stepfuse.private import ArrayDataAdapter, KerasTrainer, TFEpochIterator, convert_to_sliceable
 
 DIALECT = Dialect(

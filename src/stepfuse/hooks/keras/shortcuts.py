@@ -15,7 +15,7 @@ from stepfuse.hooks.keras import runs
 from stepfuse.hooks.keras.function import StepFunction, function_of
 from stepfuse.hooks.keras.metrics import Metrics
 from stepfuse.hooks.keras.step import Step, Traced
-from stepfuse.hooks.keras.tensors import NotPlain, describe, to_tensor
+from stepfuse.hooks.tensors import NotPlain, describe, to_tensor
 from stepfuse.native.program import NativeFailure
 
 MOST_SHORTCUTS = 4096

@@ -7,73 +7,40 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.hooks.keras.feeds import ArrayFeed
-from stepfuse.hooks.keras.tensors import is_numeric
-from stepfuse.native import ops
-from stepfuse.private import (
-    BatchDataset,
-    CacheDataset,
-    PrefetchDataset,
-    ShuffleDataset,
-    TensorSliceDataset,
-    context,
-    is_op_determinism_enabled,
-)
+from stepfuse.hooks.slices import pipeline
+from stepfuse.private import context, is_op_determinism_enabled
 
 
 def array_feed(dataset: Any) -> ArrayFeed | None:
-    """One pass over the dataset, if it is of that kind."""
-    stages = _stages(dataset)
-    # Only just before the batch: a cache after a shuffle keeps its first order.
-    is_shuffled = type(stages[0]) is BatchDataset and _shuffles_freely(stages[1])
-    buffer_size = stages.pop(1)._buffer_size if is_shuffled else None
-    stages = [stage for stage in stages if not _caches_in_memory(stage)]
-    if list(map(type, stages)) != [BatchDataset, TensorSliceDataset]:
+    """One pass over the dataset, if it is of that kind, and no seed determines its order."""
+    source = pipeline.read(dataset)
+    if not source or not source.batch_size or not source.row_count or source.has_maps:
         return None
-    batches, rows = stages
-    if not all(map(_is_on_host, rows._tensors)):
+    if source.cycle or (source.shuffled and not _shuffles_freely(source.shuffled)):
         return None
-    count, batch_size = len(rows._tensors[0]), int(batches._batch_size)
-    used = count - count % batch_size if batches._drop_remainder else count
-    if not used:
-        return None
-    data = tf.nest.pack_sequence_as(rows.element_spec, rows._tensors)
-    feed = ArrayFeed(data, batch_size, _one_order(count, used, buffer_size))
+    data = tf.nest.pack_sequence_as(dataset.element_spec, source.tensors)
+    feed = ArrayFeed(data, source.batch_size, _one_order(source), source.row_count)
     feed.declared_shapes = tuple(
         tuple(spec.shape) for spec in tf.nest.flatten(dataset.element_spec)
     )
     return feed
 
 
-def _stages(dataset: Any) -> list[Any]:
-    """Last first, without prefetches, as far as the first that we do not know."""
-    stages = [dataset]
-    while type(stages[-1]) in (BatchDataset, CacheDataset, PrefetchDataset, ShuffleDataset):
-        stages.append(stages[-1]._input_dataset)
-    return [stage for stage in stages if type(stage) is not PrefetchDataset]
-
-
-def _caches_in_memory(dataset: Any) -> bool:
-    return type(dataset) is CacheDataset and dataset._filename.numpy() == b""
-
-
-def _shuffles_freely(dataset: Any) -> bool:
-    """Whether each pass has a new order that no seed determines."""
+def _shuffles_freely(stage: Any) -> bool:
     return bool(
-        type(dataset) is ShuffleDataset
-        and dataset._reshuffle_each_iteration
-        and not (int(dataset._seed) or int(dataset._seed2))
+        stage._reshuffle_each_iteration
+        and not (int(stage._seed) or int(stage._seed2))
         and context.global_seed() is None
         and not is_op_determinism_enabled()
     )
 
 
-def _is_on_host(tensor: Any) -> bool:
-    return is_numeric(tensor) and tensor.device == ops.host()
-
-
-def _one_order(count: int, used: int, buffer_size: Any) -> Iterator[Any]:
-    if buffer_size is None:
-        yield np.arange(used, dtype=np.int64)
+def _one_order(source: pipeline.Pipeline) -> Iterator[Any]:
+    rows, places = source.rows, source.places
+    if source.shuffled:
+        numbers = tf.data.Dataset.range(rows.start, rows.stop)
+        shuffled = numbers.shuffle(source.shuffled._buffer_size).batch(len(rows))
+        order = shuffled.get_single_element().numpy()
     else:
-        shuffled = tf.data.Dataset.range(count).shuffle(buffer_size).batch(count)
-        yield shuffled.get_single_element().numpy()[:used]
+        order = np.arange(rows.start, rows.stop, dtype=np.int64)
+    yield order[places.start : places.stop]

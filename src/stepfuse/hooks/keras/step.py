@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.hooks.keras.feeds import ArrayFeed
-from stepfuse.hooks.keras.tensors import adopt
+from stepfuse.hooks.tensors import adopt
 from stepfuse.native.function import NativeFunction
 from stepfuse.native.program import NativeFailure
 from stepfuse.private import iterator_get_next

@@ -1,0 +1,68 @@
+"""Iterates a Dataset that batches the rows of tensors without tf.data's cost for each row."""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.hooks.slices import pipeline
+from stepfuse.hooks.slices.iterator import SliceIterator
+from stepfuse.hooks.slices.plan import Plan
+from stepfuse.hooks.slices.shuffles import SharedShuffle
+from stepfuse.native.placement import accelerator
+from stepfuse.native.specializer import report_fault
+from stepfuse.private import ShuffleDataset
+from stepfuse.settings import settings
+
+FEWEST_ROWS = 256  # With fewer, tf.data's own pass costs less than setting up ours.
+
+
+def install() -> None:
+    stock_iter, stock_shuffle = tf.data.Dataset.__iter__, ShuffleDataset.__init__
+
+    @functools.wraps(stock_iter)
+    def iterate(self: Any) -> Any:
+        return (_is_active() and _guarded(_iterator, self)) or stock_iter(self)
+
+    @functools.wraps(stock_shuffle)
+    def shuffle(self: Any, *args: Any, **kwargs: Any) -> None:
+        stock_shuffle(self, *args, **kwargs)
+        if _is_active():
+            _guarded(_share, self)
+
+    tf.data.Dataset.__iter__, ShuffleDataset.__init__ = iterate, shuffle
+
+
+def _is_active() -> bool:
+    """Beside a GPU, the pipeline's threads work while the step runs."""
+    return bool(settings.enabled and tf.executing_eagerly() and not accelerator())
+
+
+def _guarded(action: Any, dataset: Any) -> Any:
+    try:
+        return action(dataset)
+    except Exception as error:
+        report_fault(error)
+        return None
+
+
+def _share(shuffled: Any) -> None:
+    source = pipeline.read(shuffled._input_dataset)
+    if source and source.can_shuffle and len(source.rows) >= FEWEST_ROWS:
+        shuffled._stepfuse_shuffle = SharedShuffle(shuffled)
+
+
+def _iterator(dataset: Any) -> SliceIterator | None:
+    if "_stepfuse_slices" not in vars(dataset):
+        dataset._stepfuse_slices = _plan(dataset)
+    plan = dataset._stepfuse_slices
+    return SliceIterator(dataset, plan) if plan and plan.pays() else None
+
+
+def _plan(dataset: Any) -> Plan | None:
+    source = pipeline.read(dataset)
+    if not source or not source.batch_size or source.row_count < FEWEST_ROWS:
+        return None
+    if source.shuffled and "_stepfuse_shuffle" not in vars(source.shuffled):
+        return None
+    return Plan(source)

@@ -1,0 +1,70 @@
+"""A tf.data iterator that reads batches straight from the tensors.
+
+Whatever needs TensorFlow's own iterator, as a `tf.function` or a checkpoint does, gets one that has
+been read just as far. All later batches then come from that.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.hooks.slices.plan import Plan
+from stepfuse.private import OwnedIterator, iterator_get_next
+
+_OF_STOCK = ("_iterator_resource", "_flat_output_types", "_flat_output_shapes")
+
+
+class SliceIterator(OwnedIterator):
+    def __init__(self, dataset: Any, plan: Plan) -> None:
+        self._dataset, self._element_spec = dataset, dataset.element_spec
+        self._get_next_call_count = self._fetches = 0
+        self._plan, self._lock = plan, threading.RLock()
+        self._seeds_place = plan.shuffle and plan.shuffle.place()
+        self._rows: Iterator[Any] | None = plan.next_pass()
+        spec = self._element_spec
+        self._is_flat = type(spec) is tuple and not any(map(tf.nest.is_nested, spec))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_STOCK:
+            raise AttributeError(name)
+        self._hand_over()
+        return vars(self)[name]
+
+    def __next__(self) -> Any:
+        if self._rows is None or not tf.executing_eagerly():
+            return super().__next__()
+        if (batch := self.take()) is None:
+            raise StopIteration
+        return tuple(batch) if self._is_flat else tf.nest.pack_sequence_as(self.element_spec, batch)
+
+    def take(self) -> list[Any] | None:
+        """The next batch as flat tensors, or None at the end."""
+        with self._lock:
+            if self._rows is not None:
+                with contextlib.suppress(tf.errors.OpError):  # TensorFlow is to raise its own.
+                    rows = next(self._rows, None)
+                    batch = None if rows is None else self._plan.batch(rows)
+                    self._fetches += 1
+                    return batch
+        return self._fetch()
+
+    def _fetch(self) -> list[Any] | None:
+        resource = self._iterator_resource
+        try:
+            return iterator_get_next(resource, self._flat_output_types, self._flat_output_shapes)
+        except tf.errors.OutOfRangeError:
+            return None
+
+    def _hand_over(self) -> None:
+        with self._lock, tf.init_scope():
+            if self._rows is None:
+                return
+            shuffle = self._plan.shuffle
+            with shuffle.rewound(self._seeds_place) if shuffle else contextlib.nullcontext():
+                self._create_iterator(self._dataset)
+            for _ in range(self._fetches):
+                self._fetch()
+            self._rows = None

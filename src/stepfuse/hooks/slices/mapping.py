@@ -1,0 +1,89 @@
+"""A pipeline's `map` functions as one native call for each batch."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.graph import model
+from stepfuse.graph.cost import OpCounter
+from stepfuse.graph.support import Support
+from stepfuse.hooks.dataset import ASSUMED_LENGTH
+from stepfuse.hooks.slices.pipeline import Pipeline
+from stepfuse.hooks.tensors import adopt
+from stepfuse.native import core, ops, policy
+from stepfuse.native.function import NativeFunction
+from stepfuse.settings import settings
+
+_ELEMENT_COST = 10.0  # What tf.data spends on each call of a function, in microseconds.
+# Behind a cache we compute a row again on each pass, which must cost less than fetching it.
+_MOST_CACHED_WORK_PER_ROW = 40_000
+
+
+class Mapping:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        rows = min(pipeline.row_count, ASSUMED_LENGTH) if pipeline.cycle else pipeline.row_count
+        self._batches = math.ceil(rows / pipeline.batch_size)
+        maps = [(function, rows) for function in pipeline.row_maps]
+        maps += [(function, self._batches) for function in pipeline.batch_maps]
+        graphs = [(model.read(function._inference_function), calls) for function, calls in maps]
+        self._is_possible = all(_is_movable(graph) for graph, _ in graphs)
+        self._saving = sum(
+            calls * (_ELEMENT_COST + OpCounter().count(graph.nodes) * policy.OP_SAVING)
+            for graph, calls in graphs
+        )
+        self._passes = 0
+
+    def pays(self) -> bool:
+        """Counts one more pass, and says whether its full batches have a program."""
+        self._passes += policy.PAST_CALL_WEIGHT
+        is_hot = settings.always or self._passes * self._saving >= policy.LEAST_BUILD_COST
+        if not (self._is_possible and is_hot):
+            return False
+        size = min(self._pipeline.batch_size, self._pipeline.row_count)
+        native, operands = self._traced
+        native.expect(self._batches * policy.PAST_CALL_WEIGHT)
+        if (program := native.program_for([adopt(np.arange(size)), *operands])) is None:
+            return False
+        is_light = program.operation_count + program.byte_count <= size * _MOST_CACHED_WORK_PER_ROW
+        return is_light or not self._pipeline.caches_maps
+
+    def __call__(self, rows: Any) -> list[Any]:
+        native, operands = self._traced
+        return native([adopt(rows), *operands])
+
+    @functools.cached_property
+    def _traced(self) -> tuple[NativeFunction, list[Any]]:
+        pipeline = self._pipeline
+        size = None if pipeline.row_count % pipeline.batch_size else pipeline.batch_size
+        specs = [tf.TensorSpec([size], tf.int64), *map(tf.TensorSpec.from_tensor, pipeline.tensors)]
+        batch_of = functools.partial(_batch_of, pipeline.row_maps, pipeline.batch_maps)
+        concrete = tf.function(batch_of, autograph=False).get_concrete_function(*specs)
+        return NativeFunction(concrete), [*pipeline.tensors, *concrete.captured_inputs]
+
+
+def _is_movable(function: model.Function) -> bool:
+    """Whether it compiles whole, and nothing can tell when it runs."""
+    has_variables = any(value.dtype == tf.resource for value in function.arguments)
+    obstacles = Support(core.lowered_ops(), ops.host()).obstacles(function)
+    return not (has_variables or function.seeded or any(obstacles))
+
+
+def _batch_of(row_maps: Sequence[Any], batch_maps: Sequence[Any], rows: Any, *arrays: Any) -> Any:
+    def element(row: Any) -> list[Any]:
+        return _through(row_maps, [tf.gather(array, row) for array in arrays])
+
+    if not row_maps:
+        return _through(batch_maps, element(rows))
+    dtypes = [tensor.dtype for tensor in row_maps[-1].outputs]
+    return _through(batch_maps, tf.map_fn(element, rows, fn_output_signature=dtypes))
+
+
+def _through(functions: Sequence[Any], tensors: list[Any]) -> list[Any]:
+    for function in functions:
+        tensors = tf.nest.flatten(function._call_flat(tensors, function.captured_inputs))
+    return tensors

@@ -1,0 +1,100 @@
+"""Has TensorFlow shuffle the numbers of the rows, as it would have shuffled the rows.
+
+Each iterator of a shuffle takes its seeds from the dataset's generator. Ours shares that generator,
+so passes of the real dataset and passes over the numbers can follow each other in any order.
+"""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.private import OwnedIterator, tensor_protos
+
+_PLACE_KEY = b"epoch_num_random_samples"
+
+
+class SharedShuffle:
+    def __init__(self, stage: Any) -> None:
+        """Rebuilds `stage`, which nothing has used yet, on a generator that we can reach."""
+        seeds, reshuffles = {"seed": stage._seed, "seed2": stage._seed2}, _reshuffles(stage)
+        generator = tf.raw_ops.AnonymousSeedGenerator(reshuffle=reshuffles, **seeds).handle
+        self._options = seeds | {"seed_generator": generator}
+        self._options |= {"reshuffle_each_iteration": reshuffles}
+        self._buffer_size = stage._buffer_size
+        stage._variant_tensor_attr = self._variant(stage._input_dataset, self._buffer_size, stage)
+
+    def numbers(self, rows: range) -> Any:
+        """A dataset of these numbers, shuffled."""
+        return self._shuffled(rows, self._buffer_size)
+
+    def place(self) -> Any:
+        return tf.raw_ops.SerializeIterator(resource_handle=self._probe)
+
+    @contextlib.contextmanager
+    def rewound(self, place: Any) -> Iterator[None]:
+        """An iterator made in this block gets the seeds that followed `place`."""
+        latest = self.place()
+        self._restore(place)
+        try:
+            yield
+        finally:
+            self._restore(latest)
+
+    @functools.cached_property
+    def _probe(self) -> Any:
+        """Any iterator's checkpoint holds the generator's place, and this one's little else."""
+        probe = OwnedIterator(self._shuffled(range(1), 1))._iterator_resource
+        place = tf.raw_ops.SerializeIterator(resource_handle=probe)
+        tf.raw_ops.DeserializeIterator(resource_handle=probe, serialized=_one_iterator_back(place))
+        return probe
+
+    def _restore(self, place: Any) -> None:
+        tf.raw_ops.DeserializeIterator(resource_handle=self._probe, serialized=place)
+
+    def _shuffled(self, rows: range, buffer_size: Any) -> Any:
+        numbers = tf.data.Dataset.range(rows.start, rows.stop)
+        return tf.data.experimental.from_variant(
+            self._variant(numbers, buffer_size, numbers), numbers.element_spec
+        )
+
+    def _variant(self, source: Any, buffer_size: Any, like: Any) -> Any:
+        return tf.raw_ops.ShuffleDatasetV3(
+            input_dataset=source._variant_tensor,
+            buffer_size=buffer_size,
+            **self._options,
+            **like._common_args,
+        )
+
+
+def _one_iterator_back(place: Any) -> Any:
+    """The same checkpoint, with the last pair of seeds given back to the generator."""
+    whole = tensor_protos.TensorProto(dtype=tf.variant.as_datatype_enum)
+    whole.tensor_shape.dim.add(size=len(place))
+    whole.variant_val.extend(map(_entry, tf.unstack(place)))
+    [entry] = (entry for entry in whole.variant_val if _PLACE_KEY in entry.metadata)
+    _, *keys = entry.metadata.split(b"@@")
+    values = tf.raw_ops.UncompressElement(
+        compressed=tf.io.parse_tensor(entry.tensors[0].SerializeToString(), tf.variant),
+        output_types=[tf.int64] * len(keys),
+        output_shapes=[[]] * len(keys),
+    )
+    at = keys.index(_PLACE_KEY)
+    values[at] = tf.constant(max(int(values[at]) - 2, 0), tf.int64)
+    compressed = tf.raw_ops.CompressElement(components=values)
+    entry.tensors[0].ParseFromString(tf.io.serialize_tensor(compressed).numpy())
+    return tf.io.parse_tensor(whole.SerializeToString(), tf.variant)
+
+
+def _entry(variant: Any) -> Any:
+    """A serialized variant is its length as a varint, then its message."""
+    content = tensor_protos.TensorProto.FromString(tf.io.serialize_tensor(variant).numpy())
+    message = re.sub(rb"\A[\x80-\xff]*[\x00-\x7f]", b"", content.tensor_content)
+    return tensor_protos.VariantTensorDataProto.FromString(message)
+
+
+def _reshuffles(stage: Any) -> bool:
+    return stage._reshuffle_each_iteration is None or bool(stage._reshuffle_each_iteration)

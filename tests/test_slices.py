@@ -1,0 +1,200 @@
+"""Datasets of slices give stock's batches without tf.data, and hand over to it when they must."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from stepfuse.hooks.slices.iterator import SliceIterator
+
+Dataset = tf.data.Dataset
+X = np.random.default_rng(0).normal(size=(1303, 3)).astype("float32")
+Y = np.arange(1303)
+
+
+def rows():
+    return Dataset.from_tensor_slices((X, Y))
+
+
+def scale(x, y):
+    return tf.tanh(x) * 2, y + 1
+
+
+def centre(x, y):
+    return {"x": x - tf.reduce_mean(x, 0), "y": (y, tf.size(y))}
+
+
+def noisy(x, y):
+    return x + tf.random.normal([3]), y
+
+
+READ = {
+    "plain": lambda: rows().batch(50),
+    "one tensor": lambda: Dataset.from_tensor_slices(Y).batch(2000),
+    "dict": lambda: Dataset.from_tensor_slices({"b": X, "a": (Y, Y > 9)}).batch(7, True),
+    "shuffled": lambda: rows().cache().shuffle(100).batch(50).prefetch(2),
+    "own seed": lambda: rows().shuffle(5000, seed=1).batch(64, drop_remainder=True),
+    "one order": lambda: rows().shuffle(50, reshuffle_each_iteration=False).batch(50),
+    "cut rows": lambda: rows().skip(3).take(900).shuffle(99).skip(7).take(-1).take(700).batch(32),
+    "cut batches": lambda: rows().shuffle(99).batch(100, True).skip(2).take(20),
+    "cut in order": lambda: rows().batch(100, True).skip(2).take(20),
+    "repeated first": lambda: rows().skip(9).repeat().shuffle(2000).batch(50).take(70),
+    "repeated twice": lambda: rows().take(300).map(scale).repeat(2).skip(5).batch(50),
+    "mapped": lambda: rows().map(scale, 2).cache().shuffle(9).map(scale).batch(50).map(centre),
+    "batches mapped": lambda: rows().batch(100).map(centre),
+}
+LEFT = {
+    "kept order": lambda: rows().shuffle(100).cache().batch(50),
+    "shuffled batches": lambda: rows().batch(50).shuffle(10),
+    "two shuffles": lambda: rows().shuffle(10).shuffle(10).batch(50),
+    "repeated": lambda: rows().shuffle(10).batch(50).repeat(2),
+    "seeded draws": lambda: rows().map(noisy).batch(50),
+    "nothing": lambda: rows().skip(-1).batch(50),
+}
+
+
+@pytest.fixture
+def agree(compiled):
+    def run(script, **options):
+        tf.random.set_seed(5)
+        expected = script()
+        tf.random.set_seed(5)
+        with compiled(native=False, **options):
+            got = script()
+        tf.nest.assert_same_structure(got, expected)
+        for one, other in zip(tf.nest.flatten(got), tf.nest.flatten(expected), strict=True):
+            np.testing.assert_allclose(one, other, rtol=1e-5, atol=1e-5, strict=True)
+
+    return run
+
+
+def is_direct(iterator):
+    return type(iterator) is SliceIterator and "_iterator_resource" not in vars(iterator)
+
+
+@pytest.mark.parametrize("kind", READ | LEFT)
+def test_passes_agree(agree, kind):
+    direct = []
+
+    def script():
+        data = (READ | LEFT)[kind]()
+        iterators = [iter(data) for _ in range(3)]
+        passes = [list(iterator) for iterator in reversed(iterators)]
+        direct.append(all(map(is_direct, iterators)))
+        return passes
+
+    agree(script)
+    assert direct == [False, kind in READ]
+
+
+def test_maps_run_natively(compiled):
+    with compiled() as seen:
+        assert len(list(rows().map(scale).batch(100))) == 14
+    assert seen.native_calls == 14
+
+
+def test_passes_share_their_seeds_with_tensorflow(agree):
+    def script():
+        shuffled = rows().shuffle(100)
+        data = shuffled.batch(50)
+        in_graph = tf.function(lambda: next(iter(data)))
+        others = (in_graph, lambda: next(iter(shuffled)), lambda: list(data.repeat(2)))
+        return [(other(), next(iter(data))) for other in others]
+
+    agree(script, declines=True)
+
+
+@pytest.mark.parametrize("count", [0, 3, 40])
+@pytest.mark.parametrize("as_argument", [False, True])
+def test_function_goes_on_where_python_stopped(agree, count, as_argument):
+    def script():
+        data = READ["mapped"]()
+        iterator, later = iter(data), iter(data)
+        first = list(itertools.islice(iterator, count))
+
+        @tf.function
+        def has_more(given):
+            return (given or iterator).get_next_as_optional().has_value()
+
+        more = has_more(iterator if as_argument else None)
+        return first, more, list(iterator), list(later), list(data)
+
+    agree(script, declines=True)
+
+
+def test_unseeded_pass_loses_no_row_at_a_hand_over(compiled):
+    tf.random.set_seed(None)
+    with compiled(native=False):
+        iterator = iter(rows().shuffle(500).map(noisy).batch(50))
+        first = [next(iterator) for _ in range(9)]
+        assert is_direct(iterator)
+        order = np.concatenate([y for _, y in (*first, iterator.get_next(), *iterator)])
+    assert sorted(order) == list(Y)
+    assert list(order) != list(Y)
+
+
+def test_checkpoints_pass_between_us_and_stock(compiled, tmp_path):
+    def save():
+        iterator = iter(READ["own seed"]())
+        next(iterator)
+        path = tf.train.Checkpoint(iterator=iterator).write(str(tmp_path / "state"))
+        return path, next(iterator)[1]
+
+    def resume(path):
+        iterator = iter(READ["own seed"]())
+        tf.train.Checkpoint(iterator=iterator).read(path).assert_consumed()
+        return next(iterator)[1]
+
+    with compiled(native=False):
+        path, expected = save()
+    np.testing.assert_array_equal(resume(path), expected)
+    path, expected = save()
+    with compiled(native=False):
+        np.testing.assert_array_equal(resume(path), expected)
+
+
+def test_failing_row_raises_stocks_error_at_its_batch(agree):
+    def look_up(x, y):
+        return tf.gather(tf.range(1000), y)
+
+    def script():
+        batches = []
+        with pytest.raises(
+            tf.errors.InvalidArgumentError, match=r"(?s)IteratorGetNext.*1000 is not in"
+        ):
+            batches.extend(rows().map(look_up).batch(90))
+        return batches
+
+    agree(script)
+
+
+def test_map_that_reads_a_variable_is_left(compiled):
+    gain = tf.Variable(2.0)
+    with compiled(native=False):
+        assert not is_direct(iter(rows().map(lambda x, y: x * gain).batch(50)))
+
+
+def test_saved_model_with_a_shuffled_dataset_opens_on_stock(compiled, tmp_path):
+    module = tf.Module()
+    with compiled(native=False):
+        module.data = READ["own seed"]()
+        module.first = tf.function(lambda: next(iter(module.data))[1], input_signature=[])
+        tf.saved_model.save(module, str(tmp_path))
+    expected = next(iter(READ["own seed"]()))[1]
+    np.testing.assert_array_equal(tf.saved_model.load(str(tmp_path)).first(), expected)
+
+
+@pytest.mark.parametrize("steps", [None, 10])
+def test_fit_and_predict(agree, steps):
+    def script():
+        keras.utils.set_random_seed(1)
+        data = rows().map(scale).shuffle(200).batch(50)
+        model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
+        model.compile("sgd", "mae", jit_compile=False)
+        options = {"epochs": 2, "steps_per_epoch": steps, "shuffle": False, "verbose": 0}
+        history = model.fit(data, validation_data=data, **options).history
+        return history, model.predict(data, verbose=0), next(iter(data))
+
+    agree(script)
