@@ -144,10 +144,44 @@ static void lower_sum(Site *site)
                      : binary((Op)site->variant, x, y));
 }
 
+static bool is_among(Reference value, const Reference *references, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (references[i].node == value.node && references[i].output == value.output)
+            return true;
+    return false;
+}
+
+/* Whether Grappler would still see this consumer of a softmax once it has inlined and folded. */
+static bool is_lasting_use(const GraphNode *consumer, bool results_are_used)
+{
+    static const char *const passing[] = {"Log",  "Shape",     "ShapeN",  "Size",
+                                          "Rank", "ZerosLike", "OnesLike"};
+    for (size_t i = 0; i < sizeof passing / sizeof *passing; i++)
+        if (!strcmp(consumer->op, passing[i]))
+            return false;
+    return results_are_used || strcmp(consumer->op, "Identity") != 0;
+}
+
+/* Whether this function uses the first operand for more than its logarithm. */
+static bool has_other_use(const Site *site)
+{
+    if (producer(site, 0)->consumer_count == 1)
+        return false;
+    const GraphFunction *function = site->function;
+    Reference operand = site->node->inputs[0];
+    bool results_are_used = site->lowering->call_depth == site->lowering->eager_depth + 1;
+    FOR_EACH (GraphNode, node, function->nodes)
+        if (is_among(operand, node->inputs, node->input_count) &&
+            is_lasting_use(node, results_are_used))
+            return true;
+    return results_are_used && is_among(operand, function->results, function->result_count);
+}
+
 static void lower_log(Site *site)
 {
     Node *x = input(site, 0), *logits = site->inputs[0]->logits, *written = as_written(site);
-    if (site->program->options.graph_rewrites && logits)
+    if (site->program->options.graph_rewrites && logits && !has_other_use(site))
         output(site, 0, log_softmax(logits));
     else if (site->program->options.graph_rewrites && written->op == OP_ADD &&
              is_filled_with(written->inputs[1], 1))

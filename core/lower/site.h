@@ -12,6 +12,7 @@ typedef struct {
     Node **variables; /* each variable's present value, by input number */
     int arm;          /* the number of the innermost branch being lowered */
     int call_depth;
+    int eager_depth; /* of the eager code that has called the function being lowered, or 0 */
     int64_t lowered_count;
 } Lowering;
 
