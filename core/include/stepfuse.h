@@ -13,6 +13,7 @@ typedef struct {
     int32_t vector_bytes;   /* 16, 32 or 64 */
     int32_t thread_count;   /* workers that the program may use, the caller included */
     int32_t graph_rewrites; /* nonzero: copy the rewrites by which Grappler changes results */
+    int32_t call_rewrites;  /* nonzero: do so inside calls, even if not around them */
 } StepfuseOptions;
 
 /* A condition that the program tests as it runs. A failure names it by its index. */

@@ -75,10 +75,26 @@ static void lower_identity(Site *site)
         output_value(site, i, input_value(site, i));
 }
 
+/* Grappler sees a function that eager code calls, but not where its arguments come from. */
+static List lower_rewritten_callee(const Site *site, const List *arguments)
+{
+    List opaque = {0};
+    FOR_EACH (Value, argument, *arguments)
+        list_push(site->context, &opaque,
+                  argument->logits ? tensor_value(argument->node) : argument);
+    site->program->options.graph_rewrites = true;
+    site->lowering->eager_depth = site->lowering->call_depth;
+    List results = lower_callee(site, "f", 0, &opaque);
+    site->program->options.graph_rewrites = false;
+    return results;
+}
+
 static void lower_call(Site *site)
 {
     List arguments = {(void **)site->inputs, site->node->input_count, site->node->input_count};
-    List results = lower_callee(site, "f", 0, &arguments);
+    List results = site->program->options.call_rewrites && !site->program->options.graph_rewrites
+                       ? lower_rewritten_callee(site, &arguments)
+                       : lower_callee(site, "f", 0, &arguments);
     FOR_EACH (Value, result, results)
         output_value(site, result_index, result);
 }

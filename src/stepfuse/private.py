@@ -66,6 +66,7 @@ _NAMES = {
     "context_safe": f"{_PYTHON}.eager.context:context_safe",
     "gen_random_ops": f"{_PYTHON}.ops.gen_random_ops random_uniform random_standard_normal",
     "random_seed": f"{_PYTHON}.framework.random_seed get_seed",
+    "custom_gradient": f"{_PYTHON}.ops.custom_gradient Bind _eager_mode_decorator",
     "FuncGraph": f"{_PYTHON}.framework.func_graph:FuncGraph _create_op_internal",
     "function_type": "tensorflow.core.function.polymorphism.function_type"
     " from_structured_signature",

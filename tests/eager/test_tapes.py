@@ -1,5 +1,7 @@
 """Runs and layer calls under tapes that Python holds."""
 
+import pytest
+
 MODEL = """
     layers = [keras.Input([3]), keras.layers.Dense(4, "tanh"), keras.layers.Dense(2)]
     model = keras.Sequential(layers)
@@ -53,6 +55,47 @@ def test_second_derivatives_jacobians_and_forward_mode(agree):
     seen.append(accumulator.jvp(y))
     """
     agree(MODEL + script, least=12)
+
+
+CUSTOM = """
+@tf.custom_gradient
+def clipped(t):
+    inside = tf.abs(t) < limit
+    return tf.sign(t), lambda upstream: tf.where(inside, upstream, 0.0) * limit
+class Reversal(keras.layers.Layer):
+    @tf.custom_gradient
+    def flip(self, t):
+        return t, lambda upstream: -limit * upstream
+    def call(self, t):
+        @tf.custom_gradient
+        def both(a, b):
+            def slopes(first, second):
+                return first * 3, first + second
+            return (a + b, a - b), slopes
+        return both(self.flip(t), t)[0]
+layer = Reversal()
+for i in range(24):
+    limit = 1.0 if i < 12 else 0.5
+    with tf.GradientTape() as tape:
+        hidden = x * w
+        {between}
+        loss = tf.reduce_sum(tf.sin({expression}))
+    slope = tape.gradient(loss, w)
+    seen.append(slope)
+"""
+
+
+@pytest.mark.parametrize("expression", ["clipped(hidden) * w", "layer(hidden)"])
+def test_custom_gradient_joins_the_run(agree, expression):
+    assert agree(CUSTOM.format(between="", expression=expression), least=20).native_calls <= 26
+
+
+@pytest.mark.parametrize(
+    ("between", "expression"),
+    [("seen.append(i)", "clipped(hidden) * w"), ("", "tf.map_fn(lambda r: clipped(r), hidden)")],
+)
+def test_custom_gradient_that_no_tape_of_ours_sees_stays_eager(agree, between, expression):
+    agree(CUSTOM.format(between=between, expression=expression), least=0, declines=True)
 
 
 def test_partitions_crops_and_averaged_losses_join_one_run(agree):

@@ -7,11 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import extents, watch
+from stepfuse.eager import custom_gradients, extents, watch
 from stepfuse.eager.recording import ATTACHMENTS, Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, Outside, is_container, is_library_class, is_library_object
 from stepfuse.eager.values import opened as opened_container
+from stepfuse.private import Function
 
 _OF_TENSORS = {"shape", "dtype", "ndim", "get_shape", *ATTACHMENTS}
 _OF_SPARSE_TENSORS = {"shape", "dtype", "indices", "values", "dense_shape"}
@@ -160,6 +161,16 @@ def _from_class(recording: Recording, instance: Any, bases: tuple[type, ...], na
     raise Missing(name)
 
 
+def _traced_method(recording: Recording, member: Any, instance: Any) -> Any:
+    """A tf.function keeps its traces apart for each instance."""
+    if type(instance) is Outside:
+        recording.guards.require_identical(instance.source, instance.actual)
+        instance = instance.actual
+    if instance not in member._descriptor_cache:
+        raise Untraceable("a tf.function is traced")
+    return member.__get__(instance, type(instance))
+
+
 def _bind(
     recording: Recording, member: Any, source: str, instance: Any, base: type, kind: type, name: str
 ) -> Any:
@@ -169,6 +180,11 @@ def _bind(
         function = recording.load(member, source)
         return function if instance is None else MethodType(function, instance)
     recording.guards.require(f"{source} is {recording.guards.constant(member)}")
+    if custom_gradients.is_decorated(member) and instance is not None:
+        method = MethodType(custom_gradients.undecorated(recording, member), instance)
+        return custom_gradients.decorate(recording, method)
+    if type(member) is Function and instance is not None:
+        return _traced_method(recording, member, instance)
     if isinstance(member, (staticmethod, classmethod)):
         function = recording.load(member.__func__, f"{source}.__func__")
         return MethodType(function, kind) if isinstance(member, classmethod) else function

@@ -26,6 +26,7 @@ from stepfuse.eager.values import (
     opened,
     short_range,
 )
+from stepfuse.private import Function
 
 _PURE_MODULES = re.compile(
     r"tensorflow\.python\.ops\.(gen_)?(array|math|nn|linalg|special_math|manip|bitwise|image|clip"
@@ -165,7 +166,7 @@ def _is_allowed(function: Any) -> bool:
     if isinstance(function, type):
         is_loss = any(base.__name__ == "Loss" for base in function.__mro__)
         return function in _CONSTRUCTORS or (is_loss and is_library_class(function))
-    if _is_one_of(function, _PURE):
+    if _is_one_of(function, _PURE) or type(function) is Function:
         return True
     if isinstance(function, FunctionType):
         module = function.__module__

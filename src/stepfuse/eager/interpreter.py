@@ -10,13 +10,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import attributes, calls, sources, syntax, watch
+from stepfuse.eager import attributes, calls, custom_gradients, sources, syntax, watch
 from stepfuse.eager.expressions import OPERATORS, Expressions
 from stepfuse.eager.history import History
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.scopes import DELETED, FrameScope, Scope, load_global
 from stepfuse.eager.values import Data, Outside, is_library_object
+from stepfuse.private import Function
 
 _MOST_STATEMENTS = 20_000
 _MOST_UNROLLED_OPS = 1500
@@ -59,6 +60,9 @@ class Interpreter(Expressions):
         recording = self.recording
         if type(function) is MethodType and type(function.__func__) is Outside:
             return self._call(function.__func__, [function.__self__, *args], kwargs)
+        if custom_gradients.is_decorated(function):
+            inner = custom_gradients.undecorated(recording, function)
+            return custom_gradients.decorate(recording, inner)(*args, **kwargs)
         if type(function) is FunctionType and not watch.is_trusted(function.__globals__):
             function = recording.adopt(function)
         if type(function) is Outside and type(function.actual) is FunctionType:
@@ -152,9 +156,14 @@ class Interpreter(Expressions):
     def _FunctionDef(self, node: ast.FunctionDef, scope: Scope) -> None:
         annotations = [part.annotation for part in ast.walk(node.args) if type(part) is ast.arg]
         notes = [part for note in (*annotations, node.returns) if note for part in ast.walk(note)]
-        if node.decorator_list or any(isinstance(part, ast.Call) for part in notes):
+        decorators = self._items(node.decorator_list, scope)
+        is_plain = all(decorator is tf.custom_gradient for decorator in decorators)
+        if not is_plain or any(isinstance(part, ast.Call) for part in notes):
             raise Untraceable(f"defining {node.name} calls Python")
-        scope.set(node.name, self._Lambda(node, scope))
+        function = self._Lambda(node, scope)
+        for _ in decorators:
+            function = custom_gradients.decorate(self.recording, function)
+        scope.set(node.name, function)
 
     def _Expr(self, node: ast.Expr, scope: Scope) -> None:
         self.evaluate(node.value, scope)
@@ -258,7 +267,8 @@ def _is_users(function: Any) -> bool:
 
 def _has_own_call(value: Any) -> bool:
     """A library object, such as a tf.Module, whose `__call__` the user has written."""
-    return is_library_object(value) and _is_users(inspect.getattr_static(value, "__call__", None))
+    method = is_library_object(value) and inspect.getattr_static(value, "__call__", None)
+    return _is_users(method) or type(method) is Function
 
 
 def _is_plain(row: type) -> bool:

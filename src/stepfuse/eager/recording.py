@@ -55,6 +55,7 @@ class Recording:
         self.origins: dict[int, str] = {}  # The expression for each placeholder of a real tensor.
         self.made: dict[int, Any] = {}  # Containers and tapes that only this trace has seen.
         self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
+        self.has_custom_gradient = False
         self.loosening = Loosening(history, loosens)
         self._history = history.values
         self._loaded: dict[str, Any] = {}

@@ -168,6 +168,8 @@ class _Attempt:
         if not self._is_undisturbed():
             raise Untraceable("the enclosing layer call is changed")
         self._value = value if isinstance(node, ast.expr) else None
+        if self._job.is_taped and self._recording.has_custom_gradient:
+            raise Untraceable("a custom gradient under a tape that outlives the run", "eager_tape")
         operations = graph.get_operations()
         added = operations[self._ends[-1] if self._ends else 0 :]
         graphs.check(graph, added)
@@ -235,6 +237,7 @@ def _undone(recording: Recording) -> Iterator[None]:
         yield
     finally:
         sys.settrace(None)
+        recording.watch.release_functions()
         recording.diversions.restore()
         changes = recording.library.restore()
         if pickle.dumps(np.random.get_state(legacy=False)) != stream:
@@ -251,6 +254,12 @@ def _guard_surroundings(recording: Recording) -> None:
     recording.library.guard(guards)
     if "gradient" in watch.functions:
         recording.require_distinct_tensors()
+    if recording.graph.deferred_external_captures:
+        raise Untraceable("a tf.function reads a value afresh on each call")
+    for function in watch.traced_functions:
+        source = guards.weak(function)  # A further trace could fit the arguments better.
+        guards.require(f"len({source}._function_cache) == {len(function._function_cache)}")
+        guards.require(f"not {source}._run_functions_eagerly")
     for variable in recording.graph.variables:
         guards.require(f"{guards.weak(variable)}._trainable is {variable.trainable}")
     for namespace in watch.settings.values():

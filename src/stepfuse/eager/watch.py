@@ -12,6 +12,7 @@ import tensorflow as tf
 from stepfuse.eager.graph import EagerGraph
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, is_library_module
+from stepfuse.private import record
 from stepfuse.user_code import is_user_file
 
 _TRUSTED = sys.stdlib_module_names - {"random", "secrets"} | {
@@ -19,14 +20,13 @@ _TRUSTED = sys.stdlib_module_names - {"random", "secrets"} | {
     "optree", "tree", "ml_dtypes", "opt_einsum", "packaging", "typing_extensions", "namex",
     "_frozen_importlib", "_frozen_importlib_external", "_distutils_hack",
 }  # fmt: skip
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _EFFECTS = {
     ("keras.src.utils.naming", "auto_name"): "a Keras object is created",
     ("tf_keras.src.backend", "unique_object_name"): "a Keras object is created",
     ("keras.src.layers.layer", "build_wrapper"): "a layer is built",
     ("tensorflow.python.ops.resource_variable_ops", "_init_from_args"): "a variable is created",
-    ("tensorflow.python.eager.polymorphic_function.polymorphic_function", "__call__"): (
-        "a tf.function is called"
-    ),
+    (f"{_FUNCTIONS}.tracing_compilation", "_create_concrete_function"): "a tf.function is traced",
 }
 _SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
 
@@ -49,6 +49,7 @@ class Watch:
         self.refusal: Untraceable | None = None  # Kept, in case a bare `except` swallows it.
         self.settings: dict[str, dict[str, Any]] = {}  # The globals of each such module read.
         self.functions: set[str] = set()  # The names of the library functions that ran.
+        self.traced_functions: list[Any] = []  # The tf.functions whose traces were called.
         self._graph, self._names = graph, names
         self._harmless: dict[int, CodeType] = {}
 
@@ -66,6 +67,8 @@ class Watch:
             return f"library code calls {code.co_name} of {module}"
         if (module, code.co_name) in _EFFECTS:
             return _EFFECTS[module, code.co_name]
+        if (module, code.co_name) == (f"{_FUNCTIONS}.polymorphic_function", "__call__"):
+            return self._call_traced(frame.f_locals["self"])
         if module == "tensorflow.python.ops.gen_resource_variable_ops":
             return "a variable is used outside the graph" if tf.executing_eagerly() else None
         if module == "tensorflow.python.framework.random_seed" and code.co_name == "get_seed":
@@ -78,6 +81,23 @@ class Watch:
             self._names.update(name for name in code.co_consts if type(name) is str)
         self.allow(code)
         return None
+
+    def _call_traced(self, function: Any) -> str | None:
+        """Outside a tape, a tf.function is one native call already."""
+        if not record.could_possibly_record() or function._jit_compile:
+            return "a tf.function is called"
+        if function._run_functions_eagerly or not len(function._function_cache):
+            return "a tf.function runs its Python"
+        if not function._lock.acquire(blocking=False):  # The thread that waits for us may own it.
+            return "a tf.function is in use"
+        self.traced_functions.append(function)
+        return None
+
+    def release_functions(self) -> None:
+        """One that raises over its arguments keeps its lock, so we may hold it several times."""
+        for function in self.traced_functions:
+            while function._lock._is_owned():
+                function._lock.release()
 
     def _request_seeds(self, seed: Any) -> str | None:
         if type(seed) is Data:

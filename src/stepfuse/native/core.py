@@ -19,7 +19,9 @@ def _structure(**fields: Any) -> Any:
     return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
 
 
-_Options = _structure(vector_bytes=c_int32, thread_count=c_int32, graph_rewrites=c_int32)
+_Options = _structure(
+    vector_bytes=c_int32, thread_count=c_int32, graph_rewrites=c_int32, call_rewrites=c_int32
+)
 _Compilation = _structure(
     decline_reason=c_char_p,
     decline_detail=c_char_p,
@@ -125,8 +127,10 @@ class Compilation:
     huge_product_operations: float = 0.0
 
 
-def compile_graph(text: bytes, thread_count: int, graph_rewrites: bool) -> Compilation:
-    options = _Options(processor().vector_bytes, thread_count, graph_rewrites)
+def compile_graph(
+    text: bytes, thread_count: int, graph_rewrites: bool, call_rewrites: bool = False
+) -> Compilation:
+    options = _Options(processor().vector_bytes, thread_count, graph_rewrites, call_rewrites)
     pointer = function("compile")(text, len(text), options)
     if not pointer:
         raise Declined("too_large", "the compiler ran out of memory")

@@ -72,7 +72,8 @@ class Specializer:
         self.binary_count = 0
         self.shares_cores = True
         self._saving = saving
-        self._graph_rewrites = graph_rewrites and not function.uses_xla and ops.grappler_rewrites()
+        is_optimized = not function.uses_xla and ops.grappler_rewrites()
+        self._rewrites = graph_rewrites and is_optimized, is_optimized  # Anywhere, and in calls.
         self._slot = slot
         self._variants: dict[Signature, Variant] = {}
         self._history: dict[Signature, list[Signature]] = {}  # By family.
@@ -148,7 +149,7 @@ class Specializer:
             try:
                 text = export.text(variant.signature)
                 threads = ops.thread_count() if self.shares_cores else 1
-                compilation = core.compile_graph(text, threads, self._graph_rewrites)
+                compilation = core.compile_graph(text, threads, *self._rewrites)
             except core.Declined as decline:
                 variant.decline = decline.with_traceback(None)
                 variant.price = policy.LEAST_BUILD_COST / max(self._saving, 1.0)
