@@ -24,6 +24,8 @@ OPEN = {
     "whole shape": "y = tf.ones(rows.shape[:1] + (2,)) * tf.reduce_sum(tf.zeros(rows.shape) + w)",
     "Keras's shape": "y = tf.range(keras.ops.shape(rows * w)[0]) + tf.shape(rows)[0]",
     "sizes that outlive the run": "a = rows * w + 1; y = [a.shape.as_list(), len(a) / 2, -a]",
+    "squeeze": "y = tf.squeeze(tf.reduce_sum(rows * w, 1, keepdims=True)[1:]) + 1",
+    "identity matrix": "y = tf.eye(len(rows)) @ (rows * w)",
     "computed size": "a = tf.boolean_mask(rows, rows > 0); y = tf.reduce_sum(a) * a.shape[0]",
     "draw of a changing shape": "y = rows * w + tf.random.normal(rows.shape)",
 }
@@ -104,3 +106,16 @@ def test_training_on_sequences_of_any_length(agree, layer, is_split):
     seen += model.weights
     """
     agree(script, least=18, declines=is_split and "GRU" in layer)
+
+
+@pytest.mark.parametrize("third", [(5, 4), (4, 4)])
+def test_library_branch_for_unknown_sizes_is_checked(agree, third):
+    script = f"""
+    layer = keras.layers.TimeDistributed(keras.layers.Dense(2))
+    for shape in [(3, 5), (3, 5), (3, 5), (3, 5), (4, 6), {third}, (6, 7), (7, 3), (2, 8), (6, 7)]:
+        steps = tf.reshape(tf.range(shape[0] * shape[1] * 3.0), [*shape, 3]) / 50
+        seen.append(None)
+        y = tf.reduce_sum(tf.sin(layer(steps * w)))
+        seen.append(y)
+    """
+    agree(script)

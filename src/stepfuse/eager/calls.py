@@ -105,6 +105,8 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     if _OP_MODULES.fullmatch(getattr(function, "__module__", None) or ""):
         args = tuple(map(extents.for_op, args))
         kwargs = {name: extents.for_op(value) for name, value in kwargs.items()}
+    if function is tf.eye:  # It takes only ints and tensors.
+        args = extents.for_op(args)
     result = function(*args, **kwargs)
     if getattr(function, "__name__", "") in ("shape", "int_shape") and not tf.is_tensor(result):
         return _eager_shape(result, *args, *kwargs.values())

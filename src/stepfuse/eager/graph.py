@@ -37,13 +37,17 @@ class EagerGraph(FuncGraph):
             return tf.compat.v1.placeholder(dtype, shape)
 
     def _create_op_internal(self, op_type: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if op_type == "Squeeze" and not kwargs["attrs"]["squeeze_dims"].list.i:
+            shape = inputs[0].shape
+            if shape.rank and not shape.is_fully_defined():
+                return _ReplacedOp(_squeezed(inputs[0]))
         if op_type not in TWINS:
             return super()._create_op_internal(op_type, inputs, *args, **kwargs)
         types = {name: kept.type for name, kept in kwargs["attrs"].items() if kept.type}
-        return _DrawnOp(self.draws.add(op_type, list(inputs), types))
+        return _ReplacedOp(self.draws.add(op_type, list(inputs), types))
 
 
-class _DrawnOp:
+class _ReplacedOp:
     """As much of an op as TensorFlow's generated wrappers look at."""
 
     inputs = ()
@@ -54,7 +58,17 @@ class _DrawnOp:
     def _get_attr_int(self, _name: str) -> None:
         return None
 
-    _get_attr_type = _get_attr_int
+    get_attr = _get_attr_type = _get_attr_int
+
+
+def _squeezed(tensor: Any) -> Any:
+    """The rank stays known, since the run fails if an open extent is one."""
+    sizes = tf.gather(
+        tf.shape(tensor), [at for at, size in enumerate(tensor.shape) if size is None]
+    )
+    tf.raw_ops.Assert(condition=tf.reduce_all(sizes != 1), data=[sizes])
+    axes = [axis for axis, size in enumerate(tensor.shape) if size == 1]
+    return tf.squeeze(tensor, axes) if axes else tf.identity(tensor)
 
 
 def check(graph: Any, operations: Iterable[Any]) -> None:

@@ -1,5 +1,6 @@
 """What a place's earlier traces read, from which the next one learns what keeps changing."""
 
+import itertools
 from dataclasses import dataclass, field
 
 Shape = tuple[int, ...]
@@ -24,6 +25,7 @@ class Loosening:
 
     def __init__(self, history: History, is_on: bool) -> None:
         self.sizes: set[int] = set()  # Those that are left open, as they are now.
+        self.has_coincidence = False
         self._history, self._is_on = history, is_on
         self._earlier = set(history.shapes)
 
@@ -39,6 +41,11 @@ class Loosening:
             for size, sizes in zip(actual, zip(*alike, strict=True), strict=True)
         )
         self.sizes.update(size for size, kept in zip(actual, shape, strict=True) if kept is None)
+        self.has_coincidence |= any(
+            actual[one] == actual[other] and any(sizes[one] != sizes[other] for sizes in alike)
+            for one, other in itertools.combinations(range(len(actual)), 2)
+            if shape[one] is None or shape[other] is None
+        )
         return shape
 
     def alike(self, actual: Shape) -> tuple[int | None, ...]:

@@ -23,6 +23,7 @@ class Results:
 
     def __init__(self, recording: Recording) -> None:
         self.outputs: list[Any] = []
+        self.tensor_places: list[int] = []  # In `outputs`. The others hold sizes.
         self.lines: list[str] = []
         self._recording = recording
         self._names: dict[int, tuple[Any, str]] = {}
@@ -56,7 +57,7 @@ class Results:
         if value is None or kind in (str, bytes, range, EagerTensor) or is_numeric(value):
             return guards.constant(value)
         if tf.is_symbolic_tensor(value):
-            return recording.origins.get(id(value)) or self._output(value)
+            return recording.origins.get(id(value)) or self._tensor(value)
         if kind is Extent:
             return f"{self._output(value.tensor)}._numpy().item()"
         if kind is LooseShape:
@@ -93,6 +94,10 @@ class Results:
         if recording.is_loaded(value):
             return guards.weak(value)
         raise Untraceable(f"a {kind.__name__} outlives the run")
+
+    def _tensor(self, tensor: Any) -> str:
+        self.tensor_places.append(len(self.outputs))
+        return self._output(tensor)
 
     def _output(self, tensor: Any) -> str:
         if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):

@@ -24,6 +24,7 @@ class Run:
     """`step(G, L, execute)` checks the guards, runs, and returns the bound locals and the value."""
 
     step: Any
+    tensor_places: list[int]  # The outputs that stand for tensors, and not for sizes or checks.
 
     def __init__(
         self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], length: int, taped: bool
@@ -44,7 +45,7 @@ class Run:
         self._program: Runner | None = None  # Of any shapes that the guards let through.
 
     def execute(self, inputs: list[Any]) -> list[Any]:
-        program = self._program or self._compile(inputs)
+        program = self._program or self.program(self.operands(inputs))
         if self._has_draws:
 
             def run(drawn: list[Any]) -> list[Any]:
@@ -61,12 +62,16 @@ class Run:
             self._taped.record(inputs, outputs)
         return outputs
 
-    def _compile(self, inputs: list[Any]) -> Runner:
+    def operands(self, inputs: list[Any]) -> list[Any]:
+        """All that the program takes, with zeros for what is drawn."""
+        draws = [tf.zeros(tensor.shape, tensor.dtype) for tensor in self._draws.inputs()]
+        return [*inputs, *draws, *self._captures]
+
+    def program(self, operands: list[Any]) -> Runner:
         native = NativeFunction(self._concrete, graph_rewrites=False)
         native.as_traced = True
         native.expect(graphs.ALWAYS_PAYS)
-        draws = [tf.zeros(tensor.shape, tensor.dtype) for tensor in self._draws.inputs()]
-        program = native.program_for([*inputs, *draws, *self._captures])
+        program = native.program_for(operands)
         if program is None:
             raise NotCompiled
         if self._taped and program.operation_count > _MOST_ARITHMETIC_PER_TAPED_OP * self.work:

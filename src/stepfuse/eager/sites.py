@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from stepfuse import report
-from stepfuse.eager import ambient, frames, syntax, tracer
+from stepfuse.eager import ambient, frames, rehearsal, syntax, tracer
 from stepfuse.eager.history import History
 from stepfuse.eager.markers import HOT, Marker, covered
 from stepfuse.eager.refusal import PYTHON_STATEMENT, Untraceable
@@ -103,16 +103,28 @@ class Site:
 
         If that cuts the run short, exact traces go on, and the very last settles for the short run.
         """
+
+        def trace(length: int, loosens: bool) -> tracer.Outcome:
+            frame = (globals_, locals_, self._local_names, self._is_needed, is_taped)
+            job = tracer.Job(self._nodes[:length], *frame, known.history, loosens, known.forget)
+            return tracer.trace(job)
+
         is_last = known.traces == MOST_TRACES - 1
         loosens = known.history.shapes_vary() and (is_last or not known.is_exact)
-        nodes = self._nodes[: known.limit]
-        arguments = (self._is_needed, is_taped, known.history, loosens, known.forget)
-        outcome = tracer.trace(tracer.Job(nodes, globals_, locals_, self._local_names, *arguments))
-        if loosens and outcome.refusal and not (is_last and outcome.run):
+        outcome = trace(known.limit, loosens)
+        run = outcome.run
+        is_good = not (loosens and outcome.refusal) or (is_last and run is not None)
+        if is_good and run and run.is_loose:
+            if outcome.has_coincidence:  # A rehearsal would not see one axis taken for the other.
+                known.traces += 1
+                return
+            exact = trace(run.length, loosens=False).run
+            is_good = exact is not None and rehearsal.agree(run, exact, globals_, locals_)
+        if is_good:
+            self._accept(known, outcome)
+        else:
             known.is_exact = True
             known.traces += is_last
-        else:
-            self._accept(known, outcome)
 
     def _accept(self, known: _Runs, outcome: tracer.Outcome) -> None:
         run, refusal = outcome.run, outcome.refusal
@@ -143,9 +155,6 @@ class Site:
     def _shorten(self, known: _Runs, run: Run) -> None:
         """Try again without the second half, which may hold what the compiler lacks."""
         known.runs = [other for other in known.runs if other is not run]
-        if run.is_loose:
-            known.is_exact = True
-            return
         known.limit, known.wait = run.length // 2, 0
         if not known.limit:
             self._end(known)

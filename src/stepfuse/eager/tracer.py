@@ -62,6 +62,7 @@ class Outcome:
     refusal: Untraceable | None
     markers: Sequence[Any] = ()  # The places that the run covers,
     objects: Sequence[int] = ()  # and the identities of the library objects that it uses.
+    has_coincidence: bool = False  # Two open extents that can differ are equal just now.
 
 
 def trace(job: Job) -> Outcome:
@@ -130,6 +131,7 @@ class _Attempt:
         try:
             outcome.run = self._trace()
             outcome.markers = self._interpreter.markers
+            outcome.has_coincidence = self._recording.loosening.has_coincidence
             outcome.objects = self._recording.library.identities()
         finally:
             self._recording.library.restore_losses()
@@ -221,7 +223,7 @@ class _Attempt:
         run = Run(
             recording.graph, [*recording.inputs.values()], outputs, self._length, job.is_taped
         )
-        on_death = job.on_death
+        run.tensor_places, on_death = results.tensor_places, job.on_death
         call = f"o = execute([{', '.join(recording.inputs)}])"
         run.step = recording.guards.function([call, *ending], lambda _: on_death(run))
         return run

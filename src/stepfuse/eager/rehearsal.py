@@ -1,0 +1,53 @@
+"""Holds a trace with open extents against an exact one, on copies of the variables.
+
+Library code takes other branches where it does not know a size, and not all of those are right.
+"""
+
+from typing import Any
+
+from stepfuse.eager.run import NotCompiled, Run
+from stepfuse.graph.signature import RESOURCE
+from stepfuse.native import variables
+from stepfuse.native.program import NativeFailure
+from stepfuse.native.verify import compare
+
+
+class _Gathered(Exception):
+    """Stops a step once its guards have gathered the inputs, before it binds anything."""
+
+
+def agree(loose: Run, exact: Run, globals_: Any, locals_: Any) -> bool:
+    try:
+        (ours, our_state), (theirs, their_state) = (
+            _rehearse(run, globals_, locals_) for run in (loose, exact)
+        )
+    except (NativeFailure, NotCompiled):
+        return False
+    if len(ours) != len(theirs) or our_state.keys() != their_state.keys():
+        return False
+    changes = ((our_state[key][0], *their_state[key]) for key in our_state)
+    return all(compare(*pair)[1] for pair in (*zip(ours, theirs, strict=True), *changes))
+
+
+def _rehearse(run: Run, globals_: Any, locals_: Any) -> tuple[list[Any], dict[int, Any]]:
+    """The tensors that the run would bind, and each variable after and before it."""
+    inputs = run.operands(_inputs(run, globals_, locals_))
+    program = run.program(inputs)
+    handles = {id(tensor): tensor for tensor in inputs if tensor._datatype_enum() == RESOURCE}
+    dtypes = {key: handle._handle_data.shape_and_type[0].dtype for key, handle in handles.items()}
+    before = {key: variables.read(handles[key], dtypes[key]) for key in handles}
+    copies = {key: variables.create(before[key], handles[key].device) for key in handles}
+    outputs = program.run([copies.get(id(tensor), tensor) for tensor in inputs])
+    state = {key: (variables.read(copies[key], dtypes[key]), before[key]) for key in handles}
+    return [outputs[place] for place in run.tensor_places], state
+
+
+def _inputs(run: Run, globals_: Any, locals_: Any) -> list[Any]:
+    def stop(inputs: list[Any]) -> None:
+        raise _Gathered(inputs)
+
+    try:
+        run.step(globals_, locals_, stop)
+    except _Gathered as gathered:
+        return gathered.args[0]
+    raise NativeFailure("the guards do not hold")
