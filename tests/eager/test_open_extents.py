@@ -2,6 +2,9 @@
 
 import pytest
 
+from stepfuse import explain
+from stepfuse.settings import settings
+
 # Far more lengths than a place has traces. Rows of one or none need traces of their own.
 LOOP = """
 {setup}
@@ -119,3 +122,11 @@ def test_library_branch_for_unknown_sizes_is_checked(agree, third):
         seen.append(y)
     """
     agree(script)
+
+
+def test_verify_checks_the_calls_of_a_rehearsal(agree, monkeypatch):
+    monkeypatch.setattr(settings, "verify", True)
+    monkeypatch.setattr(explain, "verdicts", [])
+    agree(LOOP.format(setup="", statement=OPEN["tensor"]), least=26)
+    assert explain.verdicts
+    assert all(verdict.checks and not verdict.mismatch for verdict in explain.verdicts)

@@ -34,11 +34,11 @@ def _rehearse(run: Run, globals_: Any, locals_: Any) -> tuple[list[Any], dict[in
     inputs = run.operands(_inputs(run, globals_, locals_))
     program = run.program(inputs)
     handles = {id(tensor): tensor for tensor in inputs if tensor._datatype_enum() == RESOURCE}
-    dtypes = {key: handle._handle_data.shape_and_type[0].dtype for key, handle in handles.items()}
-    before = {key: variables.read(handles[key], dtypes[key]) for key in handles}
-    copies = {key: variables.create(before[key], handles[key].device) for key in handles}
+    copies = {key: variables.copy(handle) for key, handle in handles.items()}
     outputs = program.run([copies.get(id(tensor), tensor) for tensor in inputs])
-    state = {key: (variables.read(copies[key], dtypes[key]), before[key]) for key in handles}
+    state = {
+        key: (variables.value_of(copies[key]), variables.value_of(handles[key])) for key in handles
+    }
     return [outputs[place] for place in run.tensor_places], state
 
 

@@ -10,6 +10,18 @@ def read(handle: Any, dtype: int) -> Any:
     return _run(handle.device, "ReadVariableOp", [handle], 1, "dtype", dtype)[0]
 
 
+def value_of(handle: Any) -> Any:
+    """As `read`, for a handle that knows its dtype."""
+    return read(handle, handle._handle_data.shape_and_type[0].dtype)
+
+
+def copy(handle: Any) -> Any:
+    """The handle of a new variable like this one, on the same device."""
+    twin = create(value_of(handle), handle.device)
+    twin._handle_data = handle._handle_data
+    return twin
+
+
 def assign(handle: Any, value: Any) -> None:
     """The value may be on another device."""
     _run(handle.device, "AssignVariableOp", [handle, value], 0, "dtype", value._datatype_enum())

@@ -59,11 +59,11 @@ class Verifier:
     def check(self, native: Call, stock: Call, inputs: Sequence[Any]) -> list[Any]:
         handles = {id(tensor): tensor for tensor in inputs if tensor._datatype_enum() == RESOURCE}
         try:
-            before = {key: _read(handle) for key, handle in handles.items()}
+            before = {key: variables.value_of(handle) for key, handle in handles.items()}
         except (tf.errors.OpError, AttributeError, IndexError):
             self.verdict.unchecked_because = "it uses a resource that cannot be copied"
             return native(inputs)
-        copies = {key: variables.create(before[key], handles[key].device) for key in handles}
+        copies = {key: variables.copy(handle) for key, handle in handles.items()}
         try:
             with context.eager_mode():  # A session runs in graph mode.
                 expected = stock([copies.get(id(tensor), tensor) for tensor in inputs])
@@ -71,10 +71,10 @@ class Verifier:
             raise NativeFailure(error.message) from None  # The replay raises it for the script.
         outputs = native(inputs)
         self.compare_outputs(outputs, expected)
-        wanted = {key: _read(handle, copies[key]) for key, handle in handles.items()}
+        wanted = {key: variables.value_of(copy) for key, copy in copies.items()}
         for place, handle in enumerate(inputs):
             if (key := id(handle)) in handles and _is_numeric(before[key]):
-                found = compare(_read(handle), wanted[key], before[key])
+                found = compare(variables.value_of(handle), wanted[key], before[key])
                 self._note(*found, functools.partial(self._variable, place, handle))
         if not self.verdict.mismatch:
             return outputs
@@ -176,9 +176,3 @@ def _has_other_effects(node: Node) -> bool:
     return (
         node.is_stateful and not node.callees and not any(word in node.op for word in _REPEATABLE)
     )
-
-
-def _read(handle: Any, copy: Any = None) -> Any:
-    """The value of the variable, or of a copy of it."""
-    dtype = handle._handle_data.shape_and_type[0].dtype
-    return variables.read(handle if copy is None else copy, dtype)
