@@ -135,6 +135,14 @@ def test_unseeded_pass_loses_no_row_at_a_hand_over(compiled):
     assert list(order) != list(Y)
 
 
+def test_cache_keeps_the_first_unseeded_draws(compiled):
+    tf.random.set_seed(None)
+    with compiled(native=False, declines=True):
+        data = rows().map(noisy).cache().map(scale).batch(50)
+        first, second = (np.concatenate([x for x, _ in data]) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+
+
 def test_checkpoints_pass_between_us_and_stock(compiled, tmp_path):
     def save():
         iterator = iter(READ["own seed"]())

@@ -31,7 +31,8 @@ class Mapping:
         maps = [(function, rows) for function in pipeline.row_maps]
         maps += [(function, self._batches) for function in pipeline.batch_maps]
         graphs = [(model.read(function._inference_function), calls) for function, calls in maps]
-        self._is_possible = all(_is_movable(graph) for graph, _ in graphs)
+        keeps_draws = any(graph.random_seeds for graph, _ in graphs[: pipeline.cached_maps])
+        self._is_possible = not keeps_draws and all(_is_movable(graph) for graph, _ in graphs)
         self._saving = sum(
             calls * (_ELEMENT_COST + OpCounter().count(graph.nodes) * policy.OP_SAVING)
             for graph, calls in graphs
@@ -50,7 +51,7 @@ class Mapping:
         if (program := native.program_for([adopt(np.arange(size)), *operands])) is None:
             return False
         is_light = program.operation_count + program.byte_count <= size * _MOST_CACHED_WORK_PER_ROW
-        return is_light or not self._pipeline.caches_maps
+        return is_light or not self._pipeline.cached_maps
 
     def __call__(self, rows: Any) -> list[Any]:
         native, operands = self._traced

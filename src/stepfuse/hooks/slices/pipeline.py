@@ -5,7 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.graph import model
 from stepfuse.hooks.tensors import is_numeric
 from stepfuse.native import ops
 from stepfuse.private import (
@@ -39,7 +38,7 @@ class Pipeline:
     batch_size: int = 0
     row_maps: tuple[Any, ...] = ()  # Concrete functions of flat tensors.
     batch_maps: tuple[Any, ...] = ()
-    caches_maps: bool = False
+    cached_maps: int = 0  # How many of those, counting from the first, come before a cache.
 
     @property
     def row_count(self) -> int:
@@ -116,13 +115,11 @@ def _map(pipeline: Pipeline, stage: Any) -> Pipeline | None:
 
 
 def _cache(pipeline: Pipeline, stage: Any) -> Pipeline | None:
-    """It can be left out unless it writes a file, or keeps the first of many orders or draws."""
+    """It can be left out unless it writes a file, or keeps the first of many orders."""
     if stage._filename.numpy() != b"" or pipeline.shuffled:
         return None
-    maps = (*pipeline.row_maps, *pipeline.batch_maps)
-    if any(model.read(function._inference_function).random_seeds for function in maps):
-        return None
-    return dataclasses.replace(pipeline, caches_maps=pipeline.has_maps)
+    count = len(pipeline.row_maps) + len(pipeline.batch_maps)
+    return dataclasses.replace(pipeline, cached_maps=count)
 
 
 _STAGES: dict[type, Any] = {
