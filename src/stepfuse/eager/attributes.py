@@ -37,11 +37,7 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
     if kind is Data:
         return _of_data(recording, owner, name)
     if extents.is_loose(owner):
-        if kind is extents.Extent or name not in ("rank", "ndims", "as_list"):
-            raise Untraceable(f"`{name}` of a size that only running tells")
-        return (
-            recording.own(lambda: recording.own(list(owner))) if name == "as_list" else len(owner)
-        )
+        return _of_loose(recording, owner, name)
     if kind is Super:
         instance = owner.instance
         bases = type(instance.actual if type(instance) is Outside else instance).__mro__
@@ -79,6 +75,14 @@ def _of_data(recording: Recording, data: Data, name: str) -> Any:
         sizes = recording.sizes_of(data)
         return sizes if name == "shape" else math.prod(sizes)
     return getattr(data, name)
+
+
+def _of_loose(recording: Recording, owner: Any, name: str) -> Any:
+    if type(owner) is extents.Extent or name not in ("rank", "ndims", "as_list"):
+        raise Untraceable(f"`{name}` of a size that only running tells")
+    if name == "as_list":
+        return recording.own(lambda: recording.own(owner.as_list()))
+    return owner.rank
 
 
 def _of_tensor(recording: Recording, tensor: Any, name: str) -> Any:
