@@ -68,6 +68,8 @@ _NAMES = {
     "random_seed": f"{_PYTHON}.framework.random_seed get_seed",
     "custom_gradient": f"{_PYTHON}.ops.custom_gradient Bind _eager_mode_decorator",
     "FuncGraph": f"{_PYTHON}.framework.func_graph:FuncGraph _create_op_internal",
+    "BranchGraph": f"{_PYTHON}.ops.control_flow_v2_func_graphs:CondBranchFuncGraph",
+    "build_cond": f"{_PYTHON}.ops.cond_v2:_build_cond",
     "function_type": "tensorflow.core.function.polymorphism.function_type"
     " from_structured_signature",
     "ControlDependencies": f"{_PYTHON}.framework.auto_control_deps:AutomaticControlDependencies",

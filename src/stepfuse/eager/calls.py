@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.eager import attributes, extents, watch
+from stepfuse.eager import arrays, attributes, extents, flow, flow_calls, watch
 from stepfuse.eager.library_state import class_names
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
@@ -53,10 +53,10 @@ _METHODS = re.compile(
     r"__call__|call|apply|apply_gradients|minimize|compute_loss|compute_mask|get_layer|get_shape"
     r"|update_state(_fn)?|result(_fn)?|reset_states?|assign(_add|_sub)?|scatter_\w+|read_value"
     r"|value|sparse_read|watch|gradient|(batch_)?jacobian|stop_recording|watched_variables"
-    r"|normal|uniform|truncated_normal|read|write|stack|unstack|concat|size|as_list|num_elements"
+    r"|normal|uniform|truncated_normal|as_list|num_elements"
 )
 _CALLABLE_OBJECTS = {"Layer", "Loss", "Metric", "Regularizer", "Constraint", "LearningRateSchedule"}
-_CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.TensorArray, tf.IndexedSlices, tf.name_scope)
+_CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.IndexedSlices, tf.name_scope)
 # Pure functions from modules that also hold others.
 _PURE = (tf.sparse.sparse_dense_matmul, tf.sparse.to_dense, tf.dynamic_partition, tf.dynamic_stitch)
 # These look at their arguments only through operators, which stand-ins guard.
@@ -82,6 +82,8 @@ def call(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any])
     if _is_one_of(function, _STRUCTURAL):
         count = len(args) if function is zip else 1  # Of arguments that are walked.
         result = function(*map(iterable, args[:count]), *args[count:], **kwargs)
+        if function in (zip, enumerate, reversed):
+            return flow.tied(result)
         return recording.own(result) if function in (list, dict) else result
     if _is_numeric_function(function):
         return _numeric(recording, function, args, kwargs)
@@ -97,8 +99,7 @@ def call(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any])
 
 def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run library code for real, on the graph's tensors."""
-    if id(owner := getattr(function, "__self__", function)) not in recording.made:
-        recording.library.add(owner)
+    recording.hand_over(getattr(function, "__self__", function))
     if _converts_lists(function, args):
         args = tuple(map(recording.as_one, args))
     args, kwargs = recording.for_library((args, kwargs))
@@ -129,7 +130,7 @@ def _converts_lists(function: Any, args: Any) -> bool:
 
 def subscript(recording: Recording, tensor: Any, index: Any) -> Any:
     """Index a tensor. A position that keeps changing is an input, and the length stays fixed."""
-    parts = list(index) if type(index) is tuple else [index]
+    parts = extents.for_op(list(index) if type(index) is tuple else [index])
     first = parts[0] if parts else None
     if type(first) is slice and first.step is None and _varies(recording, first.start):
         start, stop, _ = recording.derive(slice.indices, first, tensor.shape[0])
@@ -161,6 +162,8 @@ def _is_numeric_function(function: Any) -> bool:
 
 def _is_allowed(function: Any) -> bool:
     if isinstance(function, MethodType):
+        if type(function.__self__) is arrays.EagerArray:
+            return function.__name__ in arrays.METHODS
         inner = function.__func__
         is_library = isinstance(inner, FunctionType) and watch.is_trusted(inner.__globals__)
         is_library = is_library and bool(class_names(function.__self__))
@@ -196,7 +199,8 @@ def iterable(value: Any) -> Any:
 
 
 def _map(recording: Recording, function: Any, *sequences: Any) -> Any:
-    return map(lambda *args: recording.call(function, args, {}), *map(iterable, sequences))
+    rows = zip(*map(iterable, sequences), strict=False)
+    return flow.tied(recording.call(function, row, {}) for row in rows)
 
 
 def _numeric(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -249,16 +253,9 @@ def _container_method(recording: Recording, method: Any, args: Any, kwargs: dict
     if isinstance(owner, (list, tuple, dict, str)) and _READS.fullmatch(name):
         return method(*args, **kwargs)
     if isinstance(owner, (list, dict)) and _WRITES.fullmatch(name):
-        require_owned(recording, owner)
+        recording.require_owned(owner)
         return method(*args, **kwargs)
     raise Untraceable(f"{name} is called")
-
-
-def require_owned(recording: Recording, container: Any) -> None:
-    """A trace changes only what it made, and not from a loop's body, which it runs just once."""
-    is_outermost = tf.compat.v1.get_default_graph() is recording.graph
-    if id(container) not in recording.made or not is_outermost:
-        raise Untraceable("a container from outside is changed")
 
 
 def _length(recording: Recording, value: Any) -> Any:
@@ -308,6 +305,9 @@ def _partial(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) 
 
 
 _SPECIAL: tuple[tuple[Any, Callable[..., Any]], ...] = (
+    (tf.cond, flow_calls.cond),
+    (tf.while_loop, flow_calls.while_loop),
+    (tf.TensorArray, arrays.make),
     (len, _length),
     (map, _map),
     (slice, lambda _, *bounds: slice(*bounds)),

@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import attributes, calls, extents, syntax
+from stepfuse.eager import attributes, branches, calls, carried, extents, flow, syntax
+from stepfuse.eager.branches import Flag
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.scopes import Scope
@@ -35,6 +36,9 @@ class Expressions:
         return "marker" in vars(node)
 
     def evaluate(self, node: Any, scope: Scope) -> Any:
+        return carried.decided(self.visit(node, scope))
+
+    def visit(self, node: Any, scope: Scope) -> Any:
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             raise Untraceable(f"Python's {type(node).__name__} is not traced")
@@ -44,14 +48,20 @@ class Expressions:
         if isinstance(target, ast.Name):
             scope.set(target.id, value)
         elif isinstance(target, (ast.Tuple, ast.List)):
-            for part, item in zip(target.elts, list(self.iterate(value)), strict=True):
-                self.assign(part, item, scope)
+            self._unpack(target.elts, list(self.iterate(value)), scope)
         elif isinstance(target, ast.Subscript):
             container = self.evaluate(target.value, scope)
-            calls.require_owned(self.recording, container)
+            self.recording.require_owned(container)
             container[self.evaluate(target.slice, scope)] = value
         else:
             raise Untraceable("an attribute is assigned")
+
+    def _unpack(self, targets: list[ast.expr], items: list[Any], scope: Scope) -> None:
+        for place, target in enumerate(targets):
+            if type(target) is ast.Starred and (count := len(items) - len(targets) + 1) >= 0:
+                items[place : place + count] = [self.recording.own(items[place : place + count])]
+        for target, item in zip(targets, items, strict=True):
+            self.assign(target.value if type(target) is ast.Starred else target, item, scope)
 
     def iterate(self, value: Any) -> Iterator[Any]:
         return iter(calls.iterable(value))
@@ -60,6 +70,8 @@ class Expressions:
         operands = tuple(map(opened, operands))
         if any(type(value) is Outside for value in operands):
             raise Untraceable("an operator is applied to an object")
+        if extents.Extent in map(type, operands) and all(map(carried.number_type, operands)):
+            return extents.operate(function, *map(carried.as_extent, operands))
         if any(is_library_object(v) and not isinstance(v, (list, tuple)) for v in operands):
             return calls.library(self.recording, function, *self._beside_variable(operands))
         if isinstance(operands[0], (str, bytes)) and function is operator.mod:
@@ -78,10 +90,15 @@ class Expressions:
         ]
 
     def truth(self, value: Any) -> bool:
-        if tf.is_tensor(value) or "Variable" in type(value).__name__:
-            raise Untraceable("Python needs the value of a tensor")
-        self.recording.library.add(value)
-        return bool(value)
+        return branches.truth(self.recording, value)
+
+    def condition(self, node: Any, scope: Scope) -> Flag:
+        """The truth of an expression, which may depend on a tensor."""
+        if self.passes_marker(node):
+            node = node.orelse
+        if type(node) is ast.BoolOp:
+            return self._short_circuit(node, lambda part: self.condition(part, scope))
+        return branches.flag_of(self.recording, self.evaluate(node, scope))
 
     def _items(self, nodes: Sequence[ast.expr], scope: Scope) -> list[Any]:
         items: list[Any] = []
@@ -148,21 +165,29 @@ class Expressions:
         return self.operate(OPERATORS[type(node.op)], *self._items([node.left, node.right], scope))
 
     def _UnaryOp(self, node: ast.UnaryOp, scope: Scope) -> Any:
-        operand = self.evaluate(node.operand, scope)
         if isinstance(node.op, ast.Not):
-            return not self.truth(operand)
-        return self.operate(OPERATORS[type(node.op)], operand)
+            return branches.negated(self.condition(node.operand, scope))
+        return self.operate(OPERATORS[type(node.op)], self.evaluate(node.operand, scope))
 
     def _BoolOp(self, node: ast.BoolOp, scope: Scope) -> Any:
-        for part in node.values[:-1]:
-            value = self.evaluate(part, scope)
-            if self.truth(value) == isinstance(node.op, ast.Or):
-                return value
-        return self.evaluate(node.values[-1], scope)
+        return self._short_circuit(node, lambda part: self.evaluate(part, scope))
+
+    def _short_circuit(self, node: ast.BoolOp, read: Callable[[Any], Any], place: int = 0) -> Any:
+        value = read(node.values[place])
+        if place + 1 == len(node.values):
+            return value
+        arms = [lambda: value, lambda: self._short_circuit(node, read, place + 1)]
+        then, otherwise = arms if type(node.op) is ast.Or else reversed(arms)
+        flag = branches.flag_of(self.recording, value)
+        return branches.choose(self.recording, flag, then, otherwise)
 
     def _IfExp(self, node: ast.IfExp, scope: Scope) -> Any:
-        taken = not self.passes_marker(node) and self.truth(self.evaluate(node.test, scope))
-        return self.evaluate(node.body if taken else node.orelse, scope)
+        return branches.choose(
+            self.recording,
+            not self.passes_marker(node) and self.condition(node.test, scope),
+            lambda: self.evaluate(node.body, scope),
+            lambda: self.evaluate(node.orelse, scope),
+        )
 
     def _Compare(self, node: ast.Compare, scope: Scope) -> Any:
         left, result = self.evaluate(node.left, scope), True
@@ -213,7 +238,7 @@ class Expressions:
         return self.recording.own(dict(pairs))
 
     def _GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp, scope: Scope) -> Any:
-        return (self.evaluate(node.elt, inner) for inner in self._loops(node, scope))
+        return flow.tied(self.evaluate(node.elt, inner) for inner in self._loops(node, scope))
 
     def _loops(self, node: Any, scope: Scope) -> Iterator[Scope]:
         """The comprehension's scope, once for each item."""

@@ -1,4 +1,4 @@
-"""Stand-ins for sizes that only running tells. Arithmetic on them goes into the graph."""
+"""Stand-ins for sizes and other Python numbers that only running tells."""
 
 import operator
 from collections.abc import Callable
@@ -6,13 +6,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.eager import flow
 from stepfuse.eager.refusal import Untraceable
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, *_DIVISIONS)
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
 
 class Extent:
-    """A Python int or float, held as a scalar tensor of 64 bits."""
+    """A Python bool, int or float, held as a scalar tensor. Arithmetic goes into the graph."""
 
     __slots__ = ("tensor",)
     __array_ufunc__ = None
@@ -22,6 +25,8 @@ class Extent:
 
     def converted(self, dtype: Any = None) -> Any:
         """As TensorFlow converts a Python number."""
+        if self.tensor.dtype.is_bool:
+            return tf.convert_to_tensor(self.tensor, dtype)
         is_float = self.tensor.dtype.is_floating
         dtype = tf.as_dtype(dtype or (tf.float32 if is_float else tf.int32))
         if not (dtype.is_floating or (not is_float and dtype in (tf.int32, tf.int64))):
@@ -29,16 +34,20 @@ class Extent:
         return tf.cast(self.tensor, dtype)
 
     def as_float(self) -> "Extent":
-        return Extent(self.converted(tf.float64))
+        return Extent(tf.cast(self.tensor, tf.float64))
 
     def __neg__(self) -> "Extent":
         return Extent(-self.tensor)
 
     def _refuse(self, *_: Any) -> Any:
-        raise Untraceable("Python needs a size that only running tells")
+        raise Untraceable("Python needs a number that only running tells")
+
+    def _compare(self, other: Any) -> Any:
+        """A tensor's own operator converts us. Library code could not use any other answer."""
+        return NotImplemented if isinstance(other, tf.Tensor) else self._refuse()
 
     __bool__ = __index__ = __int__ = __float__ = __hash__ = __repr__ = _refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
 
 
 class LooseShape(tuple[Any, ...]):
@@ -117,25 +126,33 @@ def _as_shape(sizes: tuple[Any, ...]) -> Any:
     return LooseShape(sizes)
 
 
+def operate(function: Callable[..., Any], *operands: Extent) -> Extent:
+    """As Python's operator."""
+    tensors = [operand.tensor for operand in operands]
+    if function in (operator.and_, operator.or_) and all(one.dtype.is_bool for one in tensors):
+        return Extent(function(*tensors))
+    if function not in (*_ARITHMETIC, *_COMPARISONS, operator.neg):
+        raise Untraceable(f"{function.__name__} of a number that only running tells")
+    is_float = function is operator.truediv or any(one.dtype.is_floating for one in tensors)
+    tensors = [tf.cast(tensor, tf.float64 if is_float else tf.int64) for tensor in tensors]
+    if function in _DIVISIONS:  # Python raises where a float division would not.
+        flow.require(tf.not_equal(tensors[1], 0))
+    return Extent(function(*tensors))
+
+
 def _binary(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def apply(self: Extent, other: Any) -> Any:
         if type(other) in (int, float):
             other = Extent(tf.constant(other, tf.int64 if type(other) is int else tf.float64))
         if type(other) is not Extent:
             return NotImplemented
-        left, right = (other, self) if reflected else (self, other)
-        is_float = left.tensor.dtype.is_floating or right.tensor.dtype.is_floating
-        if is_float or function is operator.truediv:
-            left, right = left.as_float(), right.as_float()
-        if function in _DIVISIONS:  # Python raises where a float division would not.
-            tf.raw_ops.Assert(condition=tf.not_equal(right.tensor, 0), data=[right.tensor])
-        return Extent(function(left.tensor, right.tensor))
+        return operate(function, *((other, self) if reflected else (self, other)))
 
     return apply
 
 
 def _define_operators() -> None:
-    for function in (operator.add, operator.sub, operator.mul, *_DIVISIONS):
+    for function in _ARITHMETIC:
         setattr(Extent, f"__{function.__name__}__", _binary(function))
         setattr(Extent, f"__r{function.__name__}__", _binary(function, reflected=True))
 

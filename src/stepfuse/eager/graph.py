@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.eager import flow
 from stepfuse.eager.draws import Draws
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.stateless import TWINS
@@ -25,6 +26,7 @@ _FALLIBLE = re.compile(
 _FALLIBLE_ON_INTEGERS = re.compile("(Floor|Truncate)?(Div|Mod)|Pow")
 _READS_SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _FREE = {"Const", "Placeholder", "Identity", "NoOp"}
+_NESTED_WORK = {"While": 100, "If": 5}
 
 
 class EagerGraph(FuncGraph):
@@ -66,7 +68,7 @@ def _squeezed(tensor: Any) -> Any:
     sizes = tf.gather(
         tf.shape(tensor), [at for at, size in enumerate(tensor.shape) if size is None]
     )
-    tf.raw_ops.Assert(condition=tf.reduce_all(sizes != 1), data=[sizes])
+    flow.require(tf.reduce_all(sizes != 1))
     axes = [axis for axis, size in enumerate(tensor.shape) if size == 1]
     return tf.squeeze(tensor, axes) if axes else tf.identity(tensor)
 
@@ -94,7 +96,7 @@ def _functions(graph: Any) -> Iterable[Any]:
 def work(operations: Iterable[Any]) -> int:
     """How many ops eager execution would have dispatched."""
     return sum(
-        100 if "While" in operation.type else operation.type not in _FREE
+        _NESTED_WORK.get(operation.type.removeprefix("Stateless"), operation.type not in _FREE)
         for operation in operations
     )
 

@@ -15,9 +15,10 @@ _Node = TypeVar("_Node", bound=ast.AST)
 _MENTIONS_TENSORFLOW = re.compile(rb"tensorflow|keras|\btf\b")
 _COMPILERS = re.compile("jit|vectorize|cfunc|numba|stencil")
 _SKIPPABLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Delete)
-_COMPOUND = (ast.With, ast.If, ast.For)
+_COMPOUND = (ast.With, ast.If, ast.For, ast.While)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Yield, ast.YieldFrom, ast.Await)
+_TRIP_ENDS = (ast.Break, ast.Continue)
+_EXITS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Await)
 _SEES_LOCALS = {"locals", "vars", "dir", "eval", "exec"}
 _TAKES_A_VALUE = {"float", "int", "bool", "append", "argmax", "numpy"}
 
@@ -75,8 +76,9 @@ class _Marking:
             if name in _SEES_LOCALS and type(call.func) is ast.Name
         )
         self._takes = sorted(call.lineno for call, name in calls if name in _TAKES_A_VALUE)
-        jumps = [node.lineno for node in nodes if type(node) in _JUMPS]
-        self._jumps = sorted(jumps + [call.lineno for call, name in calls if name == "print"])
+        exits = [node.lineno for node in nodes if type(node) in _EXITS]
+        self._exits = sorted(exits + [call.lineno for call, name in calls if name == "print"])
+        self._ends = sorted(node.lineno for node in nodes if type(node) in _TRIP_ENDS)
         self.markers: dict[bytes, Marker] = {}  # By the constant that stands in for each.
 
     def descend(self, node: ast.AST, function: ast.AST | None, in_loop: bool) -> None:
@@ -122,7 +124,8 @@ class _Marking:
     def _is_skippable(self, statement: ast.stmt) -> bool:
         if isinstance(statement, _COMPOUND):
             # A run that covered a rare `break` or `print` would be thrown away when it came.
-            return not _has(statement, self._jumps)
+            is_loop = isinstance(statement, _LOOPS) and not statement.orelse
+            return not _has(statement, self._exits) and (is_loop or not _has(statement, self._ends))
         is_docstring = isinstance(statement, ast.Expr) and type(statement.value) is ast.Constant
         return isinstance(statement, _SKIPPABLE) and not is_docstring
 

@@ -4,57 +4,43 @@ import ast
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
 from types import FunctionType, MethodType
 from typing import Any
 
 import tensorflow as tf
 
 from stepfuse.eager import attributes, calls, custom_gradients, sources, syntax, watch
-from stepfuse.eager.expressions import OPERATORS, Expressions
-from stepfuse.eager.history import History
+from stepfuse.eager.carried import decided
+from stepfuse.eager.control import Control, Jump
+from stepfuse.eager.expressions import OPERATORS
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.scopes import DELETED, FrameScope, Scope, load_global
 from stepfuse.eager.values import Data, Outside, is_library_object
 from stepfuse.private import Function
 
-_MOST_STATEMENTS = 20_000
-_MOST_UNROLLED_OPS = 1500
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _Parameter = inspect.Parameter
 
 
-class _Jump(BaseException):
-    """`return`, `break` or `continue`, on its way out."""
+class Interpreter(Control):
+    frame: FrameScope
 
-    def __init__(self, kind: type, value: Any = None) -> None:
-        self.kind, self.value = kind, value
-
-
-class Interpreter(Expressions):
     def __init__(
-        self, history: History, loosens: bool, globals_: Any, locals_: Any, local: Collection[str]
+        self, recording: Recording, globals_: Any, locals_: Any, local: Collection[str]
     ) -> None:
-        self.recording = Recording(history, loosens, self._diverted)
-        self.recording.call = self._call
+        self.recording = recording
+        recording.call, recording.interpret = self._call, self._diverted
         self.frame = FrameScope(self.recording, globals_, locals_, local)
         self.markers = []
-        self._statements = 0
 
     def run(self, node: ast.AST) -> Any:
         """Run a statement or an expression of the starting frame."""
         try:
             return self.evaluate(node, self.frame)
-        except _Jump:
+        except Jump:
             raise Untraceable("control leaves the block") from None
-
-    def _block(self, statements: Sequence[ast.stmt], scope: Scope) -> None:
-        self._statements += len(statements)
-        if self._statements > _MOST_STATEMENTS:
-            raise Untraceable("too much Python runs")
-        for statement in statements:
-            self.evaluate(statement, scope)
 
     def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         recording = self.recording
@@ -136,16 +122,13 @@ class Interpreter(Expressions):
     def _body(self, node: Any, outer: Callable[[str], Any], arguments: dict[str, Any]) -> Any:
         scope = Scope({"<first>", *syntax.bound_names(node)}, outer)
         scope.bound.update(arguments)
+        self.recording.flow.note_graph()
         scope.bound["<first>"] = next(iter(arguments.values()), None)  # For `super()`.
         if node.args.kwarg:
             self.recording.own(arguments[node.args.kwarg.arg])
         if isinstance(node, ast.Lambda):
             return self.evaluate(node.body, scope)
-        try:
-            self._block(node.body, scope)
-        except _Jump as jump:
-            return jump.value
-        return None
+        return decided(self.function_body(node.body, scope))
 
     def _Lambda(self, node: ast.Lambda | ast.FunctionDef, scope: Scope) -> Any:
         defaults = self._items(node.args.defaults, scope)
@@ -166,7 +149,7 @@ class Interpreter(Expressions):
         scope.set(node.name, function)
 
     def _Expr(self, node: ast.Expr, scope: Scope) -> None:
-        self.evaluate(node.value, scope)
+        self.visit(node.value, scope)
 
     def _Pass(self, _node: ast.Pass, _scope: Scope) -> None:
         pass
@@ -191,7 +174,7 @@ class Interpreter(Expressions):
         function = OPERATORS[type(node.op)]
         actual = current.actual if type(current) in (Data, Outside) else current
         if type(current) is list and function is operator.add:
-            calls.require_owned(self.recording, current)
+            self.recording.require_owned(current)
             current.extend(self.iterate(value))
         elif hasattr(actual, f"__i{function.__name__.rstrip('_')}__"):
             raise Untraceable(f"a {type(actual).__name__} is changed in place")
@@ -205,40 +188,9 @@ class Interpreter(Expressions):
             scope.get(target.id)
             scope.set(target.id, DELETED)
 
-    def _Assert(self, node: ast.Assert, scope: Scope) -> None:
-        if __debug__ and not self.truth(self.evaluate(node.test, scope)):
-            raise Untraceable("an assertion fails")
-
-    def _If(self, node: ast.If, scope: Scope) -> None:
-        taken = self.passes_marker(node) or self.truth(self.evaluate(node.test, scope))
-        self._block(node.body if taken else node.orelse, scope)
-
-    def _For(self, node: ast.For, scope: Scope) -> None:
-        items = self.iterate(self.evaluate(node.iter, scope))
-        self._loop(node, (self.assign(node.target, item, scope) for item in items), scope)  # type: ignore[func-returns-value]
-
-    def _While(self, node: ast.While, scope: Scope) -> None:
-        self._loop(node, iter(lambda: self.truth(self.evaluate(node.test, scope)), False), scope)
-
-    def _loop(self, node: ast.For | ast.While, rounds: Iterator[Any], scope: Scope) -> None:
-        graph = self.recording.graph
-        first = graph.version
-        for _ in rounds:
-            # A long loop is better served by the runs in its body.
-            if graph.version - first > _MOST_UNROLLED_OPS * (1 if scope is self.frame else 4):
-                raise Untraceable("a long loop")
-            try:
-                self._block(node.body, scope)
-            except _Jump as jump:
-                if jump.kind is ast.Break:
-                    return
-                if jump.kind is ast.Return:
-                    raise
-        self._block(node.orelse, scope)
-
     def _With(self, node: ast.With, scope: Scope, index: int = 0) -> None:
         if index == len(node.items):
-            self._block(node.body, scope)
+            self.block(node.body, scope)
             return
         item = node.items[index]
         manager = self.evaluate(item.context_expr, scope)
@@ -251,14 +203,6 @@ class Interpreter(Expressions):
             if item.optional_vars:
                 self.assign(item.optional_vars, entered, scope)
             self._With(node, scope, index + 1)
-
-    def _Return(self, node: ast.Return, scope: Scope) -> None:
-        raise _Jump(ast.Return, node.value and self.evaluate(node.value, scope))
-
-    def _Break(self, node: ast.stmt, _scope: Scope) -> None:
-        raise _Jump(type(node))
-
-    _Continue = _Break
 
 
 def _is_users(function: Any) -> bool:

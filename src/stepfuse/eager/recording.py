@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.eager import watch
+from stepfuse.eager import flow, watch
 from stepfuse.eager.extents import Extent, LooseShape
 from stepfuse.eager.graph import EagerGraph
 from stepfuse.eager.guards import Guards
@@ -45,15 +45,18 @@ def to_tensor(value: Any, dtype: Any) -> Any:
 
 class Recording:
     call: Callable[[Any, Any, Any], Any]
+    interpret: Callable[[FunctionType, dict[str, Any]], Any]
 
-    def __init__(self, history: History, loosens: bool, interpret: Callable[..., Any]) -> None:
+    def __init__(self, history: History, loosens: bool, branches: bool) -> None:
         self.guards, self.graph = Guards(), EagerGraph()
         self.library = LibraryState(lambda function: self.diversions.divert(function))
         self.watch = watch.Watch(self.graph, self.library.names)
-        self.diversions = watch.Diversions(self.watch, interpret)
+        self.diversions = watch.Diversions(self.watch, lambda *call: self.interpret(*call))
         self.inputs: dict[str, Any] = {}  # The placeholder for each expression.
         self.origins: dict[int, str] = {}  # The expression for each placeholder of a real tensor.
         self.made: dict[int, Any] = {}  # Containers and tapes that only this trace has seen.
+        self.homes: dict[int, Any] = {}  # The graph that each was made in, while it may change.
+        self.flow = flow.Flow(self.graph, branches)
         self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
         self.has_custom_gradient = False
         self.loosening = Loosening(history, loosens)
@@ -62,8 +65,21 @@ class Recording:
         self._tensors: dict[int, tuple[Any, str]] = {}
 
     def own(self, value: Any) -> Any:
-        self.made[id(value)] = value
+        self.made[id(value)], self.homes[id(value)] = value, flow.current_graph()
         return value
+
+    def require_owned(self, container: Any) -> None:
+        """A trace changes only what it made, and not from a loop's body, which it runs once."""
+        home = self.homes.get(id(container))
+        if flow.outside_arms(home) is not flow.outside_arms(flow.current_graph()):
+            raise Untraceable("a container from outside is changed")
+
+    def hand_over(self, value: Any) -> None:
+        """Library code is about to use this object."""
+        if id(value) not in self.made:
+            self.library.add(value)
+        elif type(value) is tf.GradientTape and self.homes[id(value)] is not flow.current_graph():
+            raise Untraceable("a tape is used in a loop or a branch")
 
     def load(self, value: Any, expression: str) -> Any:
         """Guard a value from outside, and return what stands for it in the trace."""
@@ -250,14 +266,12 @@ class Recording:
             return {self.for_library(key): self.for_library(item) for key, item in value.items()}
         elif isinstance(value, (list, tuple)):
             return rebuilt(value, [self.for_library(item) for item in value])
-        elif kind in (zip, map) or kind.__name__ == "generator":
+        elif kind is GeneratorType:
             return (self.for_library(item) for item in value)
-        elif id(value) in self.made:
-            pass
-        elif kind in (FunctionType, BuiltinFunctionType, MethodType):
+        elif kind in (FunctionType, BuiltinFunctionType, MethodType) and id(value) not in self.made:
             return lambda *args, **kwargs: self.call(value, args, kwargs)  # Held to the same rules.
         else:
-            self.library.add(value)
+            self.hand_over(value)
         return value
 
     def as_input(self, value: Any, dtype: Any = None) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.eager.arrays import EagerArray, real_array
 from stepfuse.eager.extents import Extent, LooseShape
 from stepfuse.eager.recording import ATTACHMENTS, Recording
 from stepfuse.eager.refusal import Untraceable
@@ -79,6 +80,8 @@ class Results:
         if kind is tf.IndexedSlices:
             parts = self.spell((value.values, value.indices, value.dense_shape))
             return f"{guards.constant(kind)}(*{parts})"
+        if kind is EagerArray:
+            return f"{guards.constant(real_array)}(*{self.spell(value.parts())})"
         if kind is tf.GradientTape and value._tape is None:
             variables = "".join(f"{guards.weak(v)}, " for v in value._watched_variables)
             watches = self.spell(value._watch_accessed_variables)

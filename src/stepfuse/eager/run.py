@@ -24,6 +24,7 @@ class Run:
     """`step(G, L, execute)` checks the guards, runs, and returns the bound locals and the value."""
 
     step: Any
+    has_flow: bool  # It has branches or loops, so it can fail where eager code does not.
     tensor_places: list[int]  # The outputs that stand for tensors, and not for sizes or checks.
 
     def __init__(
@@ -31,7 +32,7 @@ class Run:
     ) -> None:
         self.length = length  # In statements.
         self.work = graphs.work(graph.get_operations())
-        self.hits = 0
+        self.hits = self.failures = 0
         self._draws = graph.draws
         self._has_draws, self._output_count = bool(graph.draws), len(outputs)
         inputs, outputs = [*inputs, *self._draws.inputs()], [*outputs, *self._draws.outputs()]

@@ -24,6 +24,10 @@ class Scope:
             raise Untraceable(f"`{name}` is unbound")
         return self.bound[name]
 
+    def earlier(self, _name: str, default: Any) -> Any:
+        """What a name that is not in `bound` held before the run."""
+        return default
+
     def set(self, name: str, value: Any) -> None:
         if name not in self._local:
             raise Untraceable(f"`{name}` belongs to another scope")
@@ -49,6 +53,10 @@ class FrameScope(Scope):
         if name in self.bound:
             return super().get(name)
         return self._recording.load(self._locals[name], f"L[{name!r}]")
+
+    def earlier(self, name: str, default: Any) -> Any:
+        is_bound = name in (self._locals if name in self._local else self.globals)
+        return self.get(name) if is_bound else default
 
     def get_global(self, name: str) -> Any:
         if name in self.bound and name not in self._local:

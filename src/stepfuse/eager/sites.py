@@ -18,6 +18,7 @@ from stepfuse.settings import settings
 
 MOST_TRACES = 8
 _PATIENCE = 200  # With no trace left, this many more misses than hits end a site.
+_SPARE_FAILURES = 8
 _LEAST_WORK = 3  # Ops. With fewer, a native call saves nothing.
 _PAYING_WORK = 1500  # Eager ops to be run before even a small run is worth a compile.
 
@@ -36,6 +37,7 @@ class _Runs:
     wait: int = 0  # Misses before the next trace.
     credit: int = _PATIENCE
     is_exact: bool = False  # A trace with open extents has failed.
+    branches: bool = True  # False once runs with branches or loops have mostly failed.
     is_over: bool = False
     paying_hits: int = HOT  # `forget` may be called at exit, when globals are gone.
 
@@ -43,6 +45,11 @@ class _Runs:
         if run in self.runs:
             self.runs = [other for other in self.runs if other is not run]
             self.traces -= run.hits >= self.paying_hits  # Such a run is not held against us.
+
+    def note_failure(self, run: Run) -> None:
+        run.failures += 1
+        if run.has_flow and self.branches and run.failures > run.hits + _SPARE_FAILURES:
+            self.branches, self.runs = False, []
 
 
 class Site:
@@ -70,6 +77,7 @@ class Site:
             try:
                 result = run.step(globals_, locals_, run.execute)
             except NativeFailure:
+                known.note_failure(run)
                 return None  # Nothing has changed, and eager code now raises TensorFlow's error.
             except NotCompiled:
                 self._shorten(known, run)
@@ -106,8 +114,8 @@ class Site:
 
         def trace(length: int, loosens: bool) -> tracer.Outcome:
             frame = (globals_, locals_, self._local_names, self._is_needed, is_taped)
-            job = tracer.Job(self._nodes[:length], *frame, known.history, loosens, known.forget)
-            return tracer.trace(job)
+            manner = (known.history, loosens, known.branches)
+            return tracer.trace(tracer.Job(self._nodes[:length], *frame, *manner, known.forget))
 
         is_last = known.traces == MOST_TRACES - 1
         loosens = known.history.shapes_vary() and (is_last or not known.is_exact)

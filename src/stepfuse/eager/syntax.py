@@ -40,6 +40,14 @@ def computes(node: ast.AST) -> bool:
     return isinstance(node, _OPERATIONS) or any(type(part) in _OPERATIONS for part in walk(node))
 
 
+def jumps(node: ast.AST) -> bool:
+    """Whether there is a `return`, `break` or `continue` in this statement."""
+    if "jumps" not in vars(node):
+        kinds = set(map(type, walk_scope(node)))
+        vars(node)["jumps"] = not kinds.isdisjoint((ast.Return, ast.Break, ast.Continue))
+    return vars(node)["jumps"]
+
+
 def bound_names(node: ast.AST) -> set[str]:
     """The names that a function's body, or a comprehension's targets, bind."""
     names = set()

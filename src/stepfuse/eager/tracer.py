@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.eager import ambient
+from stepfuse.eager import ambient, connections
 from stepfuse.eager import graph as graphs
 from stepfuse.eager.history import History
 from stepfuse.eager.interpreter import Interpreter
@@ -47,6 +47,7 @@ class Job:
     is_taped: bool
     history: History
     loosens: bool
+    branches: bool  # Whether tensors may decide branches and loops.
     on_death: Callable[[Run], None]
 
 
@@ -118,10 +119,8 @@ class _Attempt:
 
     def __init__(self, job: Job, length: int, is_undisturbed: Callable[[], bool]) -> None:
         self._job, self._length, self._is_undisturbed = job, length, is_undisturbed
-        self._interpreter = Interpreter(
-            job.history, job.loosens, job.globals, job.locals, job.local_names
-        )
-        self._recording: Recording = self._interpreter.recording
+        self._recording = Recording(job.history, job.loosens, job.branches and not job.is_taped)
+        self._interpreter = Interpreter(self._recording, job.globals, job.locals, job.local_names)
         self._binders: dict[str, tuple[int, Any]] = {}  # Which statement bound each name, to what.
         self._ends: list[int] = []  # The number of ops after each statement.
         self._worked: list[int] = []  # The statements that added ops.
@@ -169,6 +168,7 @@ class _Attempt:
             value = self._interpreter.run(node)
         if not self._is_undisturbed():
             raise Untraceable("the enclosing layer call is changed")
+        connections.check(self._recording)
         self._value = value if isinstance(node, ast.expr) else None
         if self._job.is_taped and self._recording.has_custom_gradient:
             raise Untraceable("a custom gradient under a tape that outlives the run", "eager_tape")
@@ -223,6 +223,7 @@ class _Attempt:
         run = Run(
             recording.graph, [*recording.inputs.values()], outputs, self._length, job.is_taped
         )
+        run.has_flow = recording.flow.is_used
         run.tensor_places, on_death = results.tensor_places, job.on_death
         call = f"o = execute([{', '.join(recording.inputs)}])"
         run.step = recording.guards.function([call, *ending], lambda _: on_death(run))

@@ -3,7 +3,9 @@
 import inspect
 import sys
 import threading
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -28,6 +30,7 @@ _EFFECTS = {
     ("tensorflow.python.ops.resource_variable_ops", "_init_from_args"): "a variable is created",
     (f"{_FUNCTIONS}.tracing_compilation", "_create_concrete_function"): "a tf.function is traced",
 }
+_GRADIENT = inspect.unwrap(tf.GradientTape.gradient).__code__
 _SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
 
 
@@ -42,6 +45,15 @@ def is_trusted(namespace: dict[str, Any]) -> bool:
     return package in _TRUSTED and not (path and is_user_file(path))
 
 
+@dataclass
+class Gradient:
+    """One call of a tape's `gradient`."""
+
+    sources: list[Any]
+    results: list[Any]
+    operations: list[Any]  # Of the backward pass.
+
+
 class Watch:
     """A trace function for `sys.settrace`. It also collects what library code may have read."""
 
@@ -50,23 +62,38 @@ class Watch:
         self.settings: dict[str, dict[str, Any]] = {}  # The globals of each such module read.
         self.functions: set[str] = set()  # The names of the library functions that ran.
         self.traced_functions: list[Any] = []  # The tf.functions whose traces were called.
+        self.gradients: list[Gradient] = []
         self._graph, self._names = graph, names
         self._harmless: dict[int, CodeType] = {}
 
     def allow(self, code: CodeType) -> None:
         self._harmless[id(code)] = code
 
-    def __call__(self, frame: FrameType, _event: str, _argument: Any) -> None:
+    def __call__(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         if id(frame.f_code) not in self._harmless and (effect := self._effect(frame)):
             self.refusal = Untraceable(effect)
             raise self.refusal
+        return self._follow_gradient(frame) if frame.f_code is _GRADIENT else None
+
+    def _follow_gradient(self, frame: FrameType) -> Any:
+        """The trace function for this one call, which sees what it returns."""
+        graph, sources = tf.compat.v1.get_default_graph(), frame.f_locals["sources"]
+        first = len(graph.get_operations())
+
+        def follow(_frame: FrameType, event: str, results: Any) -> Any:
+            if event == "return" and results is not None:
+                flat = tf.nest.flatten(sources), tf.nest.flatten(results)
+                self.gradients.append(Gradient(*flat, graph.get_operations()[first:]))
+            return follow
+
+        return follow
 
     def _effect(self, frame: FrameType) -> str | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if not is_trusted(frame.f_globals):
             return f"library code calls {code.co_name} of {module}"
         if (module, code.co_name) in _EFFECTS:
-            return _EFFECTS[module, code.co_name]
+            return None if _wraps_an_op(frame) else _EFFECTS[module, code.co_name]
         if (module, code.co_name) == (f"{_FUNCTIONS}.polymorphic_function", "__call__"):
             return self._call_traced(frame.f_locals["self"])
         if module == "tensorflow.python.ops.gen_resource_variable_ops":
@@ -107,6 +134,12 @@ class Watch:
             raise self.refusal
         self._graph.draws.note_request(seed)
         return None
+
+
+def _wraps_an_op(frame: FrameType) -> bool:
+    """Under nested tapes, TensorFlow puts a branch or a loop in a function of its own."""
+    callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
+    return "run_as_function_for_tape_gradients" in callers
 
 
 class Diversions:

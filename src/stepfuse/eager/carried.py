@@ -1,0 +1,98 @@
+"""The values that can cross the edge of a graph's branch or loop: tensors and Python's numbers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager import flow
+from stepfuse.eager import graph as graphs
+from stepfuse.eager.extents import Extent
+from stepfuse.eager.recording import ATTACHMENTS, Recording
+from stepfuse.eager.refusal import Untraceable
+from stepfuse.eager.values import LIMITS, Data
+
+_NUMBER_TYPES = {bool: tf.bool, int: tf.int64, float: tf.float64}
+
+
+class Undecided:
+    """Takes the place of a value that could not cross. Using it stops the trace."""
+
+
+def decided(value: Any) -> Any:
+    if type(value) is Undecided:
+        raise Untraceable("what kind of value this is depends on a tensor")
+    return value
+
+
+def is_same(one: Any, other: Any) -> bool:
+    if type(one) is type(other) and type(one) in (int, float, str):
+        return repr(one) == repr(other)
+    return one is other
+
+
+def kind(value: Any) -> Any:
+    """Equal for two values that can take each other's place. None if this one cannot cross."""
+    if not tf.is_symbolic_tensor(value):
+        dtype = number_type(value)
+        return dtype and dtype.name
+    if value.shape.rank is None:
+        return None
+    attached = {name: kind(part) for name, part in _attached(value).items()}
+    return None if None in attached.values() else (value.dtype, value.shape.as_list(), attached)
+
+
+def number_type(value: Any) -> Any:
+    """The dtype that holds a Python number, or None for any other value."""
+    if type(value) is Extent:
+        return value.tensor.dtype
+    return _NUMBER_TYPES.get(type(value.actual if type(value) is Data else value))
+
+
+def as_extent(value: Any) -> Extent:
+    if type(value) is Extent:
+        return value
+    return Extent(tf.convert_to_tensor(value, number_type(value)))
+
+
+def tensors_of(values: Sequence[Any]) -> list[Any]:
+    tensors = []
+    for value in values:
+        if tf.is_symbolic_tensor(value):
+            tensors += [value, *tensors_of([*_attached(value).values()])]
+            continue
+        tensors.append(number := as_extent(value).tensor)
+        if number.dtype.is_integer:  # Python's grow without bound, and then convert otherwise.
+            flow.require((-LIMITS[int] < number) & (number < LIMITS[int]))
+    return tensors
+
+
+def like(value: Any, tensors: Iterator[Any]) -> Any:
+    """A value of the same kind, made of the next tensors."""
+    if not tf.is_symbolic_tensor(value):
+        return Extent(next(tensors))
+    tensor = next(tensors)
+    for name, part in _attached(value).items():
+        setattr(tensor, name, like(part, tensors))
+    return tensor
+
+
+def _attached(tensor: Any) -> dict[str, Any]:
+    parts = {name: getattr(tensor, name, None) for name in ATTACHMENTS}
+    return {name: part for name, part in parts.items() if part is not None}
+
+
+def losses(recording: Recording) -> list[list[int]]:
+    """What Keras's layers hold from `add_loss`, by identity."""
+    return [[id(layer), *map(id, own)] for layer, own in recording.library.added_losses()]
+
+
+def require_losses(recording: Recording, old: list[list[int]]) -> None:
+    if losses(recording) != old:
+        raise Untraceable("a layer's losses change in a loop or a branch")
+
+
+def require_checks_used(outputs: Sequence[Any]) -> None:
+    """An op that raises eagerly would be pruned from an arm or a body that does not use it."""
+    if list(graphs.unused_checks(flow.current_graph(), outputs)):
+        raise Untraceable("an op that can fail is unused in a loop or a branch")

@@ -1,0 +1,98 @@
+"""Turns the remaining trips of a Python loop into one loop of the graph.
+
+One trip has been traced already. It shows what changes, and has settled the types: a total that
+began as the number 0 is a tensor by now.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.eager import arrays, carried, flow
+from stepfuse.eager.branches import Flag
+from stepfuse.eager.carried import Undecided
+from stepfuse.eager.recording import Recording
+from stepfuse.eager.refusal import Untraceable
+
+
+class Loop:
+    """Make this just before a trip. `trip` changes `state`, and says whether another follows."""
+
+    def __init__(
+        self, recording: Recording, state: dict[str, Any], trip: Callable[[], Flag]
+    ) -> None:
+        self._recording, self._state, self._trip = recording, state, trip
+        self._before = state.copy()
+        self._flows = [(array, array.flow) for array in arrays.made_by(recording)]
+        self._arrays: list[arrays.EagerArray] = []  # Those that a trip writes to.
+        self._leaves: dict[str, list[Any]] = {}  # Of each name that is carried,
+        self._moving: dict[str, list[int]] = {}  # and the places of those that change.
+
+    def roll(self, goes_on: Flag) -> None:
+        """Call this after that trip."""
+        self._recording.flow.begin()
+        self._arrays = [array for array, old in self._flows if array.flow is not old]
+        for name, value in self._state.items():
+            if name not in self._before or not carried.is_same(value, self._before[name]):
+                self._plan(name, value)
+        entry, losses = self._state.copy(), carried.losses(self._recording)
+
+        def body(_: Any, *tensors: Any) -> list[Any]:
+            self._recording.flow.note_graph()
+            self._enter(entry, iter(tensors))
+            outputs = self._leave(entry, self._trip())
+            carried.require_losses(self._recording, losses)
+            carried.require_checks_used(outputs)
+            return outputs
+
+        start = self._leave(entry, goes_on)
+        _, *tensors = tf.while_loop(lambda flag, *_: flag, body, start, parallel_iterations=1)
+        self._enter(entry, iter(tensors))
+
+    def _plan(self, name: str, value: Any) -> None:
+        leaves, old = tf.nest.flatten(value), tf.nest.flatten(self._before.get(name, ()))
+        moving = [
+            place
+            for place, leaf in enumerate(leaves)
+            if leaf is not None
+            and (len(old) != len(leaves) or not carried.is_same(leaf, old[place]))
+        ]
+        if all(carried.kind(leaves[place]) is not None for place in moving):
+            self._leaves[name], self._moving[name] = leaves, moving
+        else:
+            self._state[name] = Undecided()
+
+    def _enter(self, entry: dict[str, Any], tensors: Iterator[Any]) -> None:
+        self._state.update(entry)
+        for name, places in self._moving.items():
+            leaves = self._leaves[name].copy()
+            for place in places:
+                leaves[place] = carried.like(leaves[place], tensors)
+            self._state[name] = tf.nest.pack_sequence_as(entry[name], leaves)
+        for array in self._arrays:
+            array.set_flow(next(tensors))
+            self._recording.homes[id(array)] = flow.current_graph()
+
+    def _leave(self, entry: dict[str, Any], goes_on: Flag) -> list[Any]:
+        moved = [leaf for name in self._moving for leaf in self._moved(name, entry[name])]
+        for name, value in self._state.items():
+            is_free = name in self._moving or type(entry.get(name)) is Undecided
+            if not is_free and not (name in entry and carried.is_same(value, entry[name])):
+                raise Untraceable(f"`{name}` changes only in later trips of a loop")
+        return carried.tensors_of([goes_on, *moved, *(array.flow for array in self._arrays)])
+
+    def _moved(self, name: str, first: Any) -> list[Any]:
+        tf.nest.assert_same_structure(first, self._state[name])
+        leaves, places = tf.nest.flatten(self._state[name]), self._moving[name]
+        for place, (leaf, old) in enumerate(zip(leaves, self._leaves[name], strict=True)):
+            is_alike = place in places and carried.kind(leaf) == carried.kind(old)
+            if not is_alike and not carried.is_same(leaf, old):
+                raise Untraceable(f"`{name}` changes its type or shape in a loop")
+        return [leaves[place] for place in places]
+
+
+def require_first_trip(goes_on: Flag) -> None:
+    """A loop of no trips would leave values of other types, so it is left to eager code."""
+    if type(goes_on) is not bool:
+        flow.require(carried.as_extent(goes_on).tensor)
