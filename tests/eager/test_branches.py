@@ -51,6 +51,16 @@ def f(t):
         if t.shape[0] == 4:
             return -y
     return y""",
+    "list changed in one arm": """
+def g(t):
+    pair = [t, v * 1]
+    if t[0, 0] > 0:
+        return [t * w, w * v]
+    pair[0] = t * w * 2
+    return pair
+def f(t):
+    first, second = g(t)
+    return first * second""",
     "expression": """
 def f(t):
     first, second = (t * w, v * 2) if t[0, 0] else (t, v * w)
@@ -193,7 +203,7 @@ def test_unused_op_in_an_arm_still_raises(agree):
             y = "raised"
         seen.append(y)
     """
-    agree(script)
+    assert agree(script, least=16).native_calls <= 20
 
 
 def test_assertion_on_a_tensor(agree):

@@ -57,18 +57,18 @@ def choose(
     mutables = [value for value in recording.made.values() if type(value) in _MUTABLE]
     scope = scope or Scope((), _no_name)
     first, second = (_Traced(recording, run, mutables, scope) for run in (then, otherwise))
-    joining = _Joining(recording)
+    joining = _Joining(recording, first, second)
     value = joining.or_undecided(first.value, second.value)
     names = {
         name: joining.or_undecided(first.bound(name), second.bound(name))
         for name in first.names | second.names
     }
     changes = [
-        (mutable, joining.parts(one, other))
-        for mutable, one, other in zip(mutables, first.contents, second.contents, strict=True)
-        if not _are_same(one, other) or not _are_same(one, _contents(mutable))
+        (mutable, joining.parts(mutable, mutable))
+        for mutable in mutables
+        if first.changes(mutable) or second.changes(mutable)
     ]
-    joining.finish(flag.tensor, first, second)
+    joining.finish(flag.tensor)
     for mutable, contents in changes:
         _fill(mutable, contents())
     scope.bound.update({name: later() for name, later in names.items()})
@@ -115,18 +115,25 @@ class _Traced:
             self.value = run()
             carried.require_losses(recording, losses)
         self.graph.control_outputs.extend(dependencies.ops_which_must_run)
-        self.names, self.contents = scope.bound.copy(), [*map(_contents, mutables)]
+        self.names = scope.bound.copy()
+        self._contents = {id(mutable): _contents(mutable) for mutable in mutables}
         for mutable, old in zip([scope.bound, *mutables], [names, *contents], strict=True):
             _fill(mutable, old)
 
     def bound(self, name: str) -> Any:
         return self.names[name] if name in self.names else self._scope.earlier(name, Undecided())
 
+    def contents(self, container: Any) -> Any:
+        return self._contents.get(id(container), container)
+
+    def changes(self, mutable: Any) -> bool:
+        return not _are_same(self.contents(mutable), _contents(mutable))
+
     def close(self, leaves: Sequence[Any]) -> None:
         graph = self.graph
         with graph.as_default(), ControlDependencies() as dependencies:
             outputs = [tf.identity(tensor) for tensor in carried.tensors_of(leaves)]
-            carried.require_checks_used(outputs)
+            carried.keep_checks(outputs)
         graph.control_outputs.extend(dependencies.ops_which_must_run)
         graph.inputs, graph.outputs = graph.internal_captures, outputs
         graph.structured_outputs, graph.variables = list(outputs), graph._watched_variables
@@ -135,8 +142,8 @@ class _Traced:
 class _Joining:
     """Pairs up the arms' values. Each method returns how to get the result after `finish`."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, recording: Recording, first: _Traced, second: _Traced) -> None:
+        self._recording, self._first, self._second = recording, first, second
         self._pairs: list[tuple[Any, Any]] = []
         self._results: list[Any] = []
         self._joined: dict[tuple[int, int], Later] = {}
@@ -148,6 +155,7 @@ class _Joining:
             return Undecided
 
     def parts(self, one: Any, other: Any) -> Later:
+        one, other = self._first.contents(one), self._second.contents(other)
         is_dict = type(one) is dict
         if len(one) != len(other) or (is_dict and not _are_same([*one], [*other])):
             raise Untraceable("the arms of a branch leave different structures")
@@ -189,11 +197,11 @@ class _Joining:
         del recording.homes[id(other if is_new[0] else one)]
         return contents
 
-    def finish(self, condition: Any, first: _Traced, second: _Traced) -> None:
+    def finish(self, condition: Any) -> None:
         ones, others = [one for one, _ in self._pairs], [other for _, other in self._pairs]
-        first.close(ones)
-        second.close(others)
-        arms = first.graph, second.graph
+        self._first.close(ones)
+        self._second.close(others)
+        arms = self._first.graph, self._second.graph
         captures = [arm.external_captures for arm in arms]
         tensors = iter(build_cond(condition, *arms, *captures, building_gradient=False))
         self._results = [carried.like(one, tensors) for one in ones]

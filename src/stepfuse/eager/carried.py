@@ -92,7 +92,7 @@ def require_losses(recording: Recording, old: list[list[int]]) -> None:
         raise Untraceable("a layer's losses change in a loop or a branch")
 
 
-def require_checks_used(outputs: Sequence[Any]) -> None:
+def keep_checks(outputs: Sequence[Any]) -> None:
     """An op that raises eagerly would be pruned from an arm or a body that does not use it."""
-    if list(graphs.unused_checks(flow.current_graph(), outputs)):
-        raise Untraceable("an op that can fail is unused in a loop or a branch")
+    if unused := list(graphs.unused_checks(flow.current_graph(), outputs)):
+        tf.raw_ops.Assert(condition=True, data=unused)

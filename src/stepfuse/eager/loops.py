@@ -43,7 +43,7 @@ class Loop:
             self._enter(entry, iter(tensors))
             outputs = self._leave(entry, self._trip())
             carried.require_losses(self._recording, losses)
-            carried.require_checks_used(outputs)
+            carried.keep_checks(outputs)
             return outputs
 
         start = self._leave(entry, goes_on)
