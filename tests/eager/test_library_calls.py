@@ -97,7 +97,7 @@ def test_inner_layers_of_a_model_with_effects_inherit_training(agree):
             super().__init__()
             self.inner = keras.Sequential([keras.layers.Dense(3), keras.layers.Dropout(0.5)])
         def call(self, t):
-            seen.append(0)
+            seen.extend([0])
             return self.inner(t)
     model = Net()
     seen += [model(x, training=i % 2 == 0) for i in range(30)]
@@ -123,7 +123,7 @@ def test_attention_takes_the_mask_off_its_input(agree):
     attend, ids = keras.layers.MultiHeadAttention(2, 2), tf.constant([[1, 2, 0]])
     for i in range(10):
         vectors = embed(ids)
-        seen.append(0)
+        seen.extend([0])
         y = attend(vectors, vectors)
         seen.append([y, getattr(vectors, "_keras_mask", None), y._keras_mask])
     """

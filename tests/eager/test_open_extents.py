@@ -101,7 +101,7 @@ def test_training_on_sequences_of_any_length(agree, layer, is_split):
         words = np.arange((2 + i % 3) * (2 + i)).reshape(2 + i % 3, -1) % 9
         with tf.GradientTape() as tape:
             guess = model(words, training=True)
-            {"seen.append(guess)" if is_split else "pass"}
+            {"seen.extend([guess])" if is_split else "pass"}
             loss = tf.reduce_sum((guess - 1) ** 2) / len(words)
         optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights),
                                       model.trainable_weights))

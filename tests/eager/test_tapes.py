@@ -28,7 +28,7 @@ def test_model_call_has_a_native_backward_pass(agree):
     def slopes():
         with tf.GradientTape() as tape:
             tape.watch(x)
-            [y] = [model(x) for _ in seen.append(0) or [0]]
+            [y] = [model(x) for _ in seen.extend([0]) or [0]]
         return tape.gradient(y, [x, *model.trainable_variables])
     for i in range(20):
         seen.append(slopes())
@@ -46,7 +46,7 @@ def test_second_derivatives_jacobians_and_forward_mode(agree):
             with tf.GradientTape() as inner:
                 inner.watch(x)
                 y = field(x)
-                seen.append(0)
+                seen.extend([0])
             slope = inner.gradient(y, x)
         seen.append(outer.gradient(slope, [x, w, *model.trainable_variables]))
     seen.append(outer.jacobian(y, w))
@@ -92,7 +92,7 @@ def test_custom_gradient_joins_the_run(agree, expression):
 
 @pytest.mark.parametrize(
     ("between", "expression"),
-    [("seen.append(i)", "clipped(hidden) * w"), ("", "tf.map_fn(lambda r: clipped(r), hidden)")],
+    [("seen.extend([i])", "clipped(hidden) * w"), ("", "tf.map_fn(lambda r: clipped(r), hidden)")],
 )
 def test_custom_gradient_that_no_tape_of_ours_sees_stays_eager(agree, between, expression):
     agree(CUSTOM.format(between=between, expression=expression), least=0, declines=True)
@@ -138,7 +138,7 @@ def test_sparse_gradient_stays_sparse(agree):
     for i in range(12):
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(table(ids) ** 2 * w)
-            seen.append(0)
+            seen.extend([0])
         seen.append(tape.gradient(loss, table.trainable_variables))
     """
     agree(script, least=8)
@@ -164,7 +164,7 @@ def test_paused_tape_records_nothing(agree):
     for i in range(14):
         with tf.GradientTape() as tape:
             y = tf.tanh(w * 2) + 1
-            seen.append(0)
+            seen.extend([0])
             with tape.stop_recording():
                 z = tf.tanh(w * 3) + 1
             loss = y * z

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import custom_gradients, extents, watch
+from stepfuse.eager import assignments, custom_gradients, extents, watch
 from stepfuse.eager.recording import ATTACHMENTS, Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, Outside, is_container, is_library_class, is_library_object
@@ -105,6 +105,8 @@ def _of_container(recording: Recording, owner: Outside, name: str) -> Any:
         return owner[owner.actual._fields.index(name)]
     if isinstance(owner.actual, dict) and name == "get":
         return recording.own(lambda key, default=None: _item_or(owner, key, default))
+    if type(owner.actual) is list and name == "append":
+        return recording.own(lambda value: assignments.append(recording, owner, value))
     if name in ("items", "values", "keys", "copy"):
         return getattr(opened_container(owner), name)
     raise Untraceable(f"`{name}` of a container from outside")
@@ -134,6 +136,8 @@ def _of_instance(recording: Recording, owner: Any, actual: Any, source: str, nam
     if any(_intercepts(base) for base in kind.__mro__):
         raise Untraceable(f"{kind.__name__} intercepts attribute lookup")
     guards.require_type(source, actual)
+    for value in recording.writes.assigned(actual, source, name):
+        return value
     member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
     if hasattr(actual, "__dict__") and not hasattr(type(member), "__set__"):
         if name in vars(actual):

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import attributes, branches, calls, carried, extents, flow, syntax
+from stepfuse.eager import assignments, attributes, branches, calls, carried, extents, flow, syntax
 from stepfuse.eager.branches import Flag
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
@@ -50,11 +50,19 @@ class Expressions:
         elif isinstance(target, (ast.Tuple, ast.List)):
             self._unpack(target.elts, list(self.iterate(value)), scope)
         elif isinstance(target, ast.Subscript):
-            container = self.evaluate(target.value, scope)
-            self.recording.require_owned(container)
-            container[self.evaluate(target.slice, scope)] = value
+            container, key = self._items([target.value, target.slice], scope)
+            self._set_item(container, key, value)
         else:
-            raise Untraceable("an attribute is assigned")
+            assert isinstance(target, ast.Attribute)
+            owner = self.evaluate(target.value, scope)
+            assignments.set_attribute(self.recording, owner, target.attr, value)
+
+    def _set_item(self, container: Any, key: Any, value: Any) -> None:
+        if type(container) is Outside:
+            assignments.set_item(self.recording, container, key, value)
+        else:
+            self.recording.require_owned(container)
+            container[key] = value
 
     def _unpack(self, targets: list[ast.expr], items: list[Any], scope: Scope) -> None:
         for place, target in enumerate(targets):

@@ -168,8 +168,8 @@ class Interpreter(Control):
             self.assign(node.target, self.evaluate(node.value, scope), scope)
 
     def _AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
-        if not isinstance(node.target, ast.Name) and not _is_simple_item(node.target):
-            raise Untraceable("an attribute or an item is assigned")
+        if any(type(part) is ast.Call for part in ast.walk(node.target)):
+            raise Untraceable("a target that is evaluated twice holds a call")
         current, value = self._items([node.target, node.value], scope)
         function = OPERATORS[type(node.op)]
         actual = current.actual if type(current) in (Data, Outside) else current
@@ -217,12 +217,6 @@ def _has_own_call(value: Any) -> bool:
 
 def _is_plain(row: type) -> bool:
     return row.__bases__ == (tuple,)
-
-
-def _is_simple_item(target: ast.expr) -> bool:
-    """Whether evaluating the target twice is harmless."""
-    parts = list(ast.walk(target))
-    return isinstance(target, ast.Subscript) and not any(type(p) is ast.Call for p in parts)
 
 
 def _signature(arguments: ast.arguments, defaults: list[Any], named: Any) -> inspect.Signature:

@@ -76,6 +76,11 @@ class LibraryState:
     def holds(self, value: Any) -> bool:
         return id(value) in self._copies
 
+    def may_read(self, owner: Any, name: str) -> bool:
+        """A plain tf.Module finds its variables by looking through every attribute."""
+        searches = "_flatten" in self.names and "Layer" not in class_names(owner)
+        return searches or name in self.names
+
     def add(self, value: Any) -> None:
         """Library code is about to be handed this object."""
         if not _is_opaque(value):
@@ -178,14 +183,12 @@ class LibraryState:
         source = guards.weak(value)
         attributes, contents = guards.let(f"{source}.__dict__"), self._copies[id(value)][1]
         guards.require(f"len({attributes}) == {len(contents)}")
-        # A plain tf.Module finds its variables by looking through every attribute.
-        searches = "_flatten" in self.names and "Layer" not in class_names(value)
         for name, item in contents.items():
             if (id(value), name) in self._scratch:
                 continue
             if id(item) in self._losses:
                 guards.require(f"not {attributes}[{name!r}]")
-            elif searches or name in self.names:
+            elif self.may_read(value, name):
                 self._guard(item, f"{attributes}[{name!r}]", guards)
         if bases := list(_user_classes(type(value))):
             guards.require_type(source, value)

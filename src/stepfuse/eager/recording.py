@@ -28,6 +28,7 @@ from stepfuse.eager.values import (
     opened,
     rebuilt,
 )
+from stepfuse.eager.writes import Writes
 from stepfuse.private import EagerTensor, UnreadVariable
 
 # Keras hangs tensors on tensors under these names.
@@ -57,6 +58,7 @@ class Recording:
         self.made: dict[int, Any] = {}  # Containers and tapes that only this trace has seen.
         self.homes: dict[int, Any] = {}  # The graph that each was made in, while it may change.
         self.flow = flow.Flow(self.graph, branches)
+        self.writes = Writes(self.guards)
         self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
         self.has_custom_gradient = False
         self.loosening = Loosening(history, loosens)
@@ -168,6 +170,8 @@ class Recording:
     def expression(self, value: Any) -> str:
         """How the guards spell a value that holds no tensor."""
         kind = type(value)
+        if kind is Outside:
+            self.writes.require_unwritten(value)
         if issubclass(kind, StandIn):
             return value.source
         if kind in (list, tuple):
@@ -211,7 +215,7 @@ class Recording:
 
     def is_whole_list(self, value: Any) -> bool:
         """Whether this list of numbers or arrays changes length, so is converted unopened."""
-        if type(value) is not Outside or type(value.actual) not in (list, tuple):
+        if type(value) is not Outside or type(value.actual) not in (list, tuple) or self.writes:
             return False
         if None in (kinds := leaf_kinds(value.actual)):
             return False

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.eager import ambient, connections
+from stepfuse.eager import ambient, assignments, connections
 from stepfuse.eager import graph as graphs
 from stepfuse.eager.history import History
 from stepfuse.eager.interpreter import Interpreter
@@ -169,6 +169,7 @@ class _Attempt:
         if not self._is_undisturbed():
             raise Untraceable("the enclosing layer call is changed")
         connections.check(self._recording)
+        assignments.require_unseen(self._recording)
         self._value = value if isinstance(node, ast.expr) else None
         if self._job.is_taped and self._recording.has_custom_gradient:
             raise Untraceable("a custom gradient under a tape that outlives the run", "eager_tape")
@@ -211,6 +212,7 @@ class _Attempt:
         with self._blaming(self._length - 1):
             value = results.spell(self._value)
             results.reattach_inputs()
+            lines += self._recording.writes.lines(results.spell)
             for layer, losses in self._recording.library.added_losses():
                 spelled = results.spell(tuple(losses))
                 lines.append(f"{self._recording.guards.weak(layer)}._losses[:] = {spelled}")

@@ -21,6 +21,7 @@ class Loader(Protocol):
     guards: Guards
 
     def load(self, value: Any, expression: str) -> Any: ...
+    def expression(self, value: Any) -> str: ...
     def derive(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any: ...
     def pin(self, data: "Data") -> Any: ...
     def call(self, function: Any, args: Any, kwargs: Any) -> Any: ...
@@ -126,7 +127,7 @@ class Outside(StandIn):
 
     def __len__(self) -> int:
         self._require_container()
-        self.loader.guards.require(f"len({self.source}) == {len(self.actual)}")
+        self.loader.guards.require(f"len({self.loader.expression(self)}) == {len(self.actual)}")
         return len(self.actual)
 
     def __iter__(self) -> Iterator[Any]:

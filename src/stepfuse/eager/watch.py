@@ -152,6 +152,7 @@ class Diversions:
         self._originals: dict[FunctionType, CodeType] = {}
         self._forwarders: dict[FunctionType, CodeType] = {}
         self._thread = threading.get_ident()
+        self.depth = 0  # Of calls that are being interpreted.
 
     def code_of(self, function: FunctionType) -> CodeType:
         return self._originals.get(function, function.__code__)
@@ -163,9 +164,13 @@ class Diversions:
         twin = FunctionType(code, function.__globals__, closure=function.__closure__)
 
         def arrive(arguments: dict[str, Any], args: Any, kwargs: Any) -> Any:
-            if threading.get_ident() == self._thread:
+            if threading.get_ident() != self._thread:
+                return twin(*args, **kwargs)
+            self.depth += 1
+            try:
                 return self._interpret(function, arguments)
-            return twin(*args, **kwargs)
+            finally:
+                self.depth -= 1
 
         function.__code__ = self._forwarders[function] = _forwarder(code, arrive)
         self._watch.allow(function.__code__)
