@@ -30,6 +30,21 @@ def noisy(x, y):
     return x + tf.random.normal([3]), y
 
 
+def column(array):
+    return Dataset.from_tensor_slices(array)
+
+
+def windows(data, size, *steps, full=True, batch=None, drop=False):
+    def join(*parts):
+        return Dataset.zip(*(part.batch(batch or size, drop) for part in reversed(parts)))
+
+    return data.window(size, *steps, drop_remainder=full).flat_map(join)
+
+
+def series(**options):
+    return keras.utils.timeseries_dataset_from_array(X, Y[9:], 6, batch_size=50, **options)
+
+
 READ = {
     "plain": lambda: rows().batch(50),
     "one tensor": lambda: Dataset.from_tensor_slices(Y).batch(2000),
@@ -44,6 +59,30 @@ READ = {
     "repeated twice": lambda: rows().take(300).map(scale).repeat(2).skip(5).batch(50),
     "mapped": lambda: rows().map(scale, 2).cache().shuffle(9).map(scale).batch(50).map(centre),
     "batches mapped": lambda: rows().batch(100).map(centre),
+    "zipped": lambda: Dataset.zip({"y": column(Y), "x": column(X[:999])}).shuffle(99).batch(50),
+    "zipped stages": lambda: Dataset.zip(
+        rows().skip(5).map(scale),
+        column(Y[:7]).skip(2).repeat().skip(1),
+        Dataset.from_tensors(X[0]).repeat(),
+    ).batch(50),
+    "range": lambda: Dataset.range(900, 3, -2, output_type=tf.float32).shuffle(99).batch(50),
+    "range mapped": lambda: (
+        Dataset.range(999).map(lambda at: tf.constant(X)[at : at + 4]).batch(50)
+    ),
+    "windows": lambda: column(X).window(5, 1, 1, True).flat_map(lambda one: one.batch(5)).batch(50),
+    "strided windows": lambda: windows(rows().skip(4), 4, 3, 2, batch=9).shuffle(99).batch(50),
+    "short windows dropped": lambda: windows(
+        Dataset.range(1001), 4, 3, full=False, drop=True
+    ).batch(50),
+    "zipped windows": lambda: (
+        rows()
+        .window(4, None, 1, True)
+        .flat_map(lambda *two: Dataset.zip(two).batch(4))
+        .map(scale)
+        .batch(50)
+    ),
+    "time series": lambda: series(sequence_stride=2, sampling_rate=3, start_index=5),
+    "shuffled time series": lambda: series(shuffle=True, seed=4),
 }
 LEFT = {
     "kept order": lambda: rows().shuffle(100).cache().batch(50),
@@ -51,6 +90,10 @@ LEFT = {
     "two shuffles": lambda: rows().shuffle(10).shuffle(10).batch(50),
     "repeated": lambda: rows().shuffle(10).batch(50).repeat(2),
     "seeded draws": lambda: rows().map(noisy).batch(50),
+    "zipped shuffles": lambda: Dataset.zip(rows().shuffle(9), rows()).batch(50),
+    "short windows": lambda: windows(rows(), 4, 3, full=False).batch(1),
+    "parts of windows": lambda: windows(rows(), 4, 2, batch=2).batch(50),
+    "windows of a map": lambda: windows(rows().map(scale), 4, 2).batch(50),
     "nothing": lambda: rows().skip(-1).batch(50),
 }
 

@@ -7,19 +7,25 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.hooks.keras.feeds import ArrayFeed
-from stepfuse.hooks.slices import pipeline
+from stepfuse.hooks.slices import reading, sources
+from stepfuse.hooks.slices.pipeline import Pipeline
 from stepfuse.private import context, is_op_determinism_enabled
 
 
 def array_feed(dataset: Any) -> ArrayFeed | None:
     """One pass over the dataset, if it is of that kind, and no seed determines its order."""
-    source = pipeline.read(dataset)
-    if not source or not source.batch_size or not source.row_count or source.has_maps:
+    pipeline = reading.read(dataset)
+    if (
+        not pipeline
+        or not pipeline.batch_size
+        or not pipeline.row_count
+        or not sources.is_plain(pipeline)
+    ):
         return None
-    if source.cycle or (source.shuffled and not _shuffles_freely(source.shuffled)):
+    if pipeline.cycle or (pipeline.shuffled and not _shuffles_freely(pipeline.shuffled)):
         return None
-    data = tf.nest.pack_sequence_as(dataset.element_spec, source.tensors)
-    feed = ArrayFeed(data, source.batch_size, _one_order(source), source.row_count)
+    data = tf.nest.pack_sequence_as(dataset.element_spec, pipeline.source.tensors)
+    feed = ArrayFeed(data, pipeline.batch_size, _one_order(pipeline), pipeline.row_count)
     feed.declared_shapes = tuple(
         tuple(spec.shape) for spec in tf.nest.flatten(dataset.element_spec)
     )
@@ -35,11 +41,11 @@ def _shuffles_freely(stage: Any) -> bool:
     )
 
 
-def _one_order(source: pipeline.Pipeline) -> Iterator[Any]:
-    rows, places = source.rows, source.places
-    if source.shuffled:
+def _one_order(pipeline: Pipeline) -> Iterator[Any]:
+    rows, places = pipeline.rows, pipeline.places
+    if pipeline.shuffled:
         numbers = tf.data.Dataset.range(rows.start, rows.stop)
-        shuffled = numbers.shuffle(source.shuffled._buffer_size).batch(len(rows))
+        shuffled = numbers.shuffle(pipeline.shuffled._buffer_size).batch(len(rows))
         order = shuffled.get_single_element().numpy()
     else:
         order = np.arange(rows.start, rows.stop, dtype=np.int64)

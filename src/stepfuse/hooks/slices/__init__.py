@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.hooks.slices import pipeline
+from stepfuse.hooks.slices import reading
 from stepfuse.hooks.slices.iterator import SliceIterator
 from stepfuse.hooks.slices.plan import Plan
 from stepfuse.hooks.slices.shuffles import SharedShuffle
@@ -47,7 +47,7 @@ def _guarded(action: Any, dataset: Any) -> Any:
 
 
 def _share(shuffled: Any) -> None:
-    source = pipeline.read(shuffled._input_dataset)
+    source = reading.read(shuffled._input_dataset)
     if source and source.can_shuffle and len(source.rows) >= FEWEST_ROWS:
         shuffled._stepfuse_shuffle = SharedShuffle(shuffled)
 
@@ -60,7 +60,7 @@ def _iterator(dataset: Any) -> SliceIterator | None:
 
 
 def _plan(dataset: Any) -> Plan | None:
-    source = pipeline.read(dataset)
+    source = reading.read(dataset)
     if not source or not source.batch_size or source.row_count < FEWEST_ROWS:
         return None
     if source.shuffled and "_stepfuse_shuffle" not in vars(source.shuffled):

@@ -1,8 +1,7 @@
-"""A pipeline's `map` functions as one native call for each batch."""
+"""A pipeline's source and `map` functions as one native call for each batch."""
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ from stepfuse.graph import model
 from stepfuse.graph.cost import OpCounter
 from stepfuse.graph.support import Support
 from stepfuse.hooks.dataset import ASSUMED_LENGTH
-from stepfuse.hooks.slices.pipeline import Pipeline
+from stepfuse.hooks.slices.pipeline import Pipeline, through
+from stepfuse.hooks.slices.sources import Slices
 from stepfuse.hooks.tensors import adopt
 from stepfuse.native import core, ops, policy
 from stepfuse.native.function import NativeFunction
@@ -28,12 +28,12 @@ class Mapping:
         self._pipeline = pipeline
         rows = min(pipeline.row_count, ASSUMED_LENGTH) if pipeline.cycle else pipeline.row_count
         self._batches = math.ceil(rows / pipeline.batch_size)
-        maps = [(function, rows) for function in pipeline.row_maps]
+        maps = [(function, rows) for function in pipeline.row_functions]
         maps += [(function, self._batches) for function in pipeline.batch_maps]
         graphs = [(model.read(function._inference_function), calls) for function, calls in maps]
         keeps_draws = any(graph.random_seeds for graph, _ in graphs[: pipeline.cached_maps])
         self._is_possible = not keeps_draws and all(_is_movable(graph) for graph, _ in graphs)
-        self._saving = sum(
+        self._saving = rows * pipeline.source.cost + sum(
             calls * (_ELEMENT_COST + OpCounter().count(graph.nodes) * policy.OP_SAVING)
             for graph, calls in graphs
         )
@@ -61,10 +61,11 @@ class Mapping:
     def _traced(self) -> tuple[NativeFunction, list[Any]]:
         pipeline = self._pipeline
         size = None if pipeline.row_count % pipeline.batch_size else pipeline.batch_size
-        specs = [tf.TensorSpec([size], tf.int64), *map(tf.TensorSpec.from_tensor, pipeline.tensors)]
-        batch_of = functools.partial(_batch_of, pipeline.row_maps, pipeline.batch_maps)
+        tensors = pipeline.source.tensors
+        specs = [tf.TensorSpec([size], tf.int64), *map(tf.TensorSpec.from_tensor, tensors)]
+        batch_of = functools.partial(_batch_of, pipeline)
         concrete = tf.function(batch_of, autograph=False).get_concrete_function(*specs)
-        return NativeFunction(concrete), [*pipeline.tensors, *concrete.captured_inputs]
+        return NativeFunction(concrete), [*tensors, *concrete.captured_inputs]
 
 
 def _is_movable(function: model.Function) -> bool:
@@ -74,17 +75,10 @@ def _is_movable(function: model.Function) -> bool:
     return not (has_variables or function.seeded or any(obstacles))
 
 
-def _batch_of(row_maps: Sequence[Any], batch_maps: Sequence[Any], rows: Any, *arrays: Any) -> Any:
-    def element(row: Any) -> list[Any]:
-        return _through(row_maps, [tf.gather(array, row) for array in arrays])
-
-    if not row_maps:
-        return _through(batch_maps, element(rows))
-    dtypes = [tensor.dtype for tensor in row_maps[-1].outputs]
-    return _through(batch_maps, tf.map_fn(element, rows, fn_output_signature=dtypes))
-
-
-def _through(functions: Sequence[Any], tensors: list[Any]) -> list[Any]:
-    for function in functions:
-        tensors = tf.nest.flatten(function._call_flat(tensors, function.captured_inputs))
-    return tensors
+def _batch_of(pipeline: Pipeline, rows: Any, *tensors: Any) -> Any:
+    element = functools.partial(pipeline.element, tensors=tensors)
+    if type(pipeline.source) is Slices and not pipeline.row_maps:
+        return through(pipeline.batch_maps, element(rows))
+    return through(
+        pipeline.batch_maps, tf.map_fn(element, rows, fn_output_signature=pipeline.dtypes)
+    )

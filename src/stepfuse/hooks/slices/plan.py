@@ -8,6 +8,7 @@ import numpy as np
 
 from stepfuse.hooks.slices.mapping import Mapping
 from stepfuse.hooks.slices.pipeline import Pipeline
+from stepfuse.hooks.slices.sources import is_plain
 from stepfuse.hooks.tensors import adopt
 from stepfuse.private import OwnedIterator
 from stepfuse.settings import settings
@@ -20,8 +21,7 @@ class Plan:
     def __init__(self, pipeline: Pipeline) -> None:
         self.shuffle = pipeline.shuffled and pipeline.shuffled._stepfuse_shuffle
         self._pipeline = pipeline
-        self._mapping = Mapping(pipeline) if pipeline.has_maps else None
-        self._views = [np.asarray(memoryview(tensor)) for tensor in pipeline.tensors]
+        self._mapping = None if is_plain(pipeline) else Mapping(pipeline)
         self._part_size = pipeline.batch_size * max(_ROWS_PER_FETCH // pipeline.batch_size, 1)
         self._rows_passed = 0
 
@@ -41,14 +41,17 @@ class Plan:
         else:
             rows = pipeline.rows[: pipeline.row_count]
             parts = (np.arange(at, min(at + step, rows.stop)) for at in rows[::step])
-        if cycle := pipeline.cycle:
-            parts = (cycle.start + part % len(cycle) for part in parts)
-        return (part[at : at + size] for part in parts for at in range(0, len(part), size))
+        sources = map(pipeline.source_row, parts)
+        return (part[at : at + size] for part in sources for at in range(0, len(part), size))
 
     def batch(self, rows: Any) -> list[Any]:
         if self._mapping:
             return self._mapping(rows)
         return [adopt(view.take(rows, axis=0)) for view in self._views]
+
+    @functools.cached_property
+    def _views(self) -> list[Any]:
+        return [np.asarray(memoryview(tensor)) for tensor in self._pipeline.source.tensors]
 
     @functools.cached_property
     def _shuffled_numbers(self) -> Any:

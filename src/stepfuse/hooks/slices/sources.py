@@ -1,0 +1,79 @@
+"""The kinds of rows that a pipeline can start from."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.hooks.slices.pipeline import Pipeline, Source
+
+_STAGE_COST = 2.0  # For tf.data to pass one element through one stage, in microseconds.
+_WINDOW_COST = 60.0  # For it to make a window's dataset and an iterator over that.
+
+
+class Slices(Source):
+    """`from_tensor_slices`. It takes any tensor of rows at once."""
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        self.tensors = tensors
+
+    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+        return [tf.gather(tensor, row) for tensor in tensors]
+
+
+class Numbers(Source):
+    """`range`. It too takes any tensor of rows."""
+
+    cost = _STAGE_COST
+
+    def __init__(self, numbers: range, dtype: Any) -> None:
+        self._numbers, self._dtype = numbers, dtype
+
+    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+        return [tf.cast(self._numbers.start + row * self._numbers.step, self._dtype)]
+
+
+class Single(Source):
+    """`from_tensors`."""
+
+    cost = _STAGE_COST
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        self.tensors = tensors
+
+    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+        return list(tensors)
+
+
+class Zipped(Source):
+    def __init__(self, members: Sequence[Pipeline]) -> None:
+        self._members = members
+        self.tensors = [tensor for member in members for tensor in member.source.tensors]
+        self.functions = [function for member in members for function in member.row_functions]
+        self.cost = sum(member.source.cost + _STAGE_COST for member in members)
+
+    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+        rest, parts = iter(tensors), []
+        for member in self._members:
+            parts += member.element_at(row, [*itertools.islice(rest, len(member.source.tensors))])
+        return parts
+
+
+class Windows(Source):
+    """`window`, each batched whole. Column `k` of a row is a window of column `columns[k]`."""
+
+    def __init__(self, inner: Pipeline, offsets: range, shift: int, columns: list[int]) -> None:
+        self._inner, self._offsets, self._shift, self._columns = inner, offsets, shift, columns
+        self.tensors = inner.source.tensors
+        self.cost = _WINDOW_COST + _STAGE_COST * len(offsets)
+
+    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+        offsets = tf.range(0, self._offsets.stop, self._offsets.step, tf.int64)
+        windows = self._inner.element_at(row * self._shift + offsets, tensors)
+        return [windows[column] for column in self._columns]
+
+
+def is_plain(pipeline: Pipeline) -> bool:
+    """Whether its elements are rows of tensors, as they are."""
+    return type(pipeline.source) is Slices and not (pipeline.row_maps or pipeline.batch_maps)
