@@ -9,6 +9,7 @@ import textwrap
 import tracemalloc
 import types
 
+import pytest
 import tensorflow as tf
 
 from stepfuse.eager import instrument, markers
@@ -159,3 +160,20 @@ def test_notebook(python, tmp_path):
     assert abs(got - expected) < 1e-5
     assert before == 0
     assert calls == after >= 30
+
+
+LOOPS = {
+    "for i in range(70):\n {}": 62,
+    "class A: n = 5\nfor e in range(1, 2 * A.n):\n for i in [0] * 8:\n  {}": 64,
+    "def train(n):\n for e in range(7):\n  for i in range(n):\n   {}\ntrain(10)": 62,
+    "for i in range(70):\n {}\n if i < 0: break": 20,
+    "for i in list(range(70)):\n {}": 20,
+    "for i in range(45):\n {}": 0,
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_range_that_promises_many_trips_is_compiled_early(agree, loop):
+    work = "def work(): w.assign(sum(tf.sin(w * k + 1) * 0.1 for k in range(9)))\n"
+    script = work + loop.format("work()") + "\nseen.append(w)"
+    assert abs(agree(script, least=0, always=False).native_calls - LOOPS[loop]) <= 1

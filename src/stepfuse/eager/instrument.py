@@ -47,7 +47,7 @@ def compile_source(source: bytes, path: str) -> CodeType:
 def compile_tree(tree: ast.Module, build: Callable[[ast.Module], CodeType]) -> CodeType:
     """Add markers to the tree, in place, and compile it with `build`."""
     marking = _Marking(syntax.walk(tree))
-    marking.descend(tree, None, False)
+    marking.descend(tree, Block())
     code = _with_markers(build(tree), marking.markers)
     sources.register(code, tree)
     return code
@@ -79,10 +79,11 @@ class _Marking:
         exits = [node.lineno for node in nodes if type(node) in _EXITS]
         self._exits = sorted(exits + [call.lineno for call, name in calls if name == "print"])
         self._ends = sorted(node.lineno for node in nodes if type(node) in _TRIP_ENDS)
+        self._stops = sorted(node.lineno for node in nodes if type(node) in (ast.Break, ast.Return))
         self.markers: dict[bytes, Marker] = {}  # By the constant that stands in for each.
 
-    def descend(self, node: ast.AST, function: ast.AST | None, in_loop: bool) -> None:
-        """Mark the blocks below a node."""
+    def descend(self, node: ast.AST, place: Block) -> None:
+        """Mark the blocks below a node. `place` is an empty block that stands where it does."""
         if isinstance(node, ast.FunctionDef) and node.name in self._exempt:
             return
         if isinstance(node, ast.ClassDef) or (
@@ -91,26 +92,28 @@ class _Marking:
             self._only_functions(node)
             return
         if isinstance(node, syntax.FUNCTIONS):
-            function, in_loop = node, False
-        in_loop = in_loop or isinstance(node, _LOOPS)
+            place = Block(node)
+        if isinstance(node, _LOOPS):
+            is_whole = type(node) is ast.For and not _has(node, self._stops)
+            place = Block(place.function, True, (node,) * is_whole + place.whole_loops)
         for part in (*getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            self.descend(part, function, in_loop)
+            self.descend(part, place)
         for name in ("body", "orelse", "finalbody"):
             statements = getattr(node, name, ())
             for statement in statements:
-                self.descend(statement, function, in_loop)
-            if statements and (function or in_loop):
-                setattr(node, name, self._mark(statements, function, in_loop))
+                self.descend(statement, place)
+            if statements and (place.function or place.in_loop):
+                setattr(node, name, self._mark(statements, place))
 
     def _only_functions(self, node: ast.AST) -> None:
         for part in syntax.walk_scope(node):
             if isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-                self.descend(part, None, False)
+                self.descend(part, Block())
 
-    def _mark(self, statements: list[Any], function: ast.AST | None, in_loop: bool) -> list[Any]:
-        block, marked = Block(function, in_loop), []
+    def _mark(self, statements: list[Any], place: Block) -> list[Any]:
+        block, marked = place.fresh(), []
         for statement in statements:
-            self._mark_operands(statement, function, in_loop)
+            self._mark_operands(statement, place)
             if _hands_on_a_value(statement):
                 if syntax.computes(statement.value):
                     statement.value = self._expression(statement.value, block)
@@ -118,7 +121,7 @@ class _Marking:
                 marked.append(self._statement(statement, block))
                 continue
             marked.append(statement)
-            block = Block(function, in_loop)
+            block = place.fresh()
         return marked
 
     def _is_skippable(self, statement: ast.stmt) -> bool:
@@ -129,13 +132,13 @@ class _Marking:
         is_docstring = isinstance(statement, ast.Expr) and type(statement.value) is ast.Constant
         return isinstance(statement, _SKIPPABLE) and not is_docstring
 
-    def _mark_operands(self, statement: Any, function: ast.AST | None, in_loop: bool) -> None:
+    def _mark_operands(self, statement: Any, place: Block) -> None:
         """Mark the tensors that Python takes a value from, as in `model(x).numpy()`."""
 
         def alone(operand: ast.expr) -> ast.expr:
             if isinstance(operand, ast.Starred) or not syntax.computes(operand):
                 return operand
-            return self._expression(operand, Block(function, in_loop))
+            return self._expression(operand, place.fresh())
 
         if isinstance(statement, (ast.If, ast.While)):
             statement.test = alone(statement.test)

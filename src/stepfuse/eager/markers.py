@@ -7,14 +7,16 @@ marshalled or pickled, as Keras does to a Lambda's function, still runs where we
 
 import ast
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, ClassVar
 
+from stepfuse.eager import foresight
 from stepfuse.settings import settings
 
 HOT = 50  # Tracing an op costs about as much as running it eagerly this many times.
+_FORESEEN = 8  # Enough visits to go by, where loops promise HOT more.
 WARM = 2  # Under --always. The first run builds layers and slots.
 _MOST_DELAY = 4  # How many times longer a place may wait for a statement around it.
 
@@ -27,10 +29,14 @@ covered: dict[FrameType, list[Any]] = {}
 class Block:
     """Consecutive statements, the last of which may be an expression."""
 
-    function: ast.AST | None  # None at module level.
-    in_loop: bool
+    function: ast.AST | None = None  # None at module level.
+    in_loop: bool = False
+    whole_loops: tuple[Any, ...] = ()  # Those around it with no early exit, innermost first.
     nodes: list[ast.AST] = field(default_factory=list)
     markers: list["Marker"] = field(default_factory=list)
+
+    def fresh(self) -> "Block":
+        return Block(self.function, self.in_loop, self.whole_loops)
 
 
 class Marker(bytes):
@@ -99,17 +105,35 @@ def is_due(visits: int, frame: FrameType | None, marker: Marker | None = None) -
     """Whether a place is hot, and no statement around it is about to be: that would cover more."""
     threshold = WARM if settings.always else HOT
     if visits < threshold:
-        return False
+        if visits % _FORESEEN or visits * foresight.ahead_per_behind(_loops(frame)) < HOT:
+            return False
+        threshold = visits
     while frame and visits < _MOST_DELAY * threshold:
-        for other in frame.f_code.co_consts:
+        for other in _around(frame):
             if type(other) is LiveMarker and other is not marker and other.site is None:
-                node: Any = other.block.nodes[other.position]
-                is_around = node.lineno <= frame.f_lineno <= node.end_lineno
                 is_outer = marker is None or not other.is_inside(marker)
-                if is_around and is_outer and other.visits * _MOST_DELAY > visits:
+                if is_outer and other.visits * _MOST_DELAY > visits:
                     return False
         frame = frame.f_back
     return True
+
+
+def _around(frame: FrameType) -> Iterator[Marker]:
+    """The markers of the line that a frame is on."""
+    line = frame.f_lineno
+    for constant in frame.f_code.co_consts:
+        if isinstance(constant, Marker):
+            node: Any = constant.block.nodes[constant.position]
+            if node.lineno <= line <= node.end_lineno:
+                yield constant
+
+
+def _loops(frame: FrameType | None) -> Iterator[tuple[ast.For, FrameType]]:
+    while frame:
+        nests = (marker.block.whole_loops for marker in _around(frame))
+        for loop in max(nests, key=len, default=()):
+            yield loop, frame
+        frame = frame.f_back
 
 
 def _never(_frame: FrameType) -> bool:

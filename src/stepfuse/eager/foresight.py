@@ -1,0 +1,62 @@
+"""Reads from the `range` loops around a place how much of their work is still to come."""
+
+import ast
+import inspect
+import operator
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from types import FrameType
+from typing import Any
+
+from stepfuse.eager import frames
+
+_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+
+
+def ahead_per_behind(loops: Iterable[tuple[ast.For, FrameType]]) -> float:
+    """Trips to come, for each trip begun. The loops are innermost first, and have no early exit."""
+    left, total = 0, 1
+    for loop, frame in loops:
+        view = frame.f_locals
+        try:
+            trips, place = _progress(loop, ChainMap(view, frame.f_globals))
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            continue
+        finally:
+            if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+                frames.write(frame, view, {})
+        left, total = left + (trips - 1 - place) * total, total * trips
+    return left / (total - left)
+
+
+def _progress(loop: ast.For, names: Mapping[str, Any]) -> tuple[int, int]:
+    call = loop.iter
+    if type(call) is not ast.Call or getattr(call.func, "id", None) != "range":
+        raise LookupError("no range")
+    numbers = range(*(_integer(bound, names) for bound in call.args))
+    return len(numbers), numbers.index(_integer(loop.target, names))
+
+
+def _integer(node: ast.expr, names: Mapping[str, Any]) -> int:
+    if type(value := _value(node, names)) is not int:
+        raise TypeError("no int")
+    return value
+
+
+def _value(node: ast.expr, names: Mapping[str, Any]) -> Any:
+    """Runs no code of the user's."""
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return names[name]
+        case ast.Attribute(owner, name):
+            return inspect.getattr_static(_value(owner, names), name, None)
+        case ast.BinOp(left, kind, right):
+            return _OPERATORS[type(kind)](_integer(left, names), _integer(right, names))
+    raise LookupError("no simple expression")
