@@ -147,3 +147,25 @@ def test_tracing_keeps_what_another_thread_writes_to_a_model(agree):
     seen.append(model.episodes_played == counts[0])
     """
     agree(script)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("effect", ["pass", "seen.extend([errors.numpy()])"])
+def test_steps_of_a_model_that_runs_eagerly(agree, library, effect):
+    script = f"""
+    def loss(truth, guess):
+        errors = tf.abs(truth - guess)
+        {effect}
+        return errors * 2 if tf.reduce_mean(truth) > 0 else errors * errors
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(4, "tanh"),
+                              keras.layers.BatchNormalization(), keras.layers.Dense(1)])
+    model.compile("adam", loss, metrics=["mae"], weighted_metrics=["mse"], run_eagerly=True)
+    rows = np.random.normal(size=(42, 3)).astype("float32")
+    data = rows, rows[:, :1] * rows[:, 1:2], np.abs(rows[:, 2])
+    options = dict(batch_size=4, verbose=0)
+    history = model.fit(*data[:2], sample_weight=data[2], validation_data=data, epochs=3,
+                        shuffle=False, **options)
+    seen += [history.history, model.predict(rows, **options), *model.weights]
+    """
+    calls = agree(using(library, script), least=60).native_calls
+    assert effect != "pass" or calls <= 120

@@ -51,6 +51,7 @@ _IMPURE_NAMES = re.compile(
 )
 _METHODS = re.compile(
     r"__call__|call|apply|apply_gradients|minimize|compute_loss|compute_mask|get_layer|get_shape"
+    r"|(train|test|predict)_step|compute_metrics|get_metrics_result"
     r"|update_state(_fn)?|result(_fn)?|reset_states?|assign(_add|_sub)?|scatter_\w+|read_value"
     r"|value|sparse_read|watch|gradient|(batch_)?jacobian|stop_recording|watched_variables"
     r"|normal|uniform|truncated_normal|as_list|num_elements"

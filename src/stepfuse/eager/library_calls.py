@@ -1,9 +1,10 @@
-"""Makes each layer, loss, optimizer and metric a site of its own."""
+"""Makes each layer, loss, optimizer, metric and model's step a site of its own."""
 
 import ast
 import functools
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from types import GeneratorType, MethodType
 from typing import Any
@@ -23,6 +24,8 @@ _GLOBALS: dict[str, Any] = {}
 
 def hook_keras(keras: Any, *optimizers: type) -> None:
     hook(keras.layers.Layer, "__call__")
+    for step in ("train_step", "test_step", "predict_step"):  # Under `run_eagerly`.
+        hook(keras.Model, step)
     hook(keras.losses.Loss, "__call__")
     hook(keras.metrics.Metric, "update_state")
     for optimizer in optimizers:
@@ -34,7 +37,7 @@ def hook(kind: type, name: str) -> None:
     definer = next(base for base in kind.__mro__ if name in vars(base))
     for owner in {definer, *_family(kind)}:
         if name in vars(owner):
-            setattr(owner, name, _hooked(vars(owner)[name], takes_pairs=name == "apply_gradients"))
+            setattr(owner, name, _hooked(vars(owner)[name], name))
 
 
 def _family(kind: type) -> Iterator[type]:
@@ -45,15 +48,17 @@ def _family(kind: type) -> Iterator[type]:
             yield from _family(child)
 
 
-def _hooked(stock: Callable[..., Any], takes_pairs: bool) -> Callable[..., Any]:
+def _hooked(stock: Callable[..., Any], name: str) -> Callable[..., Any]:
+    takes_pairs = name == "apply_gradients"
     sites: dict[int, Site] = {}
 
     def site_of(owner: Any) -> Site | None:
         key = id(owner)
         if key not in object_visits:
             weakref.finalize(owner, object_visits.pop, key, None)
-        visits = object_visits[key] = object_visits.get(key, 0) + 1
-        if not is_due(visits, sys._getframe()):
+        visits = object_visits.setdefault(key, Counter())
+        visits[name] += 1
+        if not is_due(visits[name], sys._getframe()):
             return None
         weakref.finalize(owner, sites.pop, key, None)
         return sites.setdefault(key, Site([_CALL], _NAMES, lambda *_: False, _caller()))

@@ -2,6 +2,7 @@
 
 import ast
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
@@ -23,7 +24,8 @@ _LEAST_WORK = 3  # Ops. With fewer, a native call saves nothing.
 _PAYING_WORK = 1500  # Eager ops to be run before even a small run is worth a compile.
 
 _tracing = threading.Lock()
-object_visits: dict[int, int] = {}  # The eager calls of each layer, optimizer and the like.
+# The eager calls of each method, for each layer, optimizer and the like.
+object_visits: dict[int, Counter[str]] = {}
 
 
 @dataclass
@@ -158,7 +160,8 @@ class Site:
         """What a run covers has grown hot along with it, but now needs no run of its own."""
         for marker in (*outcome.markers, *self._followers[: length - 1]):
             marker.visits = 0
-        object_visits.update(dict.fromkeys(object_visits.keys() & outcome.objects, 0))
+        for key in object_visits.keys() & outcome.objects:
+            object_visits.get(key, Counter()).clear()
 
     def _shorten(self, known: _Runs, run: Run) -> None:
         """Try again without the second half, which may hold what the compiler lacks."""
