@@ -2,6 +2,8 @@
 
 import pytest
 
+from stepfuse.eager import loops
+
 TRAINING = """
 v = tf.Variable([1.0, 0.5, -0.5])
 {setup}
@@ -192,3 +194,17 @@ def test_runs_that_mostly_fail_give_way(agree):
         seen.append(y)
     """
     agree(script, least=90)
+
+
+def test_very_long_loop_is_left_to_python(agree, monkeypatch):
+    monkeypatch.setattr(loops, "MOST_TRIPS", 5)
+    script = """
+    def halve(t):
+        while t[3, 2] > 1:
+            t = t * 0.5
+        return t
+    for i in range(30):
+        y = halve(x * (1000 if i % 10 == 9 else 4))
+        seen.append(y)
+    """
+    assert agree(script, least=24).native_calls <= 40

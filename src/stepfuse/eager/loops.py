@@ -15,6 +15,8 @@ from stepfuse.eager.carried import Undecided
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 
+MOST_TRIPS = 100_000  # Ctrl-C cannot stop a native loop, so one that may be endless runs eagerly.
+
 
 class Loop:
     """Make this just before a trip. `trip` changes `state`, and says whether another follows."""
@@ -38,16 +40,17 @@ class Loop:
                 self._plan(name, value)
         entry, losses = self._state.copy(), carried.losses(self._recording)
 
-        def body(_: Any, *tensors: Any) -> list[Any]:
+        def body(count: Any, _: Any, *tensors: Any) -> list[Any]:
             self._recording.flow.note_graph()
             self._enter(entry, iter(tensors))
             outputs = self._leave(entry, self._trip())
             carried.require_losses(self._recording, losses)
             carried.keep_checks(outputs)
-            return outputs
+            return [count + 1, *outputs]
 
-        start = self._leave(entry, goes_on)
-        _, *tensors = tf.while_loop(lambda flag, *_: flag, body, start, parallel_iterations=1)
+        start = [tf.constant(0), *self._leave(entry, goes_on)]
+        _, is_cut_short, *tensors = tf.while_loop(_goes_on, body, start, parallel_iterations=1)
+        flow.require(tf.logical_not(is_cut_short))
         self._enter(entry, iter(tensors))
 
     def _plan(self, name: str, value: Any) -> None:
@@ -90,6 +93,10 @@ class Loop:
             if not is_alike and not carried.is_same(leaf, old):
                 raise Untraceable(f"`{name}` changes its type or shape in a loop")
         return [leaves[place] for place in places]
+
+
+def _goes_on(count: Any, flag: Any, *_: Any) -> Any:
+    return flag & (count < MOST_TRIPS)
 
 
 def require_first_trip(goes_on: Flag) -> None:
