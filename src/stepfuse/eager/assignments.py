@@ -6,16 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import carried, flow
+from stepfuse.eager import carried
 from stepfuse.eager.library_state import class_names
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, Outside, is_library_class
-from stepfuse.private import record
 
 
 def set_attribute(recording: Recording, owner: Any, name: str, value: Any) -> None:
-    _require_worthwhile(recording)
+    recording.require_enclosed()
     guards = recording.guards
     if type(owner) is Outside:
         actual, source = owner.actual, owner.source
@@ -45,7 +44,7 @@ def _require_plain(recording: Recording, base: type, name: str) -> None:
 
 
 def set_item(recording: Recording, owner: Outside, key: Any, value: Any) -> None:
-    _require_worthwhile(recording)
+    recording.require_enclosed()
     is_key = type(key) in (int, str) or (type(key) is Data and type(key.actual) is int)
     if type(owner.actual) is not dict or not is_key:
         raise Untraceable("a container from outside is changed")
@@ -53,14 +52,8 @@ def set_item(recording: Recording, owner: Outside, key: Any, value: Any) -> None
 
 
 def append(recording: Recording, owner: Outside, value: Any) -> None:
-    _require_worthwhile(recording)
+    recording.require_enclosed()
     recording.writes.add(list.append, owner.actual, owner.source, value)
-
-
-def _require_worthwhile(recording: Recording) -> None:
-    is_enclosed = record.could_possibly_record() or recording.diversions.depth
-    if not is_enclosed or flow.current_graph() is not recording.graph:
-        raise Untraceable("an object from outside is changed")
 
 
 def require_unseen(recording: Recording) -> None:

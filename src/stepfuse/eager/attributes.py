@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import assignments, custom_gradients, extents, watch
+from stepfuse.eager import assignments, custom_gradients, extents, numpy_draws, watch
 from stepfuse.eager.recording import ATTACHMENTS, Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, Outside, is_container, is_library_class, is_library_object
@@ -33,6 +33,8 @@ class Super:
 def get(recording: Recording, owner: Any, name: str) -> Any:
     if name.startswith("__") and not name.endswith("__"):
         raise Untraceable("a private name is used")
+    if draw := numpy_draws.method(recording, owner, name):
+        return draw
     kind = type(owner)
     if kind is Data:
         return _of_data(recording, owner, name)

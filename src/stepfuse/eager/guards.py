@@ -1,5 +1,6 @@
 """Writes the straight-line Python that checks a trace's assumptions and gathers its inputs."""
 
+import functools
 import hashlib
 import math
 import weakref
@@ -24,6 +25,7 @@ class Guards:
         self._lines: dict[str, None] = {}
         self._constants: dict[str, Any] = {}
         self._referents: dict[str, Any] = {}
+        self._effects = 0
 
     def let(self, expression: str) -> str:
         """Evaluate a pure expression on every call. If it raises, the guards have failed."""
@@ -32,6 +34,11 @@ class Guards:
         name = "v" + hashlib.blake2s(expression.encode(), digest_size=8).hexdigest()
         self._lines[f"{name} = {expression}"] = None
         return name
+
+    def undoing(self) -> str:
+        """Two arguments for a call with an effect: a dict for what undoes it, and a new number."""
+        self._effects += 1
+        return f"undo, {self._effects}"
 
     def require(self, condition: str) -> None:
         self._lines[f"if not ({condition}): return"] = None
@@ -99,10 +106,22 @@ class Guards:
 
     def function(self, ending: Sequence[str], on_death: Callable[[Any], None]) -> Any:
         """`step(G, L, execute)`: None if a guard fails, and otherwise what `ending` returns."""
-        lines = ["def step(G, L, execute):", " try:", "  pass"]
+        lines = ["def step(G, L, execute, undo=None):", " try:", "  pass"]
         lines += [f"  {line}" for line in self._lines]
         lines += [" except Exception: return", *(f" {line}" for line in ending)]
         references = {name: weakref.ref(value, on_death) for name, value in self._referents.items()}
         namespace = self._constants | references
         exec(compile("\n".join(lines), __file__ + ".generated", "exec"), namespace)
-        return namespace.pop("step")
+        step = namespace.pop("step")
+        return functools.partial(_all_or_nothing, step) if self._effects else step
+
+
+def _all_or_nothing(step: Callable[..., Any], *arguments: Any) -> Any:
+    undo: dict[int, Callable[[], None]] = {}
+    result = None
+    try:
+        result = step(*arguments, undo)
+    finally:
+        for action in reversed(undo.values()) if result is None else ():
+            action()
+    return result

@@ -21,6 +21,7 @@ from stepfuse.eager.values import (
     Numbers,
     Outside,
     StandIn,
+    actual_of,
     is_container,
     is_library_object,
     is_numeric,
@@ -29,7 +30,7 @@ from stepfuse.eager.values import (
     rebuilt,
 )
 from stepfuse.eager.writes import Writes
-from stepfuse.private import EagerTensor, UnreadVariable
+from stepfuse.private import EagerTensor, UnreadVariable, record
 
 # Keras hangs tensors on tensors under these names.
 ATTACHMENTS = ("_keras_mask", "_keras_logits")
@@ -59,6 +60,7 @@ class Recording:
         self.homes: dict[int, Any] = {}  # The graph that each was made in, while it may change.
         self.flow = flow.Flow(self.graph, branches)
         self.writes = Writes(self.guards)
+        self.generators: dict[int, Any] = {}  # Copies of NumPy's, by the original's identity.
         self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
         self.has_custom_gradient = False
         self.loosening = Loosening(history, loosens)
@@ -75,6 +77,12 @@ class Recording:
         home = self.homes.get(id(container))
         if flow.outside_arms(home) is not flow.outside_arms(flow.current_graph()):
             raise Untraceable("a container from outside is changed")
+
+    def require_enclosed(self) -> None:
+        """A Python effect is moved out of a run's way only to keep a tape or a layer call whole."""
+        is_enclosed = record.could_possibly_record() or self.diversions.depth
+        if not is_enclosed or flow.current_graph() is not self.graph:
+            raise Untraceable("an object from outside is changed")
 
     def hand_over(self, value: Any) -> None:
         """Library code is about to use this object."""
@@ -183,17 +191,21 @@ class Recording:
             is_numeric(value)
             or value is None
             or value is ...
-            or isinstance(value, (str, type, np.dtype))
+            or isinstance(value, (str, type, np.dtype, tf.TensorShape))
         ):
             return self.guards.constant(value)
         raise Untraceable(f"Python needs the value of a {kind.__name__}")
 
-    def derive(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Apply a pure function of Python values, now and in the guards of every later call."""
+    def arguments(self, args: Any, kwargs: dict[str, Any]) -> str:
         spelled = [self.expression(value) for value in args]
         spelled += [f"**{{{name!r}: {self.expression(value)}}}" for name, value in kwargs.items()]
-        result = function(*_actual(args), **dict(zip(kwargs, _actual([*kwargs.values()]))))  # noqa: B905
-        return self.load(result, f"{self.guards.constant(function)}({', '.join(spelled)})")
+        return ", ".join(spelled)
+
+    def derive(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Apply a pure function of Python values, now and in the guards of every later call."""
+        spelled = self.arguments(args, kwargs)
+        result = function(*actual_of(args), **dict(zip(kwargs, actual_of([*kwargs.values()]))))  # noqa: B905
+        return self.load(result, f"{self.guards.constant(function)}({spelled})")
 
     def pin(self, data: Data) -> Any:
         """Make this value a condition of the trace."""
@@ -241,7 +253,7 @@ class Recording:
             return items
         if not all(type(item) is Data and np.ndim(item.actual) == 0 for item in items):
             return items
-        whole = Data(np.array(_actual(items)), self.expression(items), self)
+        whole = Data(np.array(actual_of(items)), self.expression(items), self)
         if self.varies(whole):
             return Numbers(items)
         self._remember(whole)
@@ -287,7 +299,7 @@ class Recording:
                     raise Untraceable("a number is out of range")
                 self.guards.require(f"abs({leaf.source}) < {limit}")
         with tf.init_scope():
-            example = tf.convert_to_tensor(_actual(value), dtype)
+            example = tf.convert_to_tensor(actual_of(value), dtype)
         convert, kind = map(self.guards.constant, (to_tensor, example.dtype.as_numpy_dtype))
         source = self.guards.let(f"{convert}({self.expression(value)}, {kind})")
         if source not in self.inputs:
@@ -330,15 +342,6 @@ def _has_open_extent(value: Any) -> bool:
 
 def _digest(data: Data) -> int:
     return hash(np.asarray(data.actual).tobytes())
-
-
-def _actual(value: Any) -> Any:
-    kind = type(value)
-    if kind in (list, tuple):
-        return kind(map(_actual, value))
-    if kind is slice:
-        return slice(*_actual((value.start, value.stop, value.step)))
-    return value.actual if issubclass(kind, StandIn) else value
 
 
 @functools.cache

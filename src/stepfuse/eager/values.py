@@ -199,6 +199,15 @@ def opened(value: Any) -> Any:
     return rebuilt(value.actual, list(value))
 
 
+def actual_of(value: Any) -> Any:
+    kind = type(value)
+    if kind in (list, tuple):
+        return kind(map(actual_of, value))
+    if kind is slice:
+        return slice(*actual_of((value.start, value.stop, value.step)))
+    return value.actual if issubclass(kind, StandIn) else value
+
+
 def rebuilt(sequence: Any, items: list[Any]) -> Any:
     if hasattr(sequence, "_fields"):
         return sequence.__class__._make(items)
