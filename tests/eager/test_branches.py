@@ -154,6 +154,22 @@ def f(t):
         y = base if t[0, 0] > 0 else base * 2
         total = y * base
     return inner.gradient(total, y)""",
+    "source from an arm": """
+def f(t):
+    with tf.GradientTape() as inner:
+        if t[0, 0] > 0:
+            y = t * w
+            total = y * y
+        else:
+            y = t * v
+            total = tf.sin(y)
+        total += y
+    return inner.gradient(total, y) * w""",
+    "unwatched source": """
+def f(t):
+    with tf.GradientTape() as inner:
+        y = t * w if t[0, 0] > 0 else t * t * w
+    return y * v * (inner.gradient(y, t) is None)""",
     "losses": """
 layer = keras.layers.ActivityRegularization(l2=1.0)
 def f(t):

@@ -102,6 +102,14 @@ def f(t): return tf.map_fn(lambda r: (r * w, r * v), t, fn_output_signature=(t.d
 def f(t):
     body = lambda k, y, _: (k + 1, y * 0.5 * v, tf.sqrt(y * 0))
     return [tf.while_loop(lambda k, *_: k < 3, body, (0, t * w, t))[1]]""",
+    "source from the loop": """
+def f(t):
+    with tf.GradientTape() as inner:
+        while t[3, 2] > 0.3:
+            t = t * 0.5 + 0.01 * w
+            square = t * t
+        total = square + t
+    return [inner.gradient(total, t) * v]""",
     "no trips": """
 def f(t):
     total = 0

@@ -19,6 +19,8 @@ from stepfuse.private import ControlDependencies, build_cond, framework_ops
 Flag = bool | Extent
 Later = Callable[[], Any]
 
+_MUTABLE = (list, dict, EagerArray)
+
 
 def flag_of(recording: Recording, value: Any) -> Flag:
     """As `bool(value)`."""
@@ -42,9 +44,7 @@ def truth(recording: Recording, value: Any) -> bool:
 
 
 def negated(flag: Flag) -> Flag:
-    return (
-        not flag if type(flag) is bool else Extent(tf.logical_not(carried.as_extent(flag).tensor))
-    )
+    return Extent(tf.logical_not(flag.tensor)) if type(flag) is Extent else not flag
 
 
 def choose(
@@ -73,9 +73,6 @@ def choose(
         _fill(mutable, contents())
     scope.bound.update({name: later() for name, later in names.items()})
     return value()
-
-
-_MUTABLE = (list, dict, EagerArray)
 
 
 def _no_name(name: str) -> Any:
@@ -205,8 +202,4 @@ class _Joining:
         captures = [arm.external_captures for arm in arms]
         tensors = iter(build_cond(condition, *arms, *captures, building_gradient=False))
         self._results = [carried.like(one, tensors) for one in ones]
-        passed = self._recording.flow.passed
-        for result, pair in zip(self._results, self._pairs, strict=True):
-            sides = [side for side in pair if tf.is_symbolic_tensor(side)]
-            if any(side.graph not in arms or id(side) in passed for side in sides):
-                passed[id(result)] = result
+        self._recording.flow.note_results(self._results)

@@ -28,8 +28,9 @@ def check(recording: Recording) -> None:
     for gradient in taken:
         mixed = _mixed(gradient)
         for source, result in zip(gradient.sources, gradient.results, strict=True):
-            if id(source) in recording.flow.passed:
-                raise Untraceable("a gradient's source may have passed through a branch")
+            # Eagerly it can be an earlier tensor itself, or lead to another of the results.
+            if id(source) in recording.flow.results:
+                raise Untraceable("a gradient's source comes out of a branch or a loop")
             if result is not None and _values(result).op in mixed:
                 _check_one(recording, source, result)
 

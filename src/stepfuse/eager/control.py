@@ -1,6 +1,7 @@
 """Python's statements of control. A test on a tensor becomes a branch or a loop of the graph."""
 
 import ast
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -119,14 +120,15 @@ class Control(Expressions):
         return loops.Loop(self.recording, scope.bound, trip) if type(items) is range else None
 
     def _While(self, node: ast.While, scope: Scope) -> None:
+        test = functools.partial(self.condition, node.test, scope)
+
         def trip() -> Flag:
             breaks = self._trip(node, scope)
             if node.orelse and breaks is not False:
                 raise Untraceable("a loop has both `break` and `else`")
-            test = lambda: self.condition(node.test, scope)  # noqa: E731
             return branches.choose(self.recording, breaks, lambda: False, test)
 
-        goes_on = self.condition(node.test, scope)
+        goes_on = test()
         loops.require_first_trip(goes_on)
         for _ in self._trips(scope):
             if goes_on is False:

@@ -22,7 +22,7 @@ class Flow:
         self.graphs: dict[
             Any, None
         ] = {}  # The arms and bodies of the user's code, outermost first.
-        self.passed: dict[int, Any] = {}  # Results that may eagerly be an earlier tensor itself.
+        self.results: dict[int, Any] = {}  # Of branches and loops, by identity.
         self._count = 0
 
     def begin(self) -> None:
@@ -35,6 +35,9 @@ class Flow:
         """The user's code is running in the current graph."""
         if (graph := current_graph()) is not self._root:
             self.graphs[graph] = None
+
+    def note_results(self, values: Iterable[Any]) -> None:
+        self.results.update({id(value): value for value in values})
 
     @property
     def is_used(self) -> bool:

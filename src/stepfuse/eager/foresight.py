@@ -18,8 +18,8 @@ _OPERATORS = {
 }
 
 
-def ahead_per_behind(loops: Iterable[tuple[ast.For, FrameType]]) -> float:
-    """Trips to come, for each trip begun. The loops are innermost first, and have no early exit."""
+def visits_to_come(visits: int, loops: Iterable[tuple[ast.For, FrameType]]) -> int:
+    """At the rate so far. The loops are innermost first, and have no early exit."""
     left, total = 0, 1
     for loop, frame in loops:
         view = frame.f_locals
@@ -31,7 +31,7 @@ def ahead_per_behind(loops: Iterable[tuple[ast.For, FrameType]]) -> float:
             if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
                 frames.write(frame, view, {})
         left, total = left + (trips - 1 - place) * total, total * trips
-    return left / (total - left)
+    return visits * left // (total - left)
 
 
 def _progress(loop: ast.For, names: Mapping[str, Any]) -> tuple[int, int]:

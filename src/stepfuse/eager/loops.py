@@ -51,6 +51,7 @@ class Loop:
         start = [tf.constant(0), *self._leave(entry, goes_on)]
         _, is_cut_short, *tensors = tf.while_loop(_goes_on, body, start, parallel_iterations=1)
         flow.require(tf.logical_not(is_cut_short))
+        self._recording.flow.note_results(tensors)
         self._enter(entry, iter(tensors))
 
     def _plan(self, name: str, value: Any) -> None:

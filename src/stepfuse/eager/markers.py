@@ -105,7 +105,7 @@ def is_due(visits: int, frame: FrameType | None, marker: Marker | None = None) -
     """Whether a place is hot, and no statement around it is about to be: that would cover more."""
     threshold = WARM if settings.always else HOT
     if visits < threshold:
-        if visits % _FORESEEN or visits * foresight.ahead_per_behind(_loops(frame)) < HOT:
+        if visits % _FORESEEN or foresight.visits_to_come(visits, _loops(frame)) < HOT:
             return False
         threshold = visits
     while frame and visits < _MOST_DELAY * threshold:
