@@ -47,6 +47,12 @@ def negated(flag: Flag) -> Flag:
     return Extent(tf.logical_not(flag.tensor)) if type(flag) is Extent else not flag
 
 
+def require(flag: Flag) -> None:
+    """Where a tensor decides it, the run fails unless it holds."""
+    if type(flag) is Extent:
+        flow.require(flag.tensor)
+
+
 def choose(
     recording: Recording, flag: Flag, then: Later, otherwise: Later, scope: Scope | None = None
 ) -> Any:

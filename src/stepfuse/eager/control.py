@@ -89,8 +89,7 @@ class Control(Expressions):
         flag = not __debug__ or self.condition(node.test, scope)
         if flag is False:
             raise Untraceable("an assertion fails")
-        if flag is not True:
-            flow.require(carried.as_extent(flag).tensor)
+        branches.require(flag)
 
     def _For(self, node: ast.For, scope: Scope) -> None:
         items = self.evaluate(node.iter, scope)
@@ -129,7 +128,7 @@ class Control(Expressions):
             return branches.choose(self.recording, breaks, lambda: False, test)
 
         goes_on = test()
-        loops.require_first_trip(goes_on)
+        branches.require(goes_on)
         for _ in self._trips(scope):
             if goes_on is False:
                 break

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
+from stepfuse.eager import flow
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.private import custom_gradient
@@ -21,7 +20,7 @@ def undecorated(recording: Recording, decorated: Any) -> Any:
 def decorate(recording: Recording, function: Any) -> Callable[..., Any]:
     def decorated(*args: Any, **kwargs: Any) -> Any:
         # Only a tape knows of this gradient. Those that we take from the graph would miss it.
-        if tf.compat.v1.get_default_graph() is not recording.graph:
+        if flow.current_graph() is not recording.graph:
             raise Untraceable("a custom gradient is in a loop or a branch")
         recording.has_custom_gradient = True
 

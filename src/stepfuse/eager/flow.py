@@ -19,9 +19,7 @@ class Flow:
     def __init__(self, root: Any, is_allowed: bool) -> None:
         self._root, self.is_allowed = root, is_allowed
         self.has_array = False
-        self.graphs: dict[
-            Any, None
-        ] = {}  # The arms and bodies of the user's code, outermost first.
+        self.graphs: dict[Any, None] = {}  # The user's arms and bodies, outermost first.
         self.results: dict[int, Any] = {}  # Of branches and loops, by identity.
         self._count = 0
 

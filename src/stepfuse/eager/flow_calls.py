@@ -54,7 +54,7 @@ def while_loop(
         return test()
 
     if (goes_on := test()) is not False:
-        loops.require_first_trip(goes_on)
+        branches.require(goes_on)
         loop = loops.Loop(recording, state, trip)
         if (goes_on := trip()) is not False:
             loop.roll(goes_on)

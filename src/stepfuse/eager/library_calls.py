@@ -55,8 +55,9 @@ def _hooked(stock: Callable[..., Any], name: str) -> Callable[..., Any]:
     def site_of(owner: Any) -> Site | None:
         key = id(owner)
         if key not in object_visits:
+            object_visits[key] = Counter()
             weakref.finalize(owner, object_visits.pop, key, None)
-        visits = object_visits.setdefault(key, Counter())
+        visits = object_visits[key]
         visits[name] += 1
         if not is_due(visits[name], sys._getframe()):
             return None

@@ -1,7 +1,8 @@
 """Turns the remaining trips of a Python loop into one loop of the graph.
 
 One trip has been traced already. It shows what changes, and has settled the types: a total that
-began as the number 0 is a tensor by now.
+began as the number 0 is a tensor by now. So callers require that trip, and a loop of none is left
+to eager code.
 """
 
 from collections.abc import Callable, Iterator
@@ -98,9 +99,3 @@ class Loop:
 
 def _goes_on(count: Any, flag: Any, *_: Any) -> Any:
     return flag & (count < MOST_TRIPS)
-
-
-def require_first_trip(goes_on: Flag) -> None:
-    """A loop of no trips would leave values of other types, so it is left to eager code."""
-    if type(goes_on) is not bool:
-        flow.require(carried.as_extent(goes_on).tensor)

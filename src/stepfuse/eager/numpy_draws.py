@@ -15,7 +15,7 @@ import numpy as np
 
 from stepfuse.eager.recording import Recording
 from stepfuse.eager.refusal import Untraceable
-from stepfuse.eager.values import Outside, actual_of
+from stepfuse.eager.values import Outside, call_on_actuals
 
 _NAMES = {
     "beta", "binomial", "choice", "exponential", "gamma", "integers", "normal", "permutation",
@@ -54,8 +54,7 @@ def _trace(
     spelled = recording.arguments(args, kwargs)
     if id(generator) not in recording.generators:
         recording.generators[id(generator)] = _copy(generator)
-    named = {key: actual_of(value) for key, value in kwargs.items()}
-    sample = getattr(recording.generators[id(generator)], name)(*actual_of(args), **named)
+    sample = call_on_actuals(getattr(recording.generators[id(generator)], name), args, kwargs)
     guards = recording.guards
     saved = f"{guards.constant(_saved)}({source}, {guards.undoing()})"
     return recording.load(sample, f"{saved}.{name}({spelled})")

@@ -22,6 +22,7 @@ from stepfuse.eager.values import (
     Outside,
     StandIn,
     actual_of,
+    call_on_actuals,
     is_container,
     is_library_object,
     is_numeric,
@@ -204,7 +205,7 @@ class Recording:
     def derive(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Apply a pure function of Python values, now and in the guards of every later call."""
         spelled = self.arguments(args, kwargs)
-        result = function(*actual_of(args), **dict(zip(kwargs, actual_of([*kwargs.values()]))))  # noqa: B905
+        result = call_on_actuals(function, args, kwargs)
         return self.load(result, f"{self.guards.constant(function)}({spelled})")
 
     def pin(self, data: Data) -> Any:

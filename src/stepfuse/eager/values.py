@@ -208,6 +208,10 @@ def actual_of(value: Any) -> Any:
     return value.actual if issubclass(kind, StandIn) else value
 
 
+def call_on_actuals(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    return function(*actual_of(args), **{name: actual_of(one) for name, one in kwargs.items()})
+
+
 def rebuilt(sequence: Any, items: list[Any]) -> Any:
     if hasattr(sequence, "_fields"):
         return sequence.__class__._make(items)

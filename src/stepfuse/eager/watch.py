@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.eager import flow
 from stepfuse.eager.graph import EagerGraph
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, is_library_module
@@ -77,7 +78,7 @@ class Watch:
 
     def _follow_gradient(self, frame: FrameType) -> Any:
         """The trace function for this one call, which sees what it returns."""
-        graph, sources = tf.compat.v1.get_default_graph(), frame.f_locals["sources"]
+        graph, sources = flow.current_graph(), frame.f_locals["sources"]
         first = len(graph.get_operations())
 
         def follow(_frame: FrameType, event: str, results: Any) -> Any:
@@ -129,7 +130,7 @@ class Watch:
     def _request_seeds(self, seed: Any) -> str | None:
         if type(seed) is Data:
             return "the seed of a random op changes"
-        if tf.compat.v1.get_default_graph() is not self._graph:
+        if flow.current_graph() is not self._graph:
             self.refusal = Untraceable("a loop or a branch draws numbers", "eager_random")
             raise self.refusal
         self._graph.draws.note_request(seed)
