@@ -1,5 +1,7 @@
 #include "kernels/real/tiles.h"
 
+enum { UNROLLED_DEPTHS = 8 / TILE_VECTORS };
+
 /* Multiplies by `strips` strips of `columns` columns each, the first at `b` and at `c`. */
 typedef void (*TileFunction)(const Tile *tile, const Panel *panel, const Real *b, Real *c,
                              int64_t strips, int columns);
@@ -30,7 +32,7 @@ SF_INLINE void multiply_strip(const Tile *tile, const Panel *panel, const Real *
         const Segment *segment = &tile->segments[index];
         const Real *a = tile->a + segment->a, *b = strip + segment->b * panel->depth_stride;
         /* The end of a loop of fewer trips is more often predicted. */
-#pragma GCC unroll 2
+#pragma GCC unroll UNROLLED_DEPTHS
         for (int32_t left = segment->length; left > 0; left--, a += a_step, b += b_step) {
             Vector factors[WIDEST_TILE_VECTORS];
             FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
