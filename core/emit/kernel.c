@@ -19,27 +19,44 @@ static int64_t innermost_extent(const Nest *nest)
     return static_size(&inner) / (nest->step->cut && !nest->innermost ? nest->step->cut->count : 1);
 }
 
+/* Whether the loop runs from `first` to `end`, over a block of its axis. */
+static bool is_part(const Nest *nest, int level)
+{
+    return nest->step->call ? level == nest->innermost
+                            : level == 0 && (nest->kernel->share_count > 1 || nest->step->cut);
+}
+
+static void print_whole_vectors(const Nest *nest, const char *end, int strand_count)
+{
+    int i = nest->innermost, width = nest->kernel->lanes * strand_count;
+    line(nest->scope, "for (; i%d <= %s - %d; i%d += %d) {", i, end, width, i, width);
+    line(nest->scope, "const int n = %d;", nest->kernel->lanes);
+    print_point(nest, strand_count);
+    line(nest->scope, "}");
+}
+
 /* Blocks end on whole vectors, except at the end of the axis: a remainder is always the axis's own.
  */
 static void print_vector_loop(const Nest *nest, const char *first, const char *end)
 {
     Scope *scope = nest->scope;
-    int lanes = nest->kernel->lanes, i = nest->innermost;
+    int lanes = nest->kernel->lanes, strands = nest->kernel->strand_count, i = nest->innermost;
     int64_t extent = innermost_extent(nest);
     line(scope, "sf_int64 i%d = %s;", i, first);
-    if (extent < 0 || extent >= lanes) {
-        line(scope, "for (; i%d <= %s - %d; i%d += %d) {", i, end, lanes, i, lanes);
-        line(scope, "const int n = %d;", lanes);
-        print_point(nest);
-        line(scope, "}");
+    int64_t rest = extent;
+    if (strands > 1 && (extent < 0 || extent >= strands * lanes)) {
+        print_whole_vectors(nest, end, strands);
+        rest = is_part(nest, i) ? extent : extent % (strands * lanes);
     }
+    if (extent < 0 || rest >= lanes)
+        print_whole_vectors(nest, end, 1);
     if (extent < 0 || extent % lanes) {
         line(scope, "if (i%d < %s) {", i, end);
         if (extent < 0)
             line(scope, "const int n = %s - i%d;", end, i);
         else
             line(scope, "const int n = %d;", (int)(extent % lanes));
-        print_point(nest);
+        print_point(nest, 1);
         line(scope, "}");
     }
 }
@@ -65,11 +82,8 @@ static void print_epilogue_rows(const Nest *nest)
 
 static void print_level(const Nest *nest, int level)
 {
-    bool is_part = nest->step->call
-                       ? level == nest->innermost
-                       : level == 0 && (nest->kernel->share_count > 1 || nest->step->cut);
-    const char *first = is_part ? "first" : "0",
-               *end = is_part ? "end" : extent_text(nest, level, level + 1);
+    const char *first = is_part(nest, level) ? "first" : "0",
+               *end = is_part(nest, level) ? "end" : extent_text(nest, level, level + 1);
     open_totals(nest, level);
     if (nest->step->call && level < nest->innermost) {
         print_epilogue_rows(nest);
@@ -79,7 +93,7 @@ static void print_level(const Nest *nest, int level)
         line(nest->scope, "for (sf_int64 i%d = %s; i%d < %s; i%d++) {", level, first, level, end,
              level);
         if (level == nest->innermost) {
-            print_point(nest);
+            print_point(nest, 1);
         } else {
             print_nodes(nest, level);
             print_level(nest, level + 1);
@@ -122,8 +136,8 @@ static void print_block_bounds(const Nest *nest)
 
 Scope *print_kernel(Emitter *emitter, const Step *step)
 {
-    Nest nest = {scope_new(emitter), emitter->context, step, step->kernel,
-                 step->kernel->level_count - 1};
+    Nest nest = {
+        scope_new(emitter), emitter->context, step, step->kernel, step->kernel->level_count - 1, 0};
     print_block_bounds(&nest);
     move_held_totals(&nest, true);
     print_level(&nest, 0);

@@ -11,6 +11,7 @@ typedef struct {
     const Step *step;
     const Kernel *kernel;
     int innermost;
+    int strand; /* the vector at hand, among those of one trip of the innermost loop */
 } Nest;
 
 /* ---- Nodes (values.c) ---- */
@@ -21,11 +22,13 @@ const char *element_address(const Nest *nest, const char *base, const Node *load
 const char *tensor_address(const Nest *nest, const Node *load);
 /* Prints the nodes that stand in the loop of this level. */
 void print_nodes(const Nest *nest, int level);
+/* Prints those of the innermost loop, each one for all the strands before the next. */
+void print_strands(const Nest *nest, int strand_count);
 
 /* ---- Stores (stores.c) ---- */
 
 /* Prints the body of the innermost loop. */
-void print_point(const Nest *nest);
+void print_point(const Nest *nest, int strand_count);
 void open_totals(const Nest *nest, int level);
 void close_totals(const Nest *nest, int level);
 /* Moves short rows of totals into locals, which the C compiler keeps in registers, or back. */

@@ -104,16 +104,22 @@ static bool is_in_registers(const Nest *nest, const Store *store)
     return store->is_reduction && store->total_level <= nest->innermost;
 }
 
-void print_point(const Nest *nest)
+static void print_stores(const Nest *nest)
 {
-    int first_local = nest->scope->local_count;
-    print_nodes(nest, nest->innermost);
     FOR_EACH (Store, store, nest->kernel->stores) {
         if (is_in_registers(nest, store))
             print_total_update(nest, store, store_index);
         else if (store->tensor->note->is_stored)
             print_store(nest, store);
     }
+}
+
+void print_point(const Nest *nest, int strand_count)
+{
+    int first_local = nest->scope->local_count;
+    print_strands(nest, strand_count);
+    for (Nest each = *nest; each.strand < strand_count; each.strand++)
+        print_stores(&each);
     nest->scope->local_count = first_local;
 }
 

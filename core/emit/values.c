@@ -22,9 +22,29 @@ static bool is_vector(const Nest *nest, const Node *node)
     return nest->kernel->lanes > 1 && level_of(nest, node) == nest->innermost;
 }
 
-static const char *vector_text(const Nest *nest, Node *node)
+static const char *name_text(const Nest *nest, Node *node)
 {
     const char *name = scalar_text(nest->scope, node);
+    return nest->strand && is_vector(nest, node)
+               ? formatted(nest->context, "%s_%d", name, nest->strand)
+               : name;
+}
+
+static const char *declare_in_strand(const Nest *nest, Node *node)
+{
+    return nest->strand ? name_text(nest, node) : declare(nest->scope, node);
+}
+
+static const char *counter_text(const Nest *nest, int level)
+{
+    return nest->strand && level == nest->innermost
+               ? formatted(nest->context, "(i%d + %d)", level, nest->strand * nest->kernel->lanes)
+               : formatted(nest->context, "i%d", level);
+}
+
+static const char *vector_text(const Nest *nest, Node *node)
+{
+    const char *name = name_text(nest, node);
     if (is_vector(nest, node))
         return name;
     return formatted(nest->context, "sf_splat_%s(%s%s)", vector_name(node->dtype),
@@ -33,7 +53,7 @@ static const char *vector_text(const Nest *nest, Node *node)
 
 const char *value_text(const Nest *nest, Node *node, bool as_vector)
 {
-    return as_vector ? vector_text(nest, node) : scalar_text(nest->scope, node);
+    return as_vector ? vector_text(nest, node) : name_text(nest, node);
 }
 
 const char *element_address(const Nest *nest, const char *base, const Node *load)
@@ -45,9 +65,10 @@ const char *element_address(const Nest *nest, const char *base, const Node *load
     for (int level = 0; level <= nest->innermost; level++) {
         Node *stride = load_stride(load, nest->kernel->levels[level].last_axis);
         if (is_filled_with(stride, 1))
-            append(&text, " + i%d", level);
+            append(&text, " + %s", counter_text(nest, level));
         else if (!is_filled_with(stride, 0))
-            append(&text, " + i%d * %s", level, scalar_text(nest->scope, stride));
+            append(&text, " + %s * %s", counter_text(nest, level),
+                   scalar_text(nest->scope, stride));
     }
     return text_string(&text);
 }
@@ -65,8 +86,9 @@ static const char *load_text(const Nest *nest, Node *load)
     bool is_own = !is_memory_load(nest->step, load), as_vector = is_vector(nest, load);
     if (is_own && tensor->op != OP_RESULT)
         return value_text(nest, store_of(nest->kernel, tensor)->expression, as_vector);
-    const char *address = is_own ? formatted(nest->context, "results + i%d", nest->innermost)
-                                 : tensor_address(nest, load);
+    const char *address =
+        is_own ? formatted(nest->context, "results + %s", counter_text(nest, nest->innermost))
+               : tensor_address(nest, load);
     const char *name = dtype_info[load->dtype].name;
     if (!as_vector)
         return formatted(nest->context, "*(%s)", address);
@@ -79,20 +101,20 @@ static const char *load_text(const Nest *nest, Node *load)
 
 static const char *index_text(const Nest *nest, const Node *index)
 {
-    int level = level_of(nest, index);
+    const char *counter = counter_text(nest, level_of(nest, index));
     if (!is_vector(nest, index))
-        return formatted(nest->context, "i%d", level);
-    return formatted(nest->context, "SF_LANE_NUMBERS_%d + (%s)i%d",
-                     8 * dtype_info[index->dtype].bytes, c_type(index->dtype), level);
+        return counter;
+    return formatted(nest->context, "SF_LANE_NUMBERS_%d + (%s)%s",
+                     8 * dtype_info[index->dtype].bytes, c_type(index->dtype), counter);
 }
 
 static void print_lane_by_lane(const Nest *nest, Node *node)
 {
     const char *operands[SF_MAX_RANK];
     for (int i = 0; i < node->input_count; i++)
-        operands[i] = formatted(nest->context, "%s%s", scalar_text(nest->scope, node->inputs[i]),
+        operands[i] = formatted(nest->context, "%s%s", name_text(nest, node->inputs[i]),
                                 is_vector(nest, node->inputs[i]) ? "[lane]" : "");
-    const char *name = declare(nest->scope, node);
+    const char *name = declare_in_strand(nest, node);
     line(nest->scope, "sf_%s %s = {0};", vector_name(node->dtype), name);
     line(nest->scope, "for (int lane = 0; lane < n; lane++) %s[lane] = (%s)%s;", name,
          c_type(node->dtype), spell_scalar(node, operands));
@@ -114,7 +136,7 @@ static void print_node(const Nest *nest, Node *node)
         print_lane_by_lane(nest, node);
     else if (as_vector)
         line(nest->scope, "const sf_%s %s = %s;", vector_name(node->dtype),
-             declare(nest->scope, node), text);
+             declare_in_strand(nest, node), text);
     else
         line(nest->scope, "const %s %s = %s;", c_type(node->dtype), declare(nest->scope, node),
              text);
@@ -125,4 +147,12 @@ void print_nodes(const Nest *nest, int level)
     FOR_EACH (Node, node, nest->kernel->nodes)
         if (level_of(nest, node) == level)
             print_node(nest, node);
+}
+
+void print_strands(const Nest *nest, int strand_count)
+{
+    FOR_EACH (Node, node, nest->kernel->nodes)
+        if (level_of(nest, node) == nest->innermost)
+            for (Nest each = *nest; each.strand < strand_count; each.strand++)
+                print_node(&each, node);
 }

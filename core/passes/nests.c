@@ -87,12 +87,28 @@ static void choose_lanes(const Step *step, int vector_bytes)
         kernel->point_cost += store->is_reduction ? TOTAL_COST : 0;
 }
 
+/* A processor looks too few instructions ahead to overlap one vector's chain of elementary
+ * functions with the next one's. Each strand is another copy of the chain to compile. */
+static int count_strands(const Kernel *kernel)
+{
+    enum { STRANDS = 4, FEWEST_FUNCTIONS = 2, MOST_COST = 160, FEWEST_POINTS = 2048 };
+    int functions = 0;
+    FOR_EACH (Node, node, kernel->nodes)
+        functions +=
+            op_info[node->op].vector_text && op_info[node->op].cost >= op_info[OP_EXP].cost;
+    int64_t points = static_size(&kernel->domain);
+    bool pays = functions >= FEWEST_FUNCTIONS && kernel->point_cost <= MOST_COST &&
+                (points < 0 || points >= FEWEST_POINTS);
+    return kernel->lanes > 1 && pays ? STRANDS : 1;
+}
+
 void nest_loops(Plan *plan)
 {
     FOR_EACH_STEP (step, plan)
         if (step->kernel) {
             join_axes(step);
             choose_lanes(step, plan->program->options.vector_bytes);
+            step->kernel->strand_count = count_strands(step->kernel);
         }
 }
 

@@ -60,6 +60,7 @@ typedef struct {
     int level_count;
     Level levels[SF_MAX_RANK];
     int lanes;            /* of the innermost loop; 1 is scalar code */
+    int strand_count;     /* the vectors that one trip of that loop works on side by side */
     int share_count;      /* the workers that split the outermost loop */
     int64_t share_points; /* with run-time extents: the least points worth a share; else 0 */
     int point_cost;       /* rough cycles for one step of the innermost loop */
