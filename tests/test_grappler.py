@@ -1,4 +1,4 @@
-"""Grappler makes log(softmax(x)) finite where nothing else needs the softmax, and so do we."""
+"""Grappler's rewrites change results where values cancel or saturate, and so do ours."""
 
 import numpy as np
 import pytest
@@ -86,6 +86,32 @@ def read_in_next_turn(x):
     return tf.while_loop(lambda i, *_: i < 2, turn, (0, x, x, tf.zeros_like(x)))[2:3]
 
 
+def dropped_by(consume):
+    """The softmax's other use goes into `consume`, for a result that nothing needs."""
+
+    def caller(x):
+        logs, other = logarithm_and(tf.square)(x)
+        return (logs + consume(x, other)[0],)
+
+    return caller
+
+
+def call_on(x, other):
+    return tf.function(lambda x, other: (x * 2, other * 2))(x, other)
+
+
+def branch_on(x, other):
+    return tf.cond(x[1] > 0, lambda: (x * 2, other * 2), lambda: (x, other))
+
+
+def loop_on(x, other):
+    return tf.while_loop(lambda x, _: x[0] < 2, lambda x, other: (x + 1, other * 2), (x, other))
+
+
+def loop_until(x, other):
+    return tf.while_loop(lambda _, other: other[0] < 2, lambda x, y: (x + 1, y + 1), (x, other))
+
+
 def first(function):
     return lambda x: function(x)[:1]
 
@@ -125,6 +151,11 @@ ACROSS_FUNCTIONS = {
     "measured by the caller": (passed_to_callee(tf.shape), True),
     "used by a callee": (logarithm_and(tf.function(tf.square)), False),
     "measured by a callee": (logarithm_and(tf.function(tf.shape)), True),
+    "dropped by a callee": (dropped_by(call_on), True),
+    "dropped by a branch": (dropped_by(branch_on), True),
+    "dropped by a loop": (dropped_by(loop_on), True),
+    "ends a loop": (dropped_by(loop_until), False),
+    "made twice": (lambda x: (log(softmax(x)), softmax(x) * 2), False),
     "stopped": (lambda x: (log(tf.stop_gradient(softmax(x))),), True),
     "stopped and used": (lambda x: (log(tf.stop_gradient(p := softmax(x))), p * 2), False),
     "leaves a branch": (in_branch(tf.identity), False),
@@ -157,3 +188,161 @@ def test_uses_of_a_softmax_are_followed_across_functions(compiled, name):
     with compiled() as seen:
         np.testing.assert_allclose(logarithm(), expected)
     assert seen.native_calls == 1
+
+
+EDGES = np.array([1, 0, 1e-12, 200], "float32")
+TINY = 1e-10
+
+
+def with_size(inner, outer):
+    def formula(p):
+        value = inner(p)
+        return outer(value) + tf.cast(tf.size(value), tf.float32) * p[1]
+
+    return formula
+
+
+def in_function(formula, shape=(4,)):
+    return tf.function(formula, autograph=False, input_signature=[tf.TensorSpec(shape)])(EDGES)
+
+
+def position(x, find=tf.argmax):
+    return tf.cast(find(x), tf.float32)
+
+
+def saturated(p):
+    return tf.tanh(p + 20)
+
+
+# Each with whether it differs from the same formula in eager code.
+FORMULAS = {
+    "a guard after a difference": (lambda p: log(1 - p + TINY), True),
+    "a guard before a difference": (lambda p: TINY - (p - 1), True),
+    "a guard after two tensors": (lambda p: 1 / (p - p[:1] + TINY), True),
+    "a complement twice": (lambda p: 1 - (1 - p), True),
+    "three constants": (lambda p: p + 1 + 2 - 3, True),
+    "constants of several elements": (lambda p: p + tf.range(1.0, 5) - tf.range(1.0, 5), True),
+    "computed constants": (lambda p: p + tf.sqrt(4.0) - 2 * tf.ones_like(p), True),
+    "a sum in a callee": (lambda p: tf.function(lambda p: p + 1)(p) - 1, True),
+    "a sum outside a branch": (
+        lambda p: (lambda s: tf.cond(p[0] > 0, lambda: s - 1, lambda: p))(p + 1),
+        False,
+    ),
+    "a difference made twice": (lambda p: log(1 - p + TINY) + (1 - p) ** 2, False),
+    "a difference plus zero": (lambda p: log(sum([1 - p]) + TINY), True),
+    "the same, read twice": (lambda p: log(sum([1 - p]) + TINY) + sum([1 - p]) ** 2, False),
+    "a sum made both ways": (lambda p: (p + p[:1] - 1) * (p[:1] + p), False),
+    "a product": (lambda p: p * 1e37 * 1e-30, True),
+    "a quotient": (lambda p: p * 1e37 / 1e30, True),
+    "a reciprocal": (lambda p: (p + 117) / 255, True),
+    "one plus": (lambda p: log(tf.ones_like(p) + p), True),
+    "minus one": (lambda p: tf.exp(p) - 1, True),
+    "argmax": (lambda p: position(saturated(p)), True),
+    "argmin of a falling function": (lambda p: position(-saturated(p), tf.argmin), True),
+    "argmax of a ReLU": (lambda p: position(tf.nn.relu(p - 300)), True),
+    "argmax of a ReLU after a bias": (
+        lambda p: position(tf.nn.relu(tf.nn.bias_add(p[None], p - 900)), lambda x: tf.argmax(x, 1)),
+        False,
+    ),
+    "argmax of a value that is also read": (lambda p: position(saturated(p)) + saturated(p), False),
+    "the largest root": (lambda p: tf.reduce_max(tf.sqrt(p - 0.5)), True),
+    "the least inverse root": (lambda p: tf.reduce_min(tf.math.rsqrt(p - 0.5)), True),
+}
+
+
+def assert_same(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_formulas(compiled, name):
+    formula, is_rewritten = FORMULAS[name]
+    expected = in_function(formula)
+    assert np.array_equal(expected, formula(tf.constant(EDGES)), equal_nan=True) != is_rewritten
+    with compiled():
+        assert_same(in_function(formula), expected)
+
+
+@pytest.mark.parametrize("shape", [[4], [None]])
+@pytest.mark.parametrize(
+    ("inner", "outer"), [(softmax, log), (saturated, position), (lambda p: p + 1, lambda s: s - 1)]
+)
+def test_an_unknown_shape_is_read(compiled, inner, outer, shape):
+    formula = with_size(inner, outer)
+    expected = in_function(formula, shape)
+    assert np.array_equal(expected, formula(tf.constant(EDGES))) == (shape == [None])
+    with compiled():
+        assert_same(in_function(formula, shape), expected)
+
+
+def folded_and_fused(p):
+    return tf.stack([p + 1 - 1, (p + 117) / 255, tf.cast(log(softmax(p)) > -1e3, tf.float32)])
+
+
+def rows():
+    return tf.data.Dataset.from_tensor_slices(np.tile(EDGES, (1024, 1)))
+
+
+def mapped():
+    return next(iter(tf.data.Dataset.from_tensors(EDGES).map(folded_and_fused)))
+
+
+def mapped_slices():
+    return [*rows().map(folded_and_fused).batch(8)][-1][0]
+
+
+def looped_over():
+    @tf.function
+    def last(data):
+        result = tf.zeros([3, 4])
+        for batch in data:
+            result = folded_and_fused(batch[0])
+        return result
+
+    return last(rows().batch(8))
+
+
+def with_option_off(option):
+    def run():
+        tf.config.optimizer.set_experimental_options({option: False})
+        try:
+            return in_function(folded_and_fused)
+        finally:
+            tf.config.optimizer.set_experimental_options({option: True})
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("run", "folds"),
+    [
+        (mapped, False),
+        (mapped_slices, False),
+        (looped_over, False),
+        (with_option_off("constant_folding"), False),
+        (with_option_off("arithmetic_optimization"), True),
+    ],
+)
+def test_folding_and_fusing_are_turned_off_apart(compiled, run, folds):
+    expected = run()
+    assert (expected[0, 2] > 0, expected[2, 0] > 0) == (folds, not folds)
+    with compiled():
+        np.testing.assert_array_equal(run(), expected)
+
+
+@pytest.mark.parametrize("is_fetched", [False, True])
+@pytest.mark.parametrize(
+    "formula",
+    [lambda p: log(softmax(p)), lambda p: tf.argmax(saturated(p))],
+)
+def test_what_a_session_fetches_is_not_replaced(compiled, formula, is_fetched):
+    def run():
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            p = tf.compat.v1.placeholder(tf.float32, [4])
+            fetch = formula(p) if is_fetched else tf.abs(formula(p)[None])
+            return [session.run(fetch, {p: EDGES}) for _ in range(3)][-1]
+
+    expected = run()
+    assert np.allclose(abs(expected), abs(formula(tf.constant(EDGES))), atol=0) == is_fetched
+    with compiled():
+        assert_same(run(), expected)

@@ -9,11 +9,15 @@
 
 /* ---- The compiler: graph text (docs/graph-text.md) in, C source out. ---- */
 
+/* Grappler's rewrites: those of its constant folding, and those that make one op of two. */
+enum { STEPFUSE_FOLDING = 1, STEPFUSE_FUSING = 2 };
+
 typedef struct {
-    int32_t vector_bytes;   /* 16, 32 or 64 */
-    int32_t thread_count;   /* workers that the program may use, the caller included */
-    int32_t graph_rewrites; /* nonzero: copy the rewrites by which Grappler changes results */
-    int32_t call_rewrites;  /* nonzero: do so inside calls, even if not around them */
+    int32_t vector_bytes;     /* 16, 32 or 64 */
+    int32_t thread_count;     /* workers that the program may use, the caller included */
+    int32_t graph_rewrites;   /* nonzero: copy the rewrites by which Grappler changes results */
+    int32_t call_rewrites;    /* nonzero: do so inside calls, even if not around them */
+    int32_t skipped_rewrites; /* the kinds that are left out even so */
 } StepfuseOptions;
 
 /* A condition that the program tests as it runs. A failure names it by its index. */

@@ -125,16 +125,8 @@ Node *log_softmax(Node *logits)
     return subtract(shifted(logits), unary(OP_LOG, total));
 }
 
+UNARY_FORMULA(lower_softmax, softmax(x))
 UNARY_FORMULA(lower_log_softmax, log_softmax(x))
-
-static void lower_softmax(Site *site)
-{
-    Value *result = tensor_value(softmax(input(site, 0)));
-    Softmax *origin = NEW(site->context, Softmax, 1);
-    *origin = (Softmax){input(site, 0), site->invocation, site->node_number};
-    result->softmax = origin;
-    output_value(site, 0, result);
-}
 
 static void output_cross_entropy(Site *site, Node *terms, Node *logits, Node *labels)
 {

@@ -1,7 +1,6 @@
 /* Elementwise arithmetic, comparisons and logic. */
-#include <string.h>
-
 #include "lower/formulas.h"
+#include "lower/rewrites.h"
 
 static bool is_float(const Node *x)
 {
@@ -103,68 +102,24 @@ static void lower_equality(Site *site)
     output(site, 0, binary((Op)site->variant, x, y));
 }
 
-static const GraphNode *producer(const Site *site, int index)
+static void lower_arithmetic(Site *site)
 {
-    return site->invocation->function->nodes.items[site->node->inputs[index].node];
-}
-
-/* The first operand as Grappler sees it. Where its elements repeat, or it has only one, the builder
- * has computed the distinct ones and broadcast them. */
-static Node *as_written(const Site *site)
-{
-    Node *x = input(site, 0);
-    const char *op = producer(site, 0)->op;
-    bool is_formula = !strcmp(op, "AddV2") || !strcmp(op, "Sub") || !strcmp(op, "Exp");
-    return is_formula && x->op == OP_BROADCAST ? x->inputs[0] : x;
-}
-
-/* Grappler regroups constants, so that (x + 1e8) - 1e8 is x, when nothing else uses the sum. */
-static Node *regroup_constants(const Site *site, Node *x, Node *term)
-{
-    const GraphNode *inner = producer(site, 0);
-    bool is_sum = !strcmp(inner->op, "AddV2") || !strcmp(inner->op, "Sub");
-    if (!is_sum || inner->consumer_count != 1 || !is_constant(term) ||
-        (x->op != OP_ADD && x->op != OP_SUBTRACT) || !is_constant(x->inputs[1]))
-        return NULL;
-    return add(x->inputs[0], binary(x->op, site->variant == OP_ADD ? term : unary(OP_NEGATE, term),
-                                    x->inputs[1]));
-}
-
-static void lower_sum(Site *site)
-{
-    Node *x = input(site, 0), *y = input(site, 1), *rewritten = NULL;
-    if (site->program->options.graph_rewrites && is_float(x)) {
-        Node *written = as_written(site);
-        rewritten = regroup_constants(site, written, y);
-        if (site->variant == OP_SUBTRACT && written->op == OP_EXP && is_filled_with(y, 1))
-            rewritten = unary(OP_EXPM1, written->inputs[0]);
+    Node *x = input(site, 0), *y = input(site, 1);
+    if (!is_float(x) || y->dtype != x->dtype) {
+        output(site, 0, binary((Op)site->variant, x, y));
+        return;
     }
-    output(site, 0,
-           rewritten ? broadcast_to(rewritten, broadcast_shapes(&x->shape, &y->shape))
-                     : binary((Op)site->variant, x, y));
-}
-
-/* Grappler makes one op of a softmax and its logarithm, if nothing else needs the softmax. */
-static Node *logits_to_rewrite(const Site *site)
-{
-    const Softmax *softmax = input_value(site, 0)->softmax;
-    if (!softmax || !site->program->options.graph_rewrites ||
-        has_use_beyond_logarithm(site->context, site->lowering->graph, softmax->invocation,
-                                 (Reference){softmax->node_number, 0}))
-        return NULL;
-    return softmax->logits;
+    Node *fused = site->variant == OP_SUBTRACT ? fused_difference(site) : NULL;
+    if (fused)
+        output(site, 0, fused);
+    else
+        output_value(site, 0, regrouped(site, (Op)site->variant));
 }
 
 static void lower_log(Site *site)
 {
-    Node *x = input(site, 0), *logits = logits_to_rewrite(site), *written = as_written(site);
-    if (logits)
-        output(site, 0, log_softmax(logits));
-    else if (site->program->options.graph_rewrites && written->op == OP_ADD &&
-             is_filled_with(written->inputs[1], 1))
-        output(site, 0, broadcast_to(unary(OP_LOG1P, written->inputs[0]), x->shape));
-    else
-        output(site, 0, unary(OP_LOG, x));
+    Node *fused = fused_logarithm(site);
+    output(site, 0, fused ? fused : unary(OP_LOG, input(site, 0)));
 }
 
 static Node *integer_division(Op op, Node *x, Node *y, int error_code)
@@ -193,11 +148,8 @@ static void lower_divide(Site *site)
     Node *x = input(site, 0), *y = input(site, 1);
     if (!is_float(x))
         output(site, 0, integer_division(OP_QUOTIENT, x, y, INVALID_ARGUMENT));
-    else if (site->program->options.graph_rewrites && is_constant(y) && !is_listed(x) &&
-             !strcmp(producer(site, 1)->op, "Const"))
-        output(site, 0, multiply(x, reciprocal(y))); /* as Grappler does */
     else
-        output(site, 0, divide(x, y));
+        lower_arithmetic(site);
 }
 
 static void lower_real_divide(Site *site)
@@ -246,7 +198,7 @@ static Node *constant_power(Node *x, double exponent)
         return multiply(square(x), constant_power(x, exponent - 2));
     if (exponent == -1 && is_float(x))
         return reciprocal(x);
-    if ((exponent == 0.5 || exponent == -0.5) && program_of(x)->options.graph_rewrites)
+    if ((exponent == 0.5 || exponent == -0.5) && makes_rewrites(program_of(x), STEPFUSE_FUSING))
         return exponent > 0 ? unary(OP_SQRT, x) : reciprocal(unary(OP_SQRT, x));
     return NULL;
 }
@@ -307,9 +259,9 @@ const Rule arithmetic_rules[] = {
     {"Abs", lower_abs},
     {"Acos", lower_unary, OP_ACOS},
     {"Acosh", lower_unary, OP_ACOSH},
-    {"Add", lower_sum, OP_ADD},
+    {"Add", lower_arithmetic, OP_ADD},
     {"AddN", lower_add_n},
-    {"AddV2", lower_sum, OP_ADD},
+    {"AddV2", lower_arithmetic, OP_ADD},
     {"ApproximateEqual", lower_approximately_equal},
     {"Asin", lower_unary, OP_ASIN},
     {"Asinh", lower_unary, OP_ASINH},
@@ -324,7 +276,7 @@ const Rule arithmetic_rules[] = {
     {"ClipByValue", lower_clip},
     {"Cos", lower_unary, OP_COS},
     {"Cosh", lower_unary, OP_COSH},
-    {"Div", lower_divide},
+    {"Div", lower_divide, OP_DIVIDE},
     {"DivNoNan", lower_divide_no_nan},
     {"Equal", lower_equality, OP_EQUAL},
     {"Erf", lower_unary, OP_ERF},
@@ -354,12 +306,12 @@ const Rule arithmetic_rules[] = {
     {"Maximum", lower_binary, OP_MAXIMUM},
     {"Minimum", lower_binary, OP_MINIMUM},
     {"Mod", lower_truncate_modulo, INVALID_ARGUMENT},
-    {"Mul", lower_binary, OP_MULTIPLY},
+    {"Mul", lower_arithmetic, OP_MULTIPLY},
     {"MulNoNan", lower_multiply_no_nan},
     {"Neg", lower_unary, OP_NEGATE},
     {"NotEqual", lower_equality, OP_NOT_EQUAL},
     {"Pow", lower_power},
-    {"RealDiv", lower_real_divide},
+    {"RealDiv", lower_real_divide, OP_DIVIDE},
     {"Reciprocal", lower_reciprocal},
     {"ReciprocalGrad", lower_reciprocal_gradient},
     {"RightShift", lower_shift, OP_SHIFT_RIGHT},
@@ -376,7 +328,7 @@ const Rule arithmetic_rules[] = {
     {"SqrtGrad", lower_sqrt_gradient},
     {"Square", lower_square},
     {"SquaredDifference", lower_squared_difference},
-    {"Sub", lower_sum, OP_SUBTRACT},
+    {"Sub", lower_arithmetic, OP_SUBTRACT},
     {"Tan", lower_unary, OP_TAN},
     {"TruncateDiv", lower_truncate_divide},
     {"TruncateMod", lower_truncate_modulo, INTERNAL},

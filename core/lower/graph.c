@@ -145,14 +145,20 @@ static void read_attribute(Reader *reader, Attribute *attribute)
             malformed(reader, "an earlier function");
 }
 
-static Reference *read_references(Reader *reader, const GraphFunction *function, int count)
+/* The inputs of `user`, or with none, the function's results. */
+static Reference *read_references(Reader *reader, const GraphFunction *function, GraphNode *user,
+                                  int count)
 {
     Reference *references = NEW(reader->context, Reference, count);
     for (int i = 0; i < count; i++) {
         references[i].node = read_below(reader, function->nodes.count);
         GraphNode *producer = function->nodes.items[references[i].node];
         references[i].output = read_below(reader, producer->output_count);
-        producer->consumer_count++;
+        if (!user)
+            producer->is_result = true;
+        else if (!producer->readers.count ||
+                 producer->readers.items[producer->readers.count - 1] != user)
+            list_push(reader->context, &producer->readers, user);
     }
     return references;
 }
@@ -161,11 +167,12 @@ static GraphNode *read_node(Reader *reader, const GraphFunction *function)
 {
     enum { MOST_OUTPUTS = 1 << 16 };
     GraphNode *node = NEW(reader->context, GraphNode, 1);
+    node->number = function->nodes.count;
     node->op = read_name(reader);
     node->origin = read_below(reader, INT_MAX);
     node->output_count = read_below(reader, MOST_OUTPUTS);
     node->input_count = read_count(reader);
-    node->inputs = read_references(reader, function, node->input_count);
+    node->inputs = read_references(reader, function, node, node->input_count);
     node->attribute_count = read_count(reader);
     node->attributes = NEW(reader->context, Attribute, node->attribute_count);
     for (int i = 0; i < node->attribute_count; i++)
@@ -182,7 +189,7 @@ static GraphFunction *read_function(Reader *reader)
     if (!token_is(word, "return"))
         malformed(reader, "a node or a return");
     function->result_count = read_count(reader);
-    function->results = read_references(reader, function, function->result_count);
+    function->results = read_references(reader, function, NULL, function->result_count);
     return function;
 }
 
@@ -228,6 +235,13 @@ const GraphFunction *callee_of(const Graph *graph, const GraphNode *node, const 
 {
     const Attribute *callees = find_attribute(node, name, ATTRIBUTE_FUNCTIONS);
     return callees && callees->count ? graph->functions.items[callees->numbers[0]] : NULL;
+}
+
+bool is_one_of(const GraphNode *node, const char *const *ops)
+{
+    while (*ops && strcmp(node->op, *ops) != 0)
+        ops++;
+    return *ops;
 }
 
 int64_t argument_place(const GraphNode *node)

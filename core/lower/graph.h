@@ -35,7 +35,9 @@ typedef struct {
     int origin, output_count, input_count, attribute_count;
     Reference *inputs;
     Attribute *attributes;
-    int consumer_count;
+    int number;
+    List readers; /* the nodes that take any of its outputs */
+    bool is_result;
     int first_stream; /* counted from its function's first */
 } GraphNode;
 
@@ -63,6 +65,8 @@ Graph *read_graph(Context *context, const char *text, size_t length);
 const Attribute *find_attribute(const GraphNode *node, const char *name, AttributeKind kind);
 /* The first function that the node's attribute names, or NULL. */
 const GraphFunction *callee_of(const Graph *graph, const GraphNode *node, const char *name);
+bool is_one_of(const GraphNode *node, const char *const *ops);
+#define IS_ONE_OF(node, ...) is_one_of(node, (const char *const[]){__VA_ARGS__, NULL})
 /* The place of the argument that this node stands for, or -1. */
 int64_t argument_place(const GraphNode *node);
 

@@ -74,6 +74,15 @@ static Value *referenced(Context *context, Value ***outputs, Reference reference
     return value;
 }
 
+static bool folds(const Site *site)
+{
+    const GraphNode *node = site->node;
+    bool has_only_constants = node->input_count && !node->rule->has_stream;
+    for (int i = 0; i < node->input_count; i++)
+        has_only_constants &= is_folded(site->inputs[i]);
+    return has_only_constants || IS_ONE_OF(node, "Const") || reads_known_shape(node);
+}
+
 static void lower_node(Site *site, Value ***outputs)
 {
     const GraphNode *node = site->node;
@@ -90,6 +99,7 @@ static void lower_node(Site *site, Value ***outputs)
     for (int i = 0; i < node->input_count; i++)
         site->inputs[i] = referenced(context, outputs, node->inputs[i]);
     site->outputs = NEW(context, Value *, node->output_count);
+    site->is_folded = folds(site);
     node->rule->lower(site);
 }
 
@@ -122,6 +132,15 @@ static List lower_function(Lowering *lowering, Invocation *invocation, const Lis
     return results;
 }
 
+static List without_origins(Context *context, const List *values)
+{
+    List plain = {0};
+    FOR_EACH (Value, value, *values)
+        list_push(context, &plain, value->origin ? tensor_value(value->node) : value);
+    return plain;
+}
+
+/* Grappler's rewrites reach through a call that it inlines, but into no branch or loop. */
 List lower_callee(const Site *site, const char *name, int index, const List *arguments)
 {
     const Graph *graph = site->lowering->graph;
@@ -132,8 +151,12 @@ List lower_callee(const Site *site, const char *name, int index, const List *arg
     Invocation *callee =
         invocation_new(site->context, graph, function_at(graph, callees->numbers[index]),
                        is_called_eagerly ? NULL : site->invocation, site->node_number);
-    return lower_function(site->lowering, callee, arguments,
-                          site->stream + (int)streams_before(graph, site->node, callees, index));
+    int stream = site->stream + (int)streams_before(graph, site->node, callees, index);
+    if (is_inlined(site->node) && !is_called_eagerly)
+        return lower_function(site->lowering, callee, arguments, stream);
+    List given = without_origins(site->context, arguments);
+    List results = lower_function(site->lowering, callee, &given, stream);
+    return without_origins(site->context, &results);
 }
 
 static Node *input_extent(Program *program, int64_t extent)

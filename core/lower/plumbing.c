@@ -75,16 +75,12 @@ static void lower_identity(Site *site)
         output_value(site, i, input_value(site, i));
 }
 
-/* Grappler sees a function that eager code calls, but not where its arguments come from. */
+/* Grappler sees a function that eager code calls, though not the code around it. */
 static List lower_rewritten_callee(const Site *site, const List *arguments)
 {
-    List opaque = {0};
-    FOR_EACH (Value, argument, *arguments)
-        list_push(site->context, &opaque,
-                  argument->softmax ? tensor_value(argument->node) : argument);
     site->program->options.graph_rewrites = true;
     site->lowering->eager_depth = site->lowering->call_depth;
-    List results = lower_callee(site, "f", 0, &opaque);
+    List results = lower_callee(site, "f", 0, arguments);
     site->program->options.graph_rewrites = false;
     return results;
 }

@@ -1,7 +1,7 @@
 /* Reductions along axes. */
 #include <float.h>
 
-#include "lower/site.h"
+#include "lower/rewrites.h"
 
 static int axes_input(const Site *site, int index, int rank)
 {
@@ -68,6 +68,17 @@ static void lower_reduction(Site *site)
     output_reduced(site, reduce((Op)site->variant, x, mask), mask);
 }
 
+static void lower_extreme(Site *site)
+{
+    Site skipping;
+    if (skip_monotonic(site, &skipping)) {
+        lower_extreme(&skipping);
+        apply_skipped(site, &skipping);
+    } else {
+        lower_reduction(site);
+    }
+}
+
 static void lower_mean(Site *site)
 {
     Node *x = input(site, 0);
@@ -96,6 +107,11 @@ UNARY_FORMULA(lower_l2_loss, reduce_all(OP_ADD, multiply(multiply(x, x), like(x,
 /* The first position that beats the type's most extreme finite value and all others, or else 0. */
 static void lower_extreme_position(Site *site)
 {
+    Site skipping;
+    if (skip_monotonic(site, &skipping)) {
+        lower_extreme_position(&skipping);
+        return;
+    }
     Node *x = input(site, 0);
     x = x->dtype == BOOL ? cast(x, I32) : x;
     int axis = axis_input(site, 1, x->shape.rank), axes = 1 << axis;
@@ -122,9 +138,9 @@ const Rule reduction_rules[] = {
     {"ArgMin", lower_extreme_position, OP_MINIMUM},
     {"EuclideanNorm", lower_euclidean_norm},
     {"L2Loss", lower_l2_loss},
-    {"Max", lower_reduction, OP_MAXIMUM},
+    {"Max", lower_extreme, OP_MAXIMUM},
     {"Mean", lower_mean},
-    {"Min", lower_reduction, OP_MINIMUM},
+    {"Min", lower_extreme, OP_MINIMUM},
     {"Prod", lower_reduction, OP_MULTIPLY},
     {"Sum", lower_reduction, OP_ADD},
     {0},

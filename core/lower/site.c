@@ -118,7 +118,12 @@ void output_value(Site *site, int index, Value *value)
 
 void output(Site *site, int index, Node *node)
 {
-    output_value(site, index, tensor_value(node));
+    Value *value = tensor_value(node);
+    value->origin = NEW(site->context, Origin, 1);
+    *value->origin = (Origin){site->invocation, site->node_number, .is_folded = site->is_folded};
+    for (int i = 0; i < 2 && i < site->node->input_count; i++)
+        value->origin->operands[i] = site->inputs[i];
+    output_value(site, index, value);
 }
 
 const Attribute *attribute(const Site *site, const char *name, AttributeKind kind)

@@ -24,8 +24,10 @@ typedef struct {
     Invocation *invocation;
     const GraphNode *node;
     int node_number;
-    int variant; /* from the op's rule */
-    int stream;  /* the op's random stream, or the first of the functions that it calls */
+    int variant;       /* from the op's rule */
+    int stream;        /* the op's random stream, or the first of the functions that it calls */
+    bool is_folded;    /* Grappler computes it ahead, from constants */
+    int skipped_count; /* of monotonic functions, before its operand */
     const List *arguments;
     Value **inputs, **outputs;
 } Site;

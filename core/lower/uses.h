@@ -11,13 +11,19 @@ typedef struct Invocation {
     struct Invocation *caller; /* NULL if all its results are used, whatever the caller reads */
     int call;                  /* the number of the caller's node that runs it */
     bool **is_live;            /* by node and output, found on demand */
+    bool **is_input_live;      /* likewise, by node and input; NULL for a node that needs all */
     bool *is_result_live;
 } Invocation;
 
 Invocation *invocation_new(Context *context, const Graph *graph, const GraphFunction *function,
                            Invocation *caller, int call);
-/* Whether the elements of this value are needed for more than their logarithm. */
-bool has_use_beyond_logarithm(Context *context, const Graph *graph, Invocation *invocation,
-                              Reference value);
+/* Whether it is a call whose function Grappler puts in its place. */
+bool is_inlined(const GraphNode *node);
+/* Whether it needs only a shape that was known when it was traced. */
+bool reads_known_shape(const GraphNode *node);
+/* Whether more than one op needs this value. Leaving the graph, a branch or a loop counts as
+ * several. */
+bool has_several_readers(Context *context, const Graph *graph, Invocation *invocation,
+                         Reference value);
 
 #endif

@@ -26,7 +26,7 @@ void collect_leaves(Context *context, const Value *value, List *leaves)
 Value *with_leaves(Context *context, const Value *value, Node ***leaves)
 {
     Value *copy = value_new(context, *value);
-    copy->softmax = NULL;
+    copy->origin = NULL;
     copy->room = NULL;
     if (value->node)
         copy->node = *(*leaves)++;

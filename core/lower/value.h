@@ -20,14 +20,17 @@ typedef enum {
     COLUMN_RAGGED,  /* elements lie in flat `node`; parts are columns of offsets, then extents */
 } ValueKind;
 
-/* The op that made a softmax. */
-typedef struct {
-    Node *logits;
-    struct Invocation *invocation;
-    int node_number;
-} Softmax;
-
 typedef struct Value Value;
+
+/* How a tensor was made, as far as Grappler can see. */
+typedef struct {
+    struct Invocation *invocation; /* NULL for an op that a rewrite made, which has one reader */
+    int node_number;
+    Value *operands[2]; /* the first two */
+    Op op;              /* of a sum, difference, product or quotient of floats; else OP_NONE */
+    bool is_folded;     /* it comes from constants alone */
+} Origin;
+
 struct Value {
     ValueKind kind;
     Node *node;
@@ -35,12 +38,17 @@ struct Value {
     int variable;
     int label; /* of contents: 1 + the number of the branch that made them */
     const char *text;
-    Node *room; /* of rows: the length of their list at which one more is known to fit */
-    const Softmax *softmax; /* of a tensor that is one */
-    const Value *element;   /* of a list: a value with the structure of its elements */
-    bool has_unset;         /* of a list: some elements may never have been written */
-    Shape declared;         /* of a list: its elements' shape. Unknown is -1, as a rank too */
+    Node *room;           /* of rows: the length of their list at which one more is known to fit */
+    Origin *origin;       /* of a tensor, or NULL */
+    const Value *element; /* of a list: a value with the structure of its elements */
+    bool has_unset;       /* of a list: some elements may never have been written */
+    Shape declared;       /* of a list: its elements' shape. Unknown is -1, as a rank too */
 };
+
+static inline bool is_folded(const Value *value)
+{
+    return value->origin && value->origin->is_folded;
+}
 
 /* ---- Structure (value.c) ---- */
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from stepfuse.eager import graph as graphs
 from stepfuse.eager.taped import Taped
 from stepfuse.native.function import NativeFunction
+from stepfuse.native.rewrites import Role
 from stepfuse.native.runner import Runner
 from stepfuse.private import variable_accessed
 
@@ -69,7 +70,7 @@ class Run:
         return [*inputs, *draws, *self._captures]
 
     def program(self, operands: list[Any]) -> Runner:
-        native = NativeFunction(self._concrete, graph_rewrites=False)
+        native = NativeFunction(self._concrete, role=Role.EAGER_CODE)
         native.as_traced = True
         native.expect(graphs.ALWAYS_PAYS)
         program = native.program_for(operands)

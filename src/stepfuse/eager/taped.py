@@ -14,6 +14,7 @@ import tensorflow as tf
 from stepfuse.eager import graph as graphs
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.native.function import NativeFunction
+from stepfuse.native.rewrites import Role
 from stepfuse.private import copy_handle_data, record
 
 _OP_NAME = "StepfuseRun"
@@ -85,7 +86,7 @@ class _Piece:
             parts = [_flat(gradient) for gradient in tf.gradients(output, inputs, seed)]
             outputs = [tf.identity(tensor) for part in parts for tensor in part]
             taped = Taped(graph, [seed, *inputs], outputs)
-        native = NativeFunction(taped.concrete, graph_rewrites=False)
+        native = NativeFunction(taped.concrete, role=Role.EAGER_CODE)
         native.as_traced = True
         native.expect(graphs.ALWAYS_PAYS)
         return taped, native, [len(part) for part in parts]

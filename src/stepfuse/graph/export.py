@@ -3,10 +3,11 @@
 from typing import Any
 
 from stepfuse.graph.attributes import attribute_text, counted, is_large
-from stepfuse.graph.model import ARGUMENT, Function, Node, Value, is_set
+from stepfuse.graph.model import ARGUMENT, FETCHED, READING_A_SHAPE, Function, Node, Value, is_set
 from stepfuse.graph.signature import Signature
 
 _INPUT = "_Input"
+_COMMUTATIVE = {"Add", "AddV2", "Mul"}
 
 # A node's op, itself as the origin, and the rest of its line.
 _Line = tuple[str, Node, str]
@@ -66,18 +67,23 @@ class Export:
     def _body(self, function: Function, arguments: list[Value]) -> tuple[list[_Line], str]:
         names = {value: f"{number}:0" for number, value in enumerate(arguments)}
         lines: list[_Line] = []
+        places: dict[object, int] = {}
         for node in function.nodes:
             if node.op == "NoOp":
                 continue
+            inputs = [names[value] for value in node.inputs]
+            op, rest = self._line(node, inputs)
+            key = node if node.is_stateful or node.callees else _equal_to_grappler(op, rest, inputs)
+            if (place := places.setdefault(key, len(lines))) == len(lines):
+                lines.append((op, node, rest))
             for output in range(len(node.dtypes)):
-                names[Value(node, output)] = f"{len(arguments) + len(lines)}:{output}"
-            if node.op == "Const" and is_large(tensor := node.definition.attr["value"].tensor):
-                lines.append((_INPUT, node, _from_outside(self._lift(tensor))))
-            else:
-                inputs = counted([names[value] for value in node.inputs])
-                rest = f"{len(node.dtypes)} {inputs} {counted(self._attributes(node))}"
-                lines.append((node.op, node, rest))
+                names[Value(node, output)] = f"{len(arguments) + place}:{output}"
         return lines, counted([names[value] for value in function.results])
+
+    def _line(self, node: Node, inputs: list[str]) -> tuple[str, str]:
+        if node.op == "Const" and is_large(tensor := node.definition.attr["value"].tensor):
+            return _INPUT, _from_outside(self._lift(tensor))
+        return node.op, f"{len(node.dtypes)} {counted(inputs)} {counted(self._attributes(node))}"
 
     def _body_text(self, lines: list[_Line], results: str) -> str:
         first = len(self.origins)
@@ -100,6 +106,10 @@ class Export:
         holders = [attributes, *(callee.definition.attr for callee in node.functions())]
         if node.callees and any(is_set(holder, "_noinline") for holder in holders):
             texts.append("_noinline ints 1 1")
+        if is_set(attributes, FETCHED):
+            texts.append(f"{FETCHED} ints 1 1")
+        if node.op in READING_A_SHAPE and _has_known_shapes(node):
+            texts.append("_known_shape ints 1 1")
         for name in sorted(attributes):
             if name[0] == "_" or name in node.callees or name == "config_proto":
                 continue
@@ -109,6 +119,16 @@ class Export:
             if text := self._attribute_texts[key]:
                 texts.append(f"{name} {text}")
         return texts
+
+
+def _equal_to_grappler(op: str, rest: str, inputs: list[str]) -> object:
+    """It merges equal ops before it counts the readers of any."""
+    return (op, *sorted(inputs)) if op in _COMMUTATIVE else (op, rest)
+
+
+def _has_known_shapes(node: Node) -> bool:
+    operation = node.operation()
+    return operation is not None and all(each.shape.is_fully_defined() for each in operation.inputs)
 
 
 def _from_outside(index: int) -> str:

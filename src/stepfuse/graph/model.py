@@ -10,6 +10,8 @@ from stepfuse.user_code import is_user_file
 
 ARGUMENT = "_Argument"
 CALL = "PartitionedCall"
+FETCHED = "_fetched"  # The attribute of an op whose result a session fetches.
+READING_A_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 
 
 @dataclass(eq=False, slots=True)

@@ -18,6 +18,7 @@ from stepfuse.graph.support import Support
 from stepfuse.hooks import dataset_graph
 from stepfuse.native import core, ops, policy
 from stepfuse.native.partitioned import Partitioned, Planner
+from stepfuse.native.rewrites import Role
 from stepfuse.native.specializer import report_fault, report_obstacle
 from stepfuse.native.verify_twin import checking_twin
 from stepfuse.private import ConcreteFunction, gen_dataset_ops
@@ -79,7 +80,7 @@ def _twin(concrete: Any, source: Any, is_parallel: bool) -> Partitioned | None:
     if is_hot or settings.always:
         for obstacle in obstacles:
             report_obstacle(obstacle)
-    planner = Planner(function, support, graph_rewrites=True)
+    planner = Planner(function, support, Role.DATASET_FUNCTION)
     # Calls side by side fill the cores already, and would take the training step's workers.
     planner.shares_cores = not is_parallel
     # PartitionedCall, by which a checking twin calls this one, refuses a spared function.

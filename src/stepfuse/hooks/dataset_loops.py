@@ -27,6 +27,7 @@ from stepfuse.native import policy
 from stepfuse.native.function import NativeFunction
 from stepfuse.native.partitioned import call_twin, register
 from stepfuse.native.program import NativeFailure, Program, restarted
+from stepfuse.native.rewrites import Role
 from stepfuse.native.runner import Call
 from stepfuse.native.specializer import report_fault
 from stepfuse.private import EagerTensor
@@ -138,7 +139,7 @@ class _Body:
         self._state, self._captures = node.inputs[1:][: self._count], node.inputs[1 + self._count :]
         self._places = dataset_loops.selection(function)
         self._function, self._atomic = function, library[function.name]
-        self._native = NativeFunction(self._atomic)
+        self._native = NativeFunction(self._atomic, role=Role.DATASET_FUNCTION)
         self._native.as_traced = function.seeded  # All its elements must draw from one program.
 
     def first_state(self, values: dict[Value, Any]) -> list[Any]:

@@ -20,7 +20,11 @@ def _structure(**fields: Any) -> Any:
 
 
 _Options = _structure(
-    vector_bytes=c_int32, thread_count=c_int32, graph_rewrites=c_int32, call_rewrites=c_int32
+    vector_bytes=c_int32,
+    thread_count=c_int32,
+    graph_rewrites=c_int32,
+    call_rewrites=c_int32,
+    skipped_rewrites=c_int32,
 )
 _Compilation = _structure(
     decline_reason=c_char_p,
@@ -131,9 +135,15 @@ class Compilation:
 
 
 def compile_graph(
-    text: bytes, thread_count: int, graph_rewrites: bool, call_rewrites: bool = False
+    text: bytes,
+    thread_count: int,
+    graph_rewrites: bool,
+    call_rewrites: bool = False,
+    skipped_rewrites: int = 0,
 ) -> Compilation:
-    options = _Options(processor().vector_bytes, thread_count, graph_rewrites, call_rewrites)
+    options = _Options(
+        processor().vector_bytes, thread_count, graph_rewrites, call_rewrites, skipped_rewrites
+    )
     pointer = function("compile")(text, len(text), options)
     if not pointer:
         raise Declined("too_large", "the compiler ran out of memory")

@@ -14,6 +14,7 @@ from stepfuse.graph.support import Support
 from stepfuse.native import core, ops, placement, policy, splitting
 from stepfuse.native.partitioned import Partitioned
 from stepfuse.native.program import NativeFailure
+from stepfuse.native.rewrites import Role
 from stepfuse.native.runner import Call, Runner
 from stepfuse.native.specializer import (
     Specializer,
@@ -35,11 +36,10 @@ class NativeFunction:
     """Runs a ConcreteFunction natively when that pays, and on TensorFlow otherwise.
 
     Inputs are eager tensors: the flat inputs, then `concrete.captured_inputs`. Outputs match
-    `concrete.graph.outputs`. No tape sees a call. Pass `graph_rewrites=False` when the graph
-    stands for eager code, which Grappler would not have rewritten.
+    `concrete.graph.outputs`. No tape sees a call.
     """
 
-    def __init__(self, concrete: Any, *, graph_rewrites: bool = True) -> None:
+    def __init__(self, concrete: Any, *, role: Role = Role.GRAPH) -> None:
         # The places of inputs whose first extent is a run-time value from the first compile.
         self.any_length: Collection[int] = ()
         self.as_traced = False  # Whether that holds for each extent that tracing did not know.
@@ -47,7 +47,7 @@ class NativeFunction:
         self.holds_streams = self.ran_on_stock = False
         self._concrete = concrete
         self._atomic = getattr(concrete, "_inference_function", concrete)
-        self._graph_rewrites = graph_rewrites
+        self._role = role
         inputs = self._atomic.graph.inputs
         self._varying = [at for at, item in enumerate(inputs) if not item.shape.is_fully_defined()]
         self._programs: dict[Any, Runner] = {}  # By the shapes of the varying inputs.
@@ -126,7 +126,7 @@ class NativeFunction:
         calls, self._expected = self._expected + policy.PAST_CALL_WEIGHT, 0
         if self._verdict is None:
             saving = _saving(self.function, inputs)
-            specializer = Specializer(self.function, saving, self._graph_rewrites)
+            specializer = Specializer(self.function, saving, self._role)
             stock = self._detached_stock()
             self._verifier = Verifier(self.function, stock) if settings.verify else None
             placed = placement.Placement(
@@ -193,9 +193,7 @@ class NativeFunction:
         if self.holds_streams or (verdict.decline and verdict.decline.reason not in _SPLITTABLE):
             return
         try:
-            planner = splitting.planner_for(
-                self.function, verdict.support, inputs, self._graph_rewrites
-            )
+            planner = splitting.planner_for(self.function, verdict.support, inputs, self._role)
             self._partitioned = planner.plan(verdict.credit, can_learn=True)
             self.holds_streams = self.seeded and self._partitioned is not None
         except core.Declined as decline:

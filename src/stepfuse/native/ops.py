@@ -30,15 +30,6 @@ def thread_count() -> int:
     return min(core.processor().core_count, asked if asked > 0 else MOST_THREADS)
 
 
-def grappler_rewrites() -> bool:
-    """Whether TensorFlow would rewrite a graph's arithmetic. A script can turn that off."""
-    options = tf.config.optimizer.get_experimental_options()
-    is_off = (
-        options.get("disable_meta_optimizer") or options.get("arithmetic_optimization") is False
-    )
-    return not is_off
-
-
 def constant(array: Any, device: str = "") -> Any:
     """An eager tensor on the CPU, whatever mode TensorFlow is in."""
     return EagerTensor(np.asarray(array), device or host())

@@ -15,6 +15,7 @@ from stepfuse.graph.regions import Region, find_regions
 from stepfuse.graph.signature import InputType, Signature
 from stepfuse.graph.support import Obstacle, Support
 from stepfuse.native import core, loader, ops, policy
+from stepfuse.native.rewrites import Role
 from stepfuse.native.specializer import Specializer, Variant, report_fault
 from stepfuse.private import InterpolateRuntimeError, context, set_handle_data
 from stepfuse.settings import settings
@@ -25,11 +26,11 @@ MOST_PLANS = 8  # A node that the compiler declines is left out, and the graph i
 class NativeRegion:
     """A region that runs about `runs` times in each call of the whole function."""
 
-    def __init__(self, region: Region, saving: float, runs: float, graph_rewrites: bool) -> None:
+    def __init__(self, region: Region, saving: float, runs: float, role: Role) -> None:
         self.region = region
         self.runs = runs
         self.slot = loader.new_slot()
-        self.specializer = Specializer(region.body, saving, graph_rewrites, self.slot)
+        self.specializer = Specializer(region.body, saving, role, self.slot)
         self._seeds = [0, 0] * len(region.body.random_seeds)
         self._credit = 0.0
         self._seen: Any = None
@@ -75,13 +76,13 @@ class NativeRegion:
 class Planner:
     """Splits one function, again and again as the compiler declines more of its nodes."""
 
-    def __init__(self, function: Function, support: Support, graph_rewrites: bool) -> None:
+    def __init__(self, function: Function, support: Support, role: Role) -> None:
         self.function = function
         self.edited: set[Function] = set()  # Those whose nodes differ from their definition.
         self.spares_optimizing = False
         self.shares_cores = True  # Whether each region may use several.
         self._support = support
-        self._graph_rewrites = graph_rewrites
+        self._role = role
         self._counter = OpCounter()
         self._plan_count = 0
 
@@ -113,7 +114,7 @@ class Planner:
             op_count = self._counter.count(region.members)
             saving = op_count * policy.OP_SAVING - policy.REGION_COST
             if saving > 0 or (settings.always and op_count):
-                chosen.append(NativeRegion(region, saving, runs, self._graph_rewrites))
+                chosen.append(NativeRegion(region, saving, runs, self._role))
                 chosen[-1].specializer.shares_cores = self.shares_cores
         return chosen
 

@@ -20,6 +20,7 @@ from stepfuse.graph.signature import (
 from stepfuse.graph.support import Obstacle
 from stepfuse.native import core, loader, notes, ops, policy
 from stepfuse.native.program import Binary
+from stepfuse.native.rewrites import Role, rewrites_in
 from stepfuse.private import is_op_determinism_enabled
 from stepfuse.settings import settings
 
@@ -67,14 +68,13 @@ class Specializer:
     """`saving` is the dispatch time that a native call saves. Binaries go into `slot`, if given."""
 
     def __init__(
-        self, function: Function, saving: float, graph_rewrites: bool, slot: int | None = None
+        self, function: Function, saving: float, role: Role, slot: int | None = None
     ) -> None:
         self.function = function
         self.binary_count = 0
         self.shares_cores = True
         self._saving = saving
-        is_optimized = not function.uses_xla and ops.grappler_rewrites()
-        self._rewrites = graph_rewrites and is_optimized, is_optimized  # Anywhere, and in calls.
+        self._rewrites = rewrites_in(function, role)
         self._slot = slot
         self._variants: dict[Signature, Variant] = {}
         self._history: dict[Signature, list[Signature]] = {}  # By family.

@@ -11,6 +11,7 @@ from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import Obstacle, Support
 from stepfuse.native import core, placement
 from stepfuse.native.partitioned import Planner
+from stepfuse.native.rewrites import Role
 from stepfuse.private import context
 from stepfuse.settings import settings
 
@@ -19,13 +20,11 @@ _HEAVY_OPS = ("MatMul", "Conv", "Einsum")
 _COPIED_OPS = ("Const", "Shape")
 
 
-def planner_for(
-    function: Function, support: Support, inputs: Sequence[Any], graph_rewrites: bool
-) -> Planner:
+def planner_for(function: Function, support: Support, inputs: Sequence[Any], role: Role) -> Planner:
     """May edit `function`. Raises core.Declined."""
     if not all(each.device.startswith(context.context().host_address_space()) for each in inputs):
         raise core.Declined("device", "an input is in another process")
-    planner = Planner(function, support, graph_rewrites)
+    planner = Planner(function, support, role)
     planner.keep_seeded_ops()
     gpu = placement.accelerator()
     variables = {tensor.device for tensor in inputs if tensor._datatype_enum() == RESOURCE}

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.graph.model import FETCHED
 from stepfuse.hooks.session.subgraph import VARIABLES, Subgraph
 from stepfuse.native import core
 from stepfuse.private import context, op_def_registry
@@ -43,9 +44,10 @@ def as_function(
     It returns the fetched tensors, and then `snapshots`, which see no later update.
     """
     handles = {op: handle_of(op) for op in part.variables}
+    fetched = {tensor.op for tensor in part.fetched_tensors}
 
     def copy(*arguments: Any) -> list[Any]:
-        copier = _Copier(dict(zip(map(id, part.feeds), arguments, strict=True)))
+        copier = _Copier(dict(zip(map(id, part.feeds), arguments, strict=True)), fetched)
         taken = dict.fromkeys(map(id, snapshots))
         for variable, handle in handles.items():
             copier.bind(variable, handle)
@@ -77,7 +79,8 @@ def _reads_first(ops: list[Any]) -> list[Any]:
 class _Copier:
     """Copies ops into the function being traced, whose variables keep the order of their ops."""
 
-    def __init__(self, values: dict[int, Any]) -> None:
+    def __init__(self, values: dict[int, Any], fetched: set[Any]) -> None:
+        self._fetched = fetched
         self._graph = tf.compat.v1.get_default_graph()
         self._values = values  # By the id of the session's tensor.
         self._references: dict[int, Any] = {}  # The handle that each such tensor stands for.
@@ -128,6 +131,8 @@ class _Copier:
 
     def _plain(self, op: Any) -> Any:
         attributes = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
+        if op in self._fetched:
+            attributes[FETCHED] = tf.compat.v1.AttrValue(b=True)
         for value in attributes.values():
             for function in (value.func, *value.list.func):
                 if function.name:

@@ -5,11 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.graph.model import in_order
+from stepfuse.graph.model import READING_A_SHAPE, in_order
 
 VARIABLES = {"VarHandleOp", "VariableV2"}
 SWITCHES, MERGES = {"Switch", "RefSwitch"}, {"Merge", "RefMerge"}
-_READING_A_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _KEEPING_A_FLAG = {"Identity", "PlaceholderWithDefault", "Squeeze", *SWITCHES}
 
 
@@ -58,7 +57,7 @@ class Subgraph:
         """The ops that it needs for more than a shape, or an arm that is not taken."""
         found = {getattr(each, "op", each) for each in self.fetches if not self.is_fed(each)}
         for op in reversed(self.ops):
-            if op in found and op.type not in _READING_A_SHAPE:
+            if op in found and op.type not in READING_A_SHAPE:
                 taken = [self.passed[op][0].op] if op.type in MERGES and op in self.passed else []
                 found.update(taken or self._predecessors(op))
         return found

@@ -18,6 +18,7 @@ from stepfuse.hooks.tensors import adopt
 from stepfuse.native import core, ops, policy
 from stepfuse.native.function import NativeFunction
 from stepfuse.native.program import restarted
+from stepfuse.native.rewrites import Role
 from stepfuse.native.runner import Runner
 from stepfuse.settings import settings
 
@@ -82,7 +83,7 @@ class Mapping:
         specs = [tf.TensorSpec([size], tf.int64), *map(tf.TensorSpec.from_tensor, tensors)]
         batch_of = tf.function(lambda rows, *given: pipeline.batch(rows, given), autograph=False)
         concrete = batch_of.get_concrete_function(*specs)
-        native = NativeFunction(concrete)
+        native = NativeFunction(concrete, role=Role.DATASET_FUNCTION)
         # With seeded draws, a short batch must go on with the same streams.
         native.as_traced = self._any_size or self._is_seeded
         return native, [*tensors, *concrete.captured_inputs]

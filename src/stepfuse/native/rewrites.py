@@ -1,0 +1,33 @@
+"""Which of Grappler's rewrites TensorFlow would make in a function."""
+
+import enum
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from stepfuse.graph.model import Function
+
+_FOLDING, _FUSING = 1, 2  # As in stepfuse.h.
+
+
+class Role(enum.Enum):
+    """What a traced function stands for."""
+
+    GRAPH = enum.auto()
+    EAGER_CODE = enum.auto()  # Grappler sees only the functions that it calls.
+    DATASET_FUNCTION = enum.auto()  # tf.data turns constant folding off.
+
+
+class Rewrites(NamedTuple):
+    anywhere: bool
+    in_calls: bool
+    skipped: int
+
+
+def rewrites_in(function: Function, role: Role) -> Rewrites:
+    options = tf.config.optimizer.get_experimental_options()
+    is_optimized = not (function.uses_xla or options.get("disable_meta_optimizer"))
+    folds = options.get("constant_folding", True) and role is not Role.DATASET_FUNCTION
+    fuses = options.get("arithmetic_optimization", True)
+    skipped = (0 if folds else _FOLDING) | (0 if fuses else _FUSING)
+    return Rewrites(is_optimized and role is not Role.EAGER_CODE, is_optimized, skipped)
