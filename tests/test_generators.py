@@ -217,18 +217,30 @@ def test_keras_trains_on_the_same_draws(compiled, monkeypatch, keras, source):
         def on_epoch_end(self):
             np.random.normal()
 
+    has_ended = threading.Event()
+
     def noisy_rows():
+        has_ended.clear()
         yield from zip(X + np.random.normal(size=3), Y, strict=True)
         np.random.normal()
+        has_ended.set()
 
-    def script():
+    def await_end(batch, logs):
+        """On a busy machine, stock may drop an iterator before it has read ahead to the end."""
+        if source == "dataset" and batch == len(X) // 2 - 1:
+            assert has_ended.wait(60)
+
+    def script(callbacks=None):
         keras.utils.set_random_seed(3)
         model = classifier(keras)
         data = Noisy() if source == "sequence" else pairs(noisy_rows).batch(2)
-        history = model.fit(data, epochs=3, validation_data=data, verbose=0).history
-        return [*history.values(), model.predict(data, verbose=0), np.random.normal()]
+        fit = model.fit(data, epochs=3, validation_data=data, callbacks=callbacks, verbose=0)
+        return [*fit.history.values(), model.predict(data, verbose=0), np.random.normal()]
 
-    expected, taken, take = script(), [], DirectIterator.take
+    waiting = keras.callbacks.LambdaCallback(
+        on_train_batch_end=await_end, on_test_batch_end=await_end
+    )
+    expected, taken, take = script([waiting]), [], DirectIterator.take
     monkeypatch.setattr(DirectIterator, "take", lambda self: taken.append(1) or take(self))
     with compiled():
         actual = script()
