@@ -74,7 +74,7 @@ static void print_epilogue_rows(const Nest *nest)
             level ? formatted(nest->context, " %% %s", extent_text(nest, level, level + 1)) : "";
         line(nest->scope, "const sf_int64 i%d = row / %s%s;", level,
              extent_text(nest, level + 1, nest->innermost), wrap);
-        print_nodes(nest, level);
+        print_nodes(nest, level, 1);
     }
     print_level(nest, nest->innermost);
     line(nest->scope, "}");
@@ -95,7 +95,7 @@ static void print_level(const Nest *nest, int level)
         if (level == nest->innermost) {
             print_point(nest, 1);
         } else {
-            print_nodes(nest, level);
+            print_nodes(nest, level, 1);
             print_level(nest, level + 1);
         }
         line(nest->scope, "}");

@@ -20,10 +20,8 @@ const char *value_text(const Nest *nest, Node *node, bool as_vector);
 /* Where the present point's element lies, from `base`. */
 const char *element_address(const Nest *nest, const char *base, const Node *load);
 const char *tensor_address(const Nest *nest, const Node *load);
-/* Prints the nodes that stand in the loop of this level. */
-void print_nodes(const Nest *nest, int level);
-/* Prints those of the innermost loop, each one for all the strands before the next. */
-void print_strands(const Nest *nest, int strand_count);
+/* Prints the nodes that stand in the loop of this level, each for every strand before the next. */
+void print_nodes(const Nest *nest, int level, int strand_count);
 
 /* ---- Stores (stores.c) ---- */
 

@@ -117,7 +117,7 @@ static void print_stores(const Nest *nest)
 void print_point(const Nest *nest, int strand_count)
 {
     int first_local = nest->scope->local_count;
-    print_strands(nest, strand_count);
+    print_nodes(nest, nest->innermost, strand_count);
     for (Nest each = *nest; each.strand < strand_count; each.strand++)
         print_stores(&each);
     nest->scope->local_count = first_local;

@@ -142,17 +142,10 @@ static void print_node(const Nest *nest, Node *node)
              text);
 }
 
-void print_nodes(const Nest *nest, int level)
+void print_nodes(const Nest *nest, int level, int strand_count)
 {
     FOR_EACH (Node, node, nest->kernel->nodes)
         if (level_of(nest, node) == level)
-            print_node(nest, node);
-}
-
-void print_strands(const Nest *nest, int strand_count)
-{
-    FOR_EACH (Node, node, nest->kernel->nodes)
-        if (level_of(nest, node) == nest->innermost)
             for (Nest each = *nest; each.strand < strand_count; each.strand++)
                 print_node(&each, node);
 }

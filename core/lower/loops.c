@@ -1,8 +1,6 @@
 /* While. The body is lowered on the guess that little changes between iterations, and again with a
  * weaker guess until the guess holds. What never changes is then not carried at all: it stays the
  * node that it was outside, with its constant shape and value. */
-#include <string.h>
-
 #include "lower/control_flow.h"
 #include "lower/loop_sums.h"
 
@@ -47,7 +45,7 @@ static bool is_passed_on(const Site *site, int index)
     if (!body || body->result_count != site->node->input_count)
         decline(site->context, DECLINE_MALFORMED, "a loop's body has the wrong number of results");
     const GraphNode *source = body->nodes.items[body->results[index].node];
-    while (!strcmp(source->op, "Identity") && source->input_count)
+    while (IS_ONE_OF(source, "Identity") && source->input_count)
         source = body->nodes.items[source->inputs[0].node];
     return argument_place(source) == index;
 }

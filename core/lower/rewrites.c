@@ -45,33 +45,20 @@ static Op group_of(Op op)
     return op == OP_SUBTRACT ? OP_ADD : op == OP_DIVIDE ? OP_MULTIPLY : op;
 }
 
-static Value *combined(const Site *site, Op op, Value *a, Value *b)
+static Value *combined(Op op, Value *a, Value *b)
 {
-    Origin *origin = NEW(site->context, Origin, 1);
-    *origin = (Origin){.op = op, .operands = {a, b}, .is_folded = is_folded(a) && is_folded(b)};
-    Value *value = tensor_value(binary(op, a->node, b->node));
-    value->origin = origin;
-    return value;
-}
-
-static Value *folded_reciprocal(const Site *site, const Value *constant)
-{
-    Value *value = tensor_value(reciprocal(constant->node));
-    value->origin = NEW(site->context, Origin, 1);
-    value->origin->is_folded = true;
-    return value;
+    Origin origin = {.op = op, .operands = {a, b}, .is_folded = is_folded(a) && is_folded(b)};
+    return tensor_from(binary(op, a->node, b->node), origin);
 }
 
 /* What is left of an op that changes nothing. It has readers of its own. */
 static Value *passed_on(const Site *site, const Value *kept)
 {
-    Value *value = tensor_value(kept->node);
-    value->origin = NEW(site->context, Origin, 1);
+    Origin origin = {.is_folded = is_folded(kept)};
     if (kept->origin && kept->origin->op != OP_NONE && has_one_reader(site, kept))
-        *value->origin = *kept->origin;
-    value->origin->invocation = NULL;
-    value->origin->is_folded = is_folded(kept);
-    return value;
+        origin = *kept->origin;
+    origin.invocation = NULL;
+    return tensor_from(kept->node, origin);
 }
 
 static Value *moved(const Site *site, Op op, Value *a, Value *b, int moves);
@@ -110,20 +97,21 @@ static Value *moved(const Site *site, Op op, Value *a, Value *b, int moves)
             return passed_on(site, kept);
     }
     if (is_folded(a) == is_folded(b) || moves == MOST_MOVES)
-        return combined(site, op, a, b);
+        return combined(op, a, b);
     if (op == OP_DIVIDE && is_folded(b))
-        return moved(site, OP_MULTIPLY, a, folded_reciprocal(site, b), moves);
+        return moved(site, OP_MULTIPLY, a,
+                     tensor_from(reciprocal(b->node), (Origin){.is_folded = true}), moves);
 
     Term outer[] = {{a}, {b, op != group}};
     Term constant = outer[is_folded(b)], child = outer[is_folded(a)];
     const Origin *inner = child.value->origin;
     if (!inner || group_of(inner->op) != group)
-        return combined(site, op, a, b);
+        return combined(op, a, b);
     Term leaves[] = {{inner->operands[0], child.is_inverse},
                      {inner->operands[1], child.is_inverse != (inner->op != group)}};
     int met = !is_folded(leaves[0].value);
     if (!can_meet(constant.value, leaves[met].value, group) || !has_one_reader(site, child.value))
-        return combined(site, op, a, b);
+        return combined(op, a, b);
     Term pair = joined(site, group, constant, leaves[met], moves + 1);
     return joined(site, group, leaves[!met], pair, moves + 1).value;
 }
@@ -132,7 +120,7 @@ Value *regrouped(const Site *site, Op op)
 {
     Value *a = input_of_kind(site, 0, VALUE_TENSOR), *b = input_of_kind(site, 1, VALUE_TENSOR);
     Value *result = makes_rewrites(site->program, STEPFUSE_FOLDING) ? moved(site, op, a, b, 0)
-                                                                    : combined(site, op, a, b);
+                                                                    : combined(op, a, b);
     result->origin->invocation = site->invocation;
     result->origin->node_number = site->node_number;
     return result;

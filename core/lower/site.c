@@ -118,12 +118,10 @@ void output_value(Site *site, int index, Value *value)
 
 void output(Site *site, int index, Node *node)
 {
-    Value *value = tensor_value(node);
-    value->origin = NEW(site->context, Origin, 1);
-    *value->origin = (Origin){site->invocation, site->node_number, .is_folded = site->is_folded};
+    Origin origin = {site->invocation, site->node_number, .is_folded = site->is_folded};
     for (int i = 0; i < 2 && i < site->node->input_count; i++)
-        value->origin->operands[i] = site->inputs[i];
-    output_value(site, index, value);
+        origin.operands[i] = site->inputs[i];
+    output_value(site, index, tensor_from(node, origin));
 }
 
 const Attribute *attribute(const Site *site, const char *name, AttributeKind kind)

@@ -15,6 +15,14 @@ Value *tensor_value(Node *node)
     return value_new(context_of(node), (Value){.kind = VALUE_TENSOR, .node = node});
 }
 
+Value *tensor_from(Node *node, Origin origin)
+{
+    Value *value = tensor_value(node);
+    value->origin = NEW(context_of(node), Origin, 1);
+    *value->origin = origin;
+    return value;
+}
+
 void collect_leaves(Context *context, const Value *value, List *leaves)
 {
     if (value->node)

@@ -54,6 +54,7 @@ static inline bool is_folded(const Value *value)
 
 Value *value_new(Context *context, Value draft);
 Value *tensor_value(Node *node);
+Value *tensor_from(Node *node, Origin origin);
 void collect_leaves(Context *context, const Value *value, List *leaves);
 /* A value of the same structure, whose leaves are taken from `*leaves` on. */
 Value *with_leaves(Context *context, const Value *value, Node ***leaves);

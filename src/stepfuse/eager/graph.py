@@ -10,6 +10,7 @@ from stepfuse.eager import flow
 from stepfuse.eager.draws import Draws
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.stateless import TWINS
+from stepfuse.graph.model import READING_A_SHAPE
 from stepfuse.native import core
 from stepfuse.private import ConcreteFunction, FuncGraph, function_type
 
@@ -24,7 +25,6 @@ _FALLIBLE = re.compile(
     "|Assert|CheckNumerics|.*(If|While|Case|PartitionedCall)"
 )
 _FALLIBLE_ON_INTEGERS = re.compile("(Floor|Truncate)?(Div|Mod)|Pow")
-_READS_SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _FREE = {"Const", "Placeholder", "Identity", "NoOp"}
 _NESTED_WORK = {"While": 100, "If": 5}
 
@@ -121,7 +121,7 @@ def unused_checks(graph: Any, outputs: Sequence[Any]) -> Iterator[Any]:
             yield from [t for t in operation.outputs if t.dtype.is_numeric or t.dtype.is_bool][:1]
         elif operation not in used and operation.outputs:
             continue
-        if operation.type not in _READS_SHAPE_ONLY:
+        if operation.type not in READING_A_SHAPE:
             used.update(tensor.op for tensor in operation.inputs)
 
 
