@@ -134,6 +134,8 @@ Node *linear_position(Program *program, const Shape *shape, Node *const *index);
 
 /* `base`, with the box overwritten by `update`, or joined with it by `combiner`. */
 Node *update_box(Node *base, Node *update, const Box *box, Op combiner);
+/* `base`, with `rows` in place of its own from row `first` on. */
+Node *write_rows(Node *base, Node *first, Node *rows);
 /* For each i in order, base[positions[0][i], ...] takes update[i]. */
 Node *scatter(Node *base, Node *update, Node *const *positions, Op combiner);
 Node *resize(Node *base, Node *leading_extent);

@@ -41,6 +41,13 @@ Node *update_box(Node *base, Node *update, const Box *box, Op combiner)
                   is_box_inside(box, &base->shape) ? PLACE_FREELY : PLACE_GUARDED);
 }
 
+Node *write_rows(Node *base, Node *first, Node *rows)
+{
+    Box box = whole_box(rows);
+    box.starts[0] = first;
+    return update_box(base, rows, &box, OP_NONE);
+}
+
 Node *scatter(Node *base, Node *update, Node *const *positions, Op combiner)
 {
     check_same_dtype(base, update);

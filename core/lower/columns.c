@@ -93,13 +93,6 @@ Node *column_read(const Value *column, Node *position)
     return reshape(slice_axis(column->node, 0, offset, size), shape);
 }
 
-static Node *write_rows(Node *rows, Node *first, Node *items)
-{
-    Box box = whole_box(items);
-    box.starts[0] = first;
-    return update_box(rows, items, &box, OP_NONE);
-}
-
 static Value *write_ragged(Value *ragged, Node *length, Node *position, Node *item)
 {
     Node *end = ragged->node->shape.extents[0];

@@ -2,6 +2,7 @@
  * weaker guess until the guess holds. What never changes is then not carried at all: it stays the
  * node that it was outside, with its constant shape and value. */
 #include "lower/control_flow.h"
+#include "lower/loop_histories.h"
 #include "lower/loop_sums.h"
 
 typedef struct {
@@ -250,14 +251,19 @@ static void recognize_ranges(const Loop *loop, const Carried *carried, Value *li
     }
 }
 
-static void use_joined_sums(const Loop *loop, const LoopSums *moved, List *results)
+/* The value, with the loop's results in it replaced by any that `replacements` has for them. */
+static Value *with_replacements(const Loop *loop, Value *value, Node *const *replacements)
 {
-    Node **joined = join_sums(loop->node, moved);
-    FOR_EACH (Value, value, *results) {
-        const Node *node = value->kind == VALUE_TENSOR ? value->node : loop->node;
-        if (node->op == OP_RESULT && node->inputs[0] == loop->node && joined[node->number])
-            results->items[value_index] = tensor_value(joined[node->number]);
-    }
+    List leaves = {0};
+    collect_leaves(loop->context, value, &leaves);
+    bool has_changed = false;
+    FOR_EACH (Node, leaf, leaves)
+        if (leaf->op == OP_RESULT && leaf->inputs[0] == loop->node && replacements[leaf->number]) {
+            leaves.items[leaf_index] = replacements[leaf->number];
+            has_changed = true;
+        }
+    Node **next = (Node **)leaves.items;
+    return has_changed ? with_leaves(loop->context, value, &next) : value;
 }
 
 static List run_loop(Site *site, Node *starts, const List *values)
@@ -276,6 +282,7 @@ static List run_loop(Site *site, Node *starts, const List *values)
     Node *trips = settle_with_room(&loop);
 
     LoopSums moved = move_sums(loop.body, trips, &loop.inputs);
+    List histories = keep_histories(loop.body, trips, &loop.inputs);
     List bodies = {0}, results = {0};
     list_push(loop.context, &bodies, loop.body);
     loop.node = control_new(OP_LOOP, (Node **)loop.inputs.items, loop.inputs.count, &bodies);
@@ -286,7 +293,10 @@ static List run_loop(Site *site, Node *starts, const List *values)
             recognize_ranges(&loop, carried, result);
         list_push(loop.context, &results, result);
     }
-    use_joined_sums(&loop, &moved, &results);
+    Node **replacements = join_sums(loop.node, &moved);
+    view_histories(loop.node, &histories, replacements);
+    FOR_EACH (Value, result, results)
+        results.items[result_index] = with_replacements(&loop, result, replacements);
     restore_variables(site->lowering, &results, site->node->input_count);
     return results;
 }

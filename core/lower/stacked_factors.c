@@ -40,12 +40,10 @@ static int stack_slot(const LoopSums *found, List *factors, Node *trip, Node *fa
     Context *context = context_of(factor);
     if (list_find(factors, factor) < 0) {
         Shape shape = SHAPE(found->trips, factor->shape.extents[0], factor->shape.extents[1]);
-        Node *stack = parameter_new(body, factor->dtype, shape), *row = expand(factor, 0);
-        Box box = whole_box(row);
-        box.starts[0] = trip;
+        Node *stack = parameter_new(body, factor->dtype, shape);
         list_push(context, factors, factor);
         list_push(context, found->inputs, undefined(body->program, factor->dtype, shape));
-        list_push(context, &body->yields, update_box(stack, row, &box, OP_NONE));
+        list_push(context, &body->yields, write_rows(stack, trip, expand(factor, 0)));
     }
     return (int)trip->number + 1 + list_find(factors, factor);
 }
