@@ -91,6 +91,18 @@ window.absorb = lambda *arguments: time.sleep(1) or absorb(*arguments)
     assert claimed <= sum(result.seconds.values())
 
 
+def test_a_branch_is_charged_for_the_trace_that_made_the_variables(why, script):
+    text = (CASES / "branch.py").read_text().replace("scale = tf.Variable(1.0)", "scale = None")
+    making = """def slope(rows):
+    global scale
+    if scale is None:
+        scale = tf.Variable(1.0)
+        __import__("time").sleep(3)
+"""
+    found = why("--seconds", 1, script(text.replace("def slope(rows):\n", making))).findings[0]
+    assert float(re.search(r"about ([\d.]+) s to trace", found["evidence"])[1]) > 2
+
+
 def test_a_regularizer_is_listed_with_its_ops(why):
     findings = why("--seconds", 1.5, CASES / "regularizer.py").findings
     (found,) = (finding for finding in findings if finding["kind"] == "regularizer")

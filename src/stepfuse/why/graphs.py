@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +51,7 @@ class GraphIndex:
         self._penalties: set[Any] = set()
         self._own_line = functools.cache(_line_in_trace)
         self._region = functools.cache(self._find_region)
+        self._calls_in = functools.cache(self._count_calls)
         self._add(graph, ())
 
     @property
@@ -126,13 +128,14 @@ class GraphIndex:
     def _branch_called_by(self, op: Any) -> Region | None:
         """A function that is called again and again to take a branch counts as that branch."""
         name = _function_names(op)[0]
-        if op not in self._callees or self._calls_in(op.graph).count(name) < 2:
+        if op not in self._callees or self._calls_in(op.graph)[name] < 2:
             return None
         inner = self._ops[self._callees[op][0]].values()
         return next((self._region(each) for each in inner if each.type in _BRANCHES), None)
 
-    def _calls_in(self, graph: Any) -> list[str]:
-        return [_function_names(op)[0] for op in self._ops[graph].values() if op.type in _CALLS]
+    def _count_calls(self, graph: Any) -> Counter[str]:
+        calls = (op for op in self._ops[graph].values() if op.type in _CALLS)
+        return Counter(_function_names(op)[0] for op in calls)
 
     def _reads_batches(self, op: Any) -> bool:
         """Whether this is a loop over a dataset, which is no fault."""

@@ -94,16 +94,12 @@ class Function:
     batch_size: int | None
     traces: "Traces | None" = None  # Of its Python function.
     is_retrace: bool = False
+    tracing_s: float = 0.0  # With that of earlier traces which only made variables.
     calls: int = 0
     first_call_s: float = 0.0
     total_s: float = 0.0
     quiet_s: float = 0.0  # How far into the first call no kernel ran yet.
     profile: Profile = field(default_factory=Profile)
-
-    @property
-    def tracing_s(self) -> float:
-        """In Python, if it was its function's first trace."""
-        return self.traces.first_s if self.traces and not self.is_retrace else 0.0
 
     @property
     def is_being_optimized(self) -> bool:
@@ -125,7 +121,7 @@ class Traces:
     name: str
     definition: Line | None
     count: int = 0
-    first_s: float = 0.0
+    uncalled_s: float = 0.0  # Tracing since a trace was last called for the first time.
     later_s: float = 0.0  # Tracing after the first time, and the first calls of those traces.
     stack: Stack = ()  # Of the latest.
     arguments: dict[str, str] = field(default_factory=dict)  # The latest types, by name.

@@ -94,10 +94,9 @@ class Sampler:
 
 def _charge_traces(record: Record, seconds: float) -> None:
     if traces := record.tracing:
+        traces.uncalled_s += seconds
         if traces.count > 1:
             traces.later_s += seconds
-        else:
-            traces.first_s += seconds
     elif (call := record.call) and call.is_first:
         function = call.function
         if function.traces and function.is_retrace:

@@ -60,6 +60,8 @@ class Seams:
         if not function:
             function = self._functions[concrete] = _describe(concrete, args[0] if args else ())
             function.traces, function.is_retrace = self._origins.get(concrete, (None, False))
+            if traces := function.traces:
+                function.tracing_s, traces.uncalled_s = traces.uncalled_s, 0.0
         return self._run(function, concrete, wrapped, args, kwargs)
 
     def _run_session(self, wrapped: Wrapped, session: Any, args: Any, kwargs: Any) -> Any:

@@ -14,6 +14,7 @@ from stepfuse.why.lines import Line
 from stepfuse.why.record import Function
 
 _LEAST_RUNS = 4  # A branch taken fewer times in a step is no cause of anything.
+_SMALL_INPUT_BYTES = 32 << 10  # A kernel that reads less takes longer to set up than to compute.
 _ELEMENT_BYTES = {"double": 8, "int64": 8, "half": 2, "bfloat16": 2, "uint8": 1, "bool": 1}
 
 
@@ -70,7 +71,8 @@ def _describe_loop(nodes: list[Node]) -> str:
     if counts:
         words += f", with {' and '.join(counts)}"
     copies = [node for node in scatters if node.kernel.op.startswith("TensorScatter")]
-    if size := max((_first_input_bytes(node.kernel.shapes) for node in copies), default=0):
+    sizes = [size for node in copies for size in _input_bytes(node.kernel.shapes)[:1]]
+    if size := max(sizes, default=0):
         words += f" that can copy {filesize.decimal(size)}"
     return words
 
@@ -98,13 +100,19 @@ def _branch(region: Region, nodes: list[Node], runs: float, cost: FunctionCost) 
     return Finding(
         "branch",
         region.line,
-        sum(node.dispatch_s for node in nodes) + preparing_s,
+        sum(map(_overhead_s, nodes)) + preparing_s,
         False,
         f"This branch was taken {about(runs)} times a step, in {about(_runs(nodes))} ops. Its "
         f"copies took about {duration(preparing_s)} to trace and optimize.",
         "Compute both sides for the whole batch, and choose between them with tf.where.",
         compiles(cost.op_types, "removes most of this cost"),
     )
+
+
+def _overhead_s(node: Node) -> float:
+    """What one op over the whole batch would spare."""
+    is_small = 0 < sum(_input_bytes(node.kernel.shapes)) < _SMALL_INPUT_BYTES
+    return node.seconds if is_small else node.dispatch_s
 
 
 def _find_penalty(costs: Costs, function: Function, cost: FunctionCost) -> Iterator[Finding]:
@@ -131,8 +139,8 @@ def _runs(nodes: list[Node]) -> float:
     return sum(node.runs_per_call for node in nodes)
 
 
-def _first_input_bytes(shapes: str) -> int:
-    match = re.match(r"\((\w+)\[([\d,]+)\]", shapes)
-    if not match:
-        return 0
-    return _ELEMENT_BYTES.get(match[1], 4) * math.prod(map(int, match[2].split(",")))
+def _input_bytes(shapes: str) -> list[int]:
+    return [
+        _ELEMENT_BYTES.get(dtype, 4) * math.prod(map(int, re.findall(r"\d+", extents)))
+        for dtype, extents in re.findall(r"(\w+)\[([\d,]*)\]", shapes)
+    ]
