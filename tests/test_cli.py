@@ -54,6 +54,35 @@ def test_missing_script(stepfuse_run):
     assert (ended.returncode, ended.stderr) == (2, "stepfuse: cannot open absent.py\n")
 
 
+IMPORTING = """
+import gc, sys
+gc.enable() if sys.argv[1] == "on" else gc.disable()
+try:
+    import keras
+except ImportError:
+    print("failed")
+print(gc.isenabled())
+"""
+
+
+@pytest.mark.parametrize(
+    ("folder", "collector", "ending", "expected"),
+    [
+        ("site-packages", "on", "", "False True"),
+        ("site-packages", "off", "", "False False"),
+        ("site-packages", "on", "raise ImportError", "False failed True"),
+        ("own", "on", "", "True True"),
+    ],
+)
+def test_the_collector_rests_during_the_import_alone(
+    stepfuse_run, tmp_path, folder, collector, ending, expected
+):
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / "keras.py").write_text(f"import gc\nprint(gc.isenabled())\n{ending}")
+    (tmp_path / folder / "script.py").write_text(IMPORTING)
+    assert stepfuse_run(f"{folder}/script.py", collector).stdout.split() == expected.split()
+
+
 FINALIZERS = """
 import tensorflow as tf
 class Counted:

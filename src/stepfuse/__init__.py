@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from stepfuse import hooks
+from stepfuse import hooks, importing
 from stepfuse.eager import loading
 from stepfuse.settings import settings
 
@@ -18,6 +18,7 @@ def enable() -> None:
     if os.environ.get("STEPFUSE", "").lower() != "off":
         settings.enabled = True
         hooks.install()
+        importing.install()
         loading.instrument_imports()
 
 
