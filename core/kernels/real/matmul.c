@@ -38,8 +38,9 @@ SF_INLINE void multiply_rows(const Operand *a, Pass *pass, Range rows)
     multiply_run(pass, &run);
 }
 
-/* Tiles walk a transposed a by long strides, and would wait for its lines one after another. */
-static void prefetch_transposed(const Operand *a, const Pass *pass, Range rows)
+/* Tiles walk a transposed a by long strides, and would wait for its lines one after another.
+ * Inlined, since GCC drops a call that does nothing but prefetch. */
+SF_INLINE void prefetch_transposed(const Operand *a, const Pass *pass, Range rows)
 {
     if (a->row_stride != 1 || a->column_stride <= LINE || pass->packs_windows ||
         range_length(rows) * range_length(pass->depths) > MOST_PREFETCHED)
