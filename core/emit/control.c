@@ -48,7 +48,7 @@ static void print_loop(Scope *scope, const Step *step)
     FOR_EACH (Node, parameter, body->parameters)
         if (is_live_scalar(parameter))
             line(scope, "const %s next%d = %s;", c_type(parameter->dtype), parameter_index,
-                 scalar_text(scope, node_at(&body->yields, 1 + parameter_index)));
+                 scalar_text(scope, next_value(parameter)));
     FOR_EACH (Node, parameter, body->parameters)
         if (is_live_scalar(parameter))
             line(scope, "%s = next%d;", scalar_text(scope, parameter), parameter_index);

@@ -186,6 +186,8 @@ Node *branch_result(Node *branch, Node *const *choices);
 /* `sum + result` computed inside the branch, if some body yields zeros for it; else NULL. */
 Node *add_inside_branch(Node *sum, Node *result);
 Node *parameter_new(Block *body, Dtype dtype, Shape shape);
+/* What a loop's parameter is in the following trip. */
+Node *next_value(const Node *parameter);
 /* Takes `blocks` Philox blocks of a stream. The results are the key and the counter's halves. */
 Node *stream_advance(int stream, Node *blocks);
 
@@ -195,6 +197,10 @@ Node *stream_advance(int stream, Node *blocks);
 Node *counter_step(const Node *parameter);
 /* Whether an integer scalar is a counter of the loop's body, give or take an invariant. */
 bool differs_each_trip(const Node *node, const Block *body);
+/* The UPDATE by which each trip writes a row of its own in the slot, or NULL. */
+Node *row_update(const Node *parameter);
+/* Whether that many trips overwrite every element of the slot. */
+bool overwrites_slot(const Node *parameter, const Node *trips);
 /* The trips of a LOOP with this body and these inputs, as an extent; NULL unless it only counts. */
 Node *count_trips(const Block *body, Node *const *inputs);
 

@@ -153,6 +153,11 @@ Node *parameter_new(Block *body, Dtype dtype, Shape shape)
     return parameter;
 }
 
+Node *next_value(const Node *parameter)
+{
+    return parameter->block->yields.items[1 + parameter->number];
+}
+
 Node *stream_advance(int stream, Node *blocks)
 {
     Node *node =

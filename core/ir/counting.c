@@ -1,4 +1,4 @@
-/* Recognizes loops whose trips are known before they start. */
+/* Recognizes counters: the rows that they write, and the trips that they allow. */
 #include "ir/build.h"
 
 enum { MOST_BOUNDS = 8 };
@@ -8,7 +8,7 @@ Node *counter_step(const Node *parameter)
     if (parameter->op != OP_PARAMETER || parameter->shape.rank ||
         !dtype_in(parameter->dtype, SIGNED))
         return NULL;
-    const Node *next = parameter->block->yields.items[1 + parameter->number];
+    const Node *next = next_value(parameter);
     bool counts =
         next->op == OP_ADD && next->inputs[0] == parameter && is_constant(next->inputs[1]);
     return counts ? next->inputs[1] : NULL;
@@ -31,6 +31,26 @@ bool differs_each_trip(const Node *node, const Block *body)
     return step && (step->number == 1 || step->number == -1) && dtype_info[node->dtype].bytes >= 4;
 }
 
+Node *row_update(const Node *parameter)
+{
+    Node *next = next_value(parameter);
+    bool is_row = next->op == OP_UPDATE && next->inputs[0] == parameter &&
+                  is_filled_with(next->inputs[1]->shape.extents[0], 1);
+    return is_row && differs_each_trip(next->inputs[2], parameter->block) ? next : NULL;
+}
+
+bool overwrites_slot(const Node *parameter, const Node *trips)
+{
+    const Node *update = row_update(parameter);
+    if (!update || update->combiner != OP_NONE || trips != parameter->shape.extents[0])
+        return false;
+    /* As many different rows as there are, each checked to lie inside, are all of them. */
+    for (int axis = 1; axis < update->shape.rank; axis++)
+        if (update->inputs[1]->shape.extents[axis] != update->shape.extents[axis])
+            return false;
+    return true;
+}
+
 /* The trips that a condition of the form `counter + 1 < invariant and ...` allows, or NULL. */
 static Node *allowed_trips(const Block *body, Node *const *inputs, Node *condition, int depth)
 {
@@ -43,7 +63,7 @@ static Node *allowed_trips(const Block *body, Node *const *inputs, Node *conditi
         return NULL;
     const Node *next = condition->inputs[0], *counter = next->op == OP_ADD ? next->inputs[0] : next;
     const Node *step = counter->block == body ? counter_step(counter) : NULL;
-    if (!step || step->number != 1 || next != body->yields.items[1 + counter->number])
+    if (!step || step->number != 1 || next != next_value(counter))
         return NULL;
     return subtract(as_index(condition->inputs[1]), as_index(inputs[1 + counter->number]));
 }

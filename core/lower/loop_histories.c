@@ -10,11 +10,6 @@ typedef struct {
     List *inputs;
 } Loop;
 
-static Node *next_value(const Node *parameter)
-{
-    return parameter->block->yields.items[1 + parameter->number];
-}
-
 static Node *first_value(const Loop *loop, const Node *parameter)
 {
     return loop->inputs->items[1 + parameter->number];
@@ -33,15 +28,13 @@ static bool is_stack(const Loop *loop, const Node *parameter)
 {
     const Node *update = next_value(parameter);
     int rank = parameter->shape.rank;
-    if (rank < 2 || parameter->shape.extents[0] != loop->trips || update->op != OP_UPDATE ||
-        update->combiner != OP_NONE || update->inputs[0] != parameter)
+    if (rank < 2 || !overwrites_slot(parameter, loop->trips))
         return false;
-    Node *const *extents = update->inputs[1]->shape.extents;
     for (int axis = 1; axis < rank; axis++)
-        if (extents[axis] != parameter->shape.extents[axis] || extents[axis]->block == loop->body ||
+        if (parameter->shape.extents[axis]->block == loop->body ||
             !is_filled_with(update->inputs[2 + axis], 0))
             return false;
-    return is_filled_with(extents[0], 1) && is_trip_number(loop, update->inputs[2]);
+    return is_trip_number(loop, update->inputs[2]);
 }
 
 static const Node *stack_of(const List *stacks, const Node *item)

@@ -137,8 +137,8 @@ static void find_sums(LoopSums *found)
         if (!finder.uses)
             count_uses(&finder);
         finder = (Finder){body, finder.first_id, finder.uses, parameter};
-        if (is_assembly(&finder, body->yields.items[1 + parameter_index], true) &&
-            finder.has_parameter && finder.sums.count && owns_its_pieces(&finder)) {
+        if (is_assembly(&finder, next_value(parameter), true) && finder.has_parameter &&
+            finder.sums.count && owns_its_pieces(&finder)) {
             list_push(context, &found->parameters, parameter);
             list_extend(context, &found->sums, &finder.sums);
         }
@@ -196,6 +196,6 @@ Node **join_sums(Node *loop, const LoopSums *moved)
         if (parameter_index == loop->results.count)
             result_new(loop, parameter->dtype, parameter->shape);
     FOR_EACH (Node, old, moved->parameters)
-        joined[old->number] = assemble(moved, &loop->results, body->yields.items[1 + old->number]);
+        joined[old->number] = assemble(moved, &loop->results, next_value(old));
     return joined;
 }

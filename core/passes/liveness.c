@@ -14,7 +14,7 @@ static void mark_through_bodies(Context *context, List *pending, Node *node)
 {
     if (node->op == OP_PARAMETER) {
         mark(context, pending, node->block->owner->inputs[1 + node->number]);
-        mark(context, pending, node_at(&node->block->yields, 1 + node->number));
+        mark(context, pending, next_value(node));
     }
     if (node->op == OP_RESULT)
         FOR_EACH (Block, body, node->inputs[0]->bodies)

@@ -221,9 +221,6 @@ static inline Node *node_at(const List *nodes, int64_t index)
         FOR_EACH (Step, name, name##_sequence->steps)                                              \
             if (!name->is_gone)
 
-/* The UPDATE by which each trip writes a row of its own in the slot, or NULL (slots.c). */
-Node *row_update(const Node *parameter);
-
 /* Kernels and their loads (kernels.c) */
 Node *copy_of(Node *source);
 Kernel *kernel_for(Node *tensor);

@@ -179,7 +179,7 @@ static void fill_loop_slot(Maker *maker, Step *step, Block *body, Node *paramete
 {
     Program *program = maker->plan->program;
     Node *first = step->node->inputs[1 + parameter->number];
-    Node *next = node_at(&body->yields, 1 + parameter->number);
+    Node *next = next_value(parameter);
     if (!parameter->shape.rank) {
         need(maker, step, first);
         need(maker, step, next);

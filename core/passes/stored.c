@@ -59,7 +59,7 @@ static void count_yields(const Plan *plan)
 {
     FOR_EACH (Node, node, plan->live) {
         if (node->op == OP_PARAMETER)
-            count_use(node_at(&node->block->yields, 1 + node->number), node->block, 1, false);
+            count_use(next_value(node), node->block, 1, false);
         if (node->op == OP_RESULT && node->inputs[0]->op == OP_BRANCH)
             FOR_EACH (Block, body, node->inputs[0]->bodies)
                 count_use(node_at(&body->yields, node->number), body, 1, false);
