@@ -19,7 +19,6 @@ def enable() -> None:
         settings.enabled = True
         hooks.install()
         importing.install()
-        loading.instrument_imports()
 
 
 def disable() -> None:

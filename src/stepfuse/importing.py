@@ -1,7 +1,4 @@
-"""Pauses Python's collector while TensorFlow is first imported.
-
-That import makes some 400,000 objects that last, and the collector would go over them many times.
-"""
+"""Chooses the loaders of the user's modules and of TensorFlow."""
 
 import functools
 import gc
@@ -9,15 +6,19 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 from stepfuse import collector
+from stepfuse.eager.loading import InstrumentingLoader
 from stepfuse.settings import settings
 from stepfuse.user_code import is_user_file
 
 _LIBRARIES = ("tensorflow", "keras", "tf_keras")  # The last two import the first.
 
 
-class _Loader(SourceFileLoader):
+class _PausingLoader(SourceFileLoader):
+    """TensorFlow makes some 400,000 objects that last, which the collector would visit often."""
+
     def exec_module(self, module: ModuleType) -> None:
         was_collecting = gc.isenabled()
         with collector.paused():
@@ -26,18 +27,23 @@ class _Loader(SourceFileLoader):
                 gc.collect()  # One pass, where ageing through the generations would take three.
 
 
-class _Finder:
-    @staticmethod
+class _Finder(PathFinder):
+    @classmethod
     def find_spec(
-        fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+        cls, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname not in _LIBRARIES or "tensorflow" in sys.modules or not settings.enabled:
-            return None
-        spec = PathFinder.find_spec(fullname, path, target)
-        if not spec or type(spec.loader) is not SourceFileLoader or is_user_file(spec.loader.path):
-            return None
-        spec.loader = _Loader(fullname, spec.loader.path)
+        spec = super().find_spec(fullname, path, target)
+        if not (settings.enabled and spec and type(spec.loader) is SourceFileLoader):
+            return spec
+        if is_user_file(spec.loader.path):
+            spec.loader = InstrumentingLoader(fullname, spec.loader.path)
+        elif fullname in _LIBRARIES and "tensorflow" not in sys.modules:
+            spec.loader = _PausingLoader(fullname, spec.loader.path)
         return spec
+
+    @staticmethod
+    def find_distributions(*_: Any, **__: Any) -> Any:
+        return ()  # PathFinder, which stays in place, lists them.
 
 
 @functools.cache

@@ -2,18 +2,15 @@
 
 import ast
 import functools
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType, ModuleType
+from importlib.machinery import SourceFileLoader
+from types import CodeType
 from typing import Any
 
 from stepfuse.eager import instrument
 from stepfuse.settings import settings
-from stepfuse.user_code import is_user_file
 
 
-class _Loader(SourceFileLoader):
+class InstrumentingLoader(SourceFileLoader):
     """Neither reads nor writes a .pyc for a file that it instruments."""
 
     def get_code(self, fullname: str) -> CodeType | None:
@@ -21,31 +18,6 @@ class _Loader(SourceFileLoader):
         if instrument.concerns_us(source):
             return instrument.compile_source(source, self.path)
         return super().get_code(fullname)
-
-
-class _Finder(PathFinder):
-    @classmethod
-    def find_spec(
-        cls, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = super().find_spec(fullname, path, target)
-        if (
-            settings.enabled
-            and spec
-            and type(spec.loader) is SourceFileLoader
-            and is_user_file(spec.loader.path)
-        ):
-            spec.loader = _Loader(fullname, spec.loader.path)
-        return spec
-
-    @staticmethod
-    def find_distributions(*_: Any, **__: Any) -> Any:
-        return ()  # PathFinder, which stays in place, lists them.
-
-
-@functools.cache
-def instrument_imports() -> None:
-    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
 
 
 def instrument_cells(shell: Any) -> None:
