@@ -32,8 +32,16 @@ static Arm lower_arm(const Site *site, int index, const List *variables)
     return arm;
 }
 
-/* Brings one value of every arm to the same structure: the first learns from all, then teaches. */
-static void reconcile(Program *program, Arm *arms, int count, int position)
+static bool are_alike(const Arm *arms, int count, int position)
+{
+    for (int i = 1; i < count; i++)
+        if (!same_structure(arms[0].values.items[position], arms[i].values.items[position]))
+            return false;
+    return true;
+}
+
+/* The first arm learns the structure of a value from all the others, and then teaches it. */
+static void exchange_structure(Program *program, Arm *arms, int count, int position)
 {
     Block *outside = program->current;
     for (int turn = 1; turn < 2 * count - 1; turn++) {
@@ -44,6 +52,14 @@ static void reconcile(Program *program, Arm *arms, int count, int position)
             widen(program, learner->values.items[position], teacher->values.items[position]);
     }
     program->current = outside;
+}
+
+/* An arm that cannot see the one element of another's list makes rows, which all must then have. */
+static void reconcile(Program *program, Arm *arms, int count, int position)
+{
+    exchange_structure(program, arms, count, position);
+    if (!are_alike(arms, count, position))
+        exchange_structure(program, arms, count, position);
 }
 
 static Value *merge_arms(Node *branch, const Arm *arms, int count, int position)

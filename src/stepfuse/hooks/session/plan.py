@@ -125,7 +125,7 @@ def _obstacles(session: Any, postlude: Postlude) -> Iterator[tuple[str, Any]]:
     for op in part.ops:
         if not is_local:
             yield "device", op
-        if op not in part.passed and not is_compiled(op):
+        if not is_compiled(op):
             yield "unsupported_op", op
         elif is_seeded(op):
             yield "seeded_random", op

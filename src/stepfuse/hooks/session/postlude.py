@@ -6,14 +6,14 @@ The session runs them last, and is fed what they need.
 from typing import Any
 
 from stepfuse.hooks.session.copying import is_compiled
-from stepfuse.hooks.session.subgraph import MERGES, SWITCHES, Subgraph
+from stepfuse.hooks.session.subgraph import WIRING, Subgraph
 
 
 class Postlude:
     """`inputs` are what `ops` need from `rest`, which is the run without them."""
 
     def __init__(self, part: Subgraph) -> None:
-        late = part.behind(op for op in part.ops if op not in part.passed and not is_compiled(op))
+        late = part.behind(op for op in part.ops if not is_compiled(op))
         is_short = 2 * len(late) <= len(part.ops)
         self.ops = late if is_short and all(_can_wait(op, late) for op in late) else set()
         read = {id(each): each for op in part.ops if op in self.ops for each in op.inputs}
@@ -27,7 +27,7 @@ class Postlude:
 
 
 def _can_wait(op: Any, late: set[Any]) -> bool:
-    if op.op_def.is_stateful or op.type in (*SWITCHES, *MERGES, "PyFuncStateless"):
+    if op.op_def.is_stateful or op.type in (*WIRING, "PyFuncStateless"):
         return False
     return late.issuperset(op.control_inputs) and not any(x.dtype._is_ref_dtype for x in op.inputs)
 

@@ -3,6 +3,7 @@
 The session runs them first, and what they give is fed to the rest.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from stepfuse.hooks.session.copying import as_function
 from stepfuse.hooks.session.mirrors import Mirrors
+from stepfuse.hooks.session.scopes import Scopes
 from stepfuse.hooks.session.subgraph import Subgraph, by_reference
 from stepfuse.native.core import Declined
 from stepfuse.native.specializer import report_fault
@@ -36,6 +38,7 @@ class Prelude:
         self._mirrors, useful = mirrors, whole.useful()
         # Whether the session would advance any other depends on what Grappler prunes.
         held = [op for op in whole.ops if op in useful and (op.type in _FETCHING or is_seeded(op))]
+        held = list(itertools.filterfalse(Scopes(whole).is_nested, held))
         behind = whole.behind(whole.variables)
         early = _stateful(whole.part([op for op in held if op not in behind]))
         if not all(op in held or _is_unseeded(op) or _is_handle(op) for op in early):

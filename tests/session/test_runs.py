@@ -1,63 +1,16 @@
 """TensorFlow 1 graphs. Each program runs on stock and compiled, with both kinds of variable."""
 
-import os
-import random
 import threading
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from session_model import ROWS, Model
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
 from stepfuse.hooks.session.ledger import Ledger
 
 v1 = tf.compat.v1
-SEEDS = os.environ.get("STEPFUSE_TEST_SEEDS", "0:3")
-ROWS = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
-
-
-class Model:
-    def __init__(self, use_resource, optimizer=None):
-        self.rows = v1.placeholder(tf.float32, [None, 3], "rows")
-        self.scale = v1.placeholder_with_default(1.0, [])
-        start = tf.constant([[0.5], [-1.0], [2.0]])  # Shared, as are their assignments' inputs.
-        self.weights, other = (v1.Variable(start, use_resource=use_resource) for _ in range(2))
-        self.step = v1.Variable(0, trainable=False, use_resource=use_resource)
-        guess = tf.matmul(self.rows, self.weights) + tf.tanh(tf.matmul(self.rows, other))
-        self.loss = tf.reduce_mean(tf.square(guess - 1) * self.scale, name="loss")
-        optimizer = optimizer or v1.train.GradientDescentOptimizer(0.1)
-        self.update = optimizer.minimize(self.loss, self.step)
-        self.session = v1.Session()
-        self.initialize = v1.global_variables_initializer()
-        self.session.run(self.initialize)
-
-    def train(self, steps=3):
-        feeds = {self.rows: ROWS}
-        return [self.session.run([self.update, self.loss], feeds)[1] for _ in range(steps)]
-
-
-@pytest.fixture(params=["resource", "reference"])
-def agree(request, compiled):
-    """Runs `program(model)` on both sides, and compares what it returns."""
-
-    def check(program, optimizer=lambda: None, **options):
-        def run():
-            with tf.Graph().as_default():
-                return program(Model(request.param == "resource", optimizer()))
-
-        expected = run()
-        with compiled(**options) as seen:
-            actual = run()
-        tf.nest.assert_same_structure(actual, expected)
-        for ours, theirs in zip(*map(tf.nest.flatten, (actual, expected)), strict=True):
-            assert type(ours) is type(theirs)
-            if isinstance(theirs, np.ndarray | np.generic):
-                np.testing.assert_allclose(ours, theirs, rtol=1e-4, strict=True)
-            else:
-                assert ours == theirs
-        return seen
-
-    return check
 
 
 @pytest.mark.parametrize(
@@ -296,77 +249,6 @@ def test_an_uncompiled_op_before_an_update_keeps_the_run_with_the_session(agree)
     assert [(each.reason, each.op) for each in seen.declined] == [("unsupported_op", "Svd")]
 
 
-@pytest.fixture
-def old_control_flow():
-    v1.disable_control_flow_v2()
-    yield
-    v1.enable_control_flow_v2()
-
-
-@pytest.mark.usefixtures("old_control_flow")
-def test_old_conditionals_follow_fed_flags(agree):
-    def program(model):
-        training, loud = v1.placeholder_with_default(False, []), v1.placeholder(tf.bool)
-        guess = tf.matmul(model.rows, model.weights)
-
-        def train():
-            with tf.control_dependencies([model.step.assign_add(1)]):
-                scaled = v1.cond(loud, lambda: guess * model.weights[1], lambda: -guess)
-            return tf.nn.dropout(scaled, 0.5, seed=1) + tf.random.normal([], seed=2)
-
-        loss = tf.reduce_mean(tf.square(v1.cond(training, train, lambda: tf.tanh(guess))))
-        step = [loss, v1.train.MomentumOptimizer(0.01, 0.5).minimize(loss)]
-        model.session.run(v1.global_variables_initializer())
-        choices = [{training: one, loud: other} for one in (True, False) for other in (True, False)]
-        seen = [
-            model.session.run(step, {model.rows: ROWS} | flags)
-            for flags in [*choices, {loud: np.True_}] * 3
-        ]
-        return seen, model.session.run([model.weights, model.step])
-
-    assert agree(program).native_calls == 10
-
-
-@pytest.mark.usefixtures("old_control_flow")
-@pytest.mark.parametrize("value", [True, False])
-def test_a_constant_flag_may_be_stored_as_bytes(agree, value):
-    def program(model):
-        stored = v1.GraphDef()  # As in a graph that Grappler has folded.
-        node = stored.node.add(name="flag", op="Const")
-        node.attr["dtype"].type = node.attr["value"].tensor.dtype = tf.bool.as_datatype_enum
-        node.attr["value"].tensor.tensor_content = bytes([value])
-        [flag] = tf.import_graph_def(stored, return_elements=["flag:0"])
-        chosen = v1.cond(flag, lambda: model.loss * 2, lambda: -model.loss)
-        return [model.session.run(chosen, {model.rows: ROWS}) for _ in range(3)]
-
-    assert agree(program).native_calls == 2
-
-
-@pytest.mark.usefixtures("old_control_flow")
-def test_a_draw_whose_values_go_unused_stays_with_the_session(agree):
-    def program(model):
-        flag, noise = v1.placeholder(tf.bool, []), tf.random.uniform([], seed=1)
-        never = v1.cond(
-            flag, lambda: model.scale, lambda: v1.cond(flag, lambda: noise, lambda: -model.scale)
-        )
-        return [model.session.run(each, {flag: False}) for each in [never, noise] * 3]
-
-    seen = agree(program, native=False, declines=True)
-    assert [each.reason for each in seen.declined] == ["seeded_random"]
-
-
-@pytest.mark.usefixtures("old_control_flow")
-def test_other_old_control_flow_stays_with_the_session(agree):
-    def program(model):
-        branch = v1.cond(model.loss > 3, lambda: model.loss, lambda: -model.loss)
-        loop = v1.while_loop(lambda total: total < 99, lambda total: total + model.loss, [0.0])
-        feeds = {model.rows: ROWS}
-        return [(model.session.run(each, feeds), model.train(1)) for each in [branch, loop] * 3]
-
-    seen = agree(program, declines=True)
-    assert {each.reason for each in seen.declined} == {"unsupported_op"}
-
-
 def test_a_loop_with_a_gradient_runs_natively(agree):
     def program(model):
         body = lambda at, state: (at + 1, tf.tanh(state * model.weights))  # noqa: E731
@@ -384,57 +266,6 @@ def test_loops_run_natively(agree):
         return [model.session.run(total, {model.rows: ROWS}) for _ in range(3)]
 
     agree(program)
-
-
-def random_rows(chooser, model, flags, pool):
-    """One more tensor of the shape of the model's rows."""
-    one, other, seed = chooser.choice(pool), chooser.choice(pool), chooser.randint(1, 99)
-
-    def arm():
-        return random_rows(chooser, model, flags, pool)
-
-    return chooser.choice(
-        [
-            lambda: tf.tanh(one * tf.transpose(model.weights)),
-            lambda: one - other * model.scale,
-            lambda: tf.nn.dropout(one, 0.2, seed=seed),
-            lambda: one + tf.random.normal(tf.shape(other), seed=seed),
-            lambda: one * tf.random.uniform([3], seed=seed),
-            lambda: v1.cond(chooser.choice(flags), arm, lambda: other),
-            lambda: v1.cond(chooser.choice(flags), lambda: one, arm),
-        ]
-    )()
-
-
-@pytest.mark.usefixtures("old_control_flow")
-@pytest.mark.parametrize("seed", range(*map(int, SEEDS.split(":"))))
-def test_random_graphs(agree, seed):
-    def program(model):
-        chooser, flags = random.Random(seed), [v1.placeholder(tf.bool, []) for _ in range(2)]
-        batch = v1.data.make_one_shot_iterator(tf.data.Dataset.range(99)).get_next()
-        pool = [model.rows * model.weights[0], tf.sin(model.rows + tf.cast(batch, tf.float32))]
-        for _ in range(6):
-            pool.append(random_rows(chooser, model, flags, pool))
-        sizes = [tf.reduce_mean(tf.square(each)) for each in pool]
-        with tf.control_dependencies(sizes):
-            update = v1.train.GradientDescentOptimizer(0.01).minimize(tf.add_n(sizes))
-        fetches = [*sizes, update, update, batch, tf.linalg.eigvalsh([[chooser.choice(sizes)]])]
-        runs = [
-            (chooser.sample(fetches, 3), {flag: chooser.random() < 0.5 for flag in flags})
-            for _ in range(3)
-        ]
-        return [
-            model.session.run(fetched, feeds | {model.rows: ROWS[: chooser.choice([5, 8])]})
-            for fetched, feeds in chooser.choices(runs, k=12)
-        ], model.train(2)
-
-    seen = agree(program, declines=True)
-    assert {each.op for each in seen.declined} <= {
-        "IteratorGetNext",
-        "OneShotIterator",
-        "RandomStandardNormal",
-        "RandomUniform",
-    }
 
 
 def test_runs_that_take_turns_end_up_native_together(compiled):
