@@ -40,6 +40,31 @@ static void check_options(Context *context, const StepfuseOptions *options)
         decline(context, DECLINE_MALFORMED, "the options are out of range");
 }
 
+static StepfuseKnownOutput known_output(Node *output)
+{
+    StepfuseKnownOutput known = {.rank = output->shape.rank}, unknown = {.rank = -1};
+    int64_t count = static_size(&output->shape);
+    bool is_short = known.rank <= 1 && count >= 0 && count <= SF_MAX_RANK;
+    if (!is_short || !dtype_in(output->dtype, SIGNED) || (count && !is_listed(output)))
+        return unknown;
+    for (; known.count < count; known.count++) {
+        const Node *element = scalar_at(output, known.count);
+        if (!is_constant(element))
+            return unknown;
+        known.values[known.count] = element->number;
+    }
+    return known;
+}
+
+static void describe_outputs(const Program *program, StepfuseCompilation *result)
+{
+    result->output_count = program->root->yields.count;
+    StepfuseKnownOutput *outputs = NEW(program->context, StepfuseKnownOutput, result->output_count);
+    FOR_EACH (Node, output, program->root->yields)
+        outputs[output_index] = known_output(output);
+    result->outputs = outputs;
+}
+
 static void compile(Compilation *compilation, const char *text, size_t length,
                     const StepfuseOptions *options)
 {
@@ -48,6 +73,7 @@ static void compile(Compilation *compilation, const char *text, size_t length,
     check_options(context, options);
     Plan plan = {.program = program_new(context, options), .context = context};
     lower_graph(plan.program, read_graph(context, text, length));
+    describe_outputs(plan.program, result);
     verify_program(plan.program);
     for (size_t i = 0; i < sizeof passes / sizeof *passes; i++)
         passes[i](&plan);

@@ -32,6 +32,13 @@ typedef struct {
     int64_t seed, seed2;
 } StepfuseSeed;
 
+/* An output, if it is a scalar or a short vector of integers that is known without running. */
+typedef struct {
+    int32_t rank; /* -1 if it is not */
+    int32_t count;
+    int64_t values[12];
+} StepfuseKnownOutput;
+
 typedef struct {
     const char *decline_reason; /* NULL when compiled; else one of the names in ir/decline.h */
     const char *decline_detail;
@@ -49,6 +56,8 @@ typedef struct {
     double byte_count;      /* memory traffic of one call, estimated */
     /* Of that arithmetic, the matrix products that are so large that TensorFlow's are faster. */
     double huge_product_operations;
+    const StepfuseKnownOutput *outputs;
+    int32_t output_count;
 } StepfuseCompilation;
 
 /* Returns NULL only when memory runs out. Safe to call from several threads at once. */

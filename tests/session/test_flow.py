@@ -160,6 +160,14 @@ def test_a_seeded_draw_that_an_arm_may_not_make_stays_with_the_session(agree, is
     assert [each.reason for each in seen.declined] == ["seeded_random"]
 
 
+def test_a_seeded_draw_of_the_size_of_a_loop_s_result(agree):
+    def program(model):
+        states = scanned(model.rows, model.weights[:, 0])
+        return train(model, tf.nn.dropout(states, 0.5, seed=3))
+
+    assert agree(program).native_calls == 3
+
+
 def test_irregular_wiring_stays_with_the_session(agree):
     def program(model):
         dead, alive = tf.raw_ops.Switch(data=model.loss, pred=model.loss > 0)

@@ -26,6 +26,7 @@ _Options = _structure(
     call_rewrites=c_int32,
     skipped_rewrites=c_int32,
 )
+_KnownOutput = _structure(rank=c_int32, count=c_int32, values=c_int64 * 12)
 _Compilation = _structure(
     decline_reason=c_char_p,
     decline_detail=c_char_p,
@@ -41,6 +42,8 @@ _Compilation = _structure(
     operation_count=c_double,
     byte_count=c_double,
     huge_product_operations=c_double,
+    outputs=POINTER(_KnownOutput),
+    output_count=c_int32,
 )
 _Processor = _structure(vector_bytes=c_int32, core_count=c_int32, identity=c_uint64 * 4)
 Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 12)
@@ -132,6 +135,13 @@ class Compilation:
     operation_count: float
     byte_count: float
     huge_product_operations: float = 0.0
+    known_outputs: tuple[int | list[int] | None, ...] = ()
+
+
+def _known_value(output: Any) -> int | list[int] | None:
+    if output.rank < 0:
+        return None
+    return output.values[: output.count] if output.rank else output.values[0]
 
 
 def compile_graph(
@@ -160,6 +170,7 @@ def compile_graph(
             result.operation_count,
             result.byte_count,
             result.huge_product_operations,
+            tuple(map(_known_value, result.outputs[: result.output_count])),
         )
     finally:
         function("compilation_free")(pointer)

@@ -26,10 +26,7 @@ def is_compiled(op: Any) -> bool:
 
 
 def as_function(
-    part: Subgraph,
-    handle_of: Callable[[Any], Any],
-    snapshots: Sequence[Any] = (),
-    shapes: Sequence[Any] = (),
+    part: Subgraph, handle_of: Callable[[Any], Any], snapshots: Sequence[Any] = ()
 ) -> Any:
     """A concrete function of the feeds, which captures a handle for each variable.
 
@@ -55,7 +52,6 @@ def as_function(
         return [*map(copier.value, part.fetched_tensors), *taken.values()]
 
     copy.__name__ = "session_run"
-    shapes = shapes or [tensor.shape for tensor in part.feeds]
-    specs = map(tf.TensorSpec, shapes, [tensor.dtype for tensor in part.feeds])
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in part.feeds]
     with context.eager_mode(), tf.Graph().as_default(), context.eager_mode():
         return tf.function(copy, autograph=False).get_concrete_function(*specs)

@@ -4,19 +4,15 @@ The session runs them first, and what they give is fed to the rest.
 """
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.hooks.session.copying import as_function
 from stepfuse.hooks.session.mirrors import Mirrors
 from stepfuse.hooks.session.scopes import Scopes
+from stepfuse.hooks.session.sizing import Sizing
 from stepfuse.hooks.session.subgraph import Subgraph, by_reference
-from stepfuse.native.core import Declined
-from stepfuse.native.specializer import report_fault
 
-MOST_SHAPES = 64
 _FETCHING = {"IteratorGetNext", "QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2"}
 
 
@@ -49,15 +45,14 @@ class Prelude:
         self.tensors = self._early + self._draws
         self.call_count = bool(self._early) + bool(self._draws)
         arguments = {id(each): each for op in draws for each in op.inputs if not whole.is_fed(each)}
-        self._sizing = whole.part([*arguments.values()], self._early)
-        self._arguments: dict[Any, dict[Any, Any] | None] = {}  # By the shapes of what is fed.
+        self._sizing = Sizing(whole.part([*arguments.values()], self._early), mirrors)
         effects = [op for op in _stateful(whole) if op not in (*early, *draws)]
         self.rest = whole.part(whole.fetches + effects, self.tensors)
 
     def run(self, values: list[Any]) -> list[Any]:
         """Arrays for `tensors`, given those for the feeds. The draws may be missing at the end."""
         given = self._fetch(self._early, by_reference(self._feeds, values))
-        if not self._draws or (arguments := self._arguments_for(values + given)) is None:
+        if not self._draws or (arguments := self._sizing.arguments_for(values + given)) is None:
             return given
         feeds = by_reference(self._sizing.feeds, values + given)
         return given + self._fetch(self._draws, feeds | arguments)
@@ -67,26 +62,6 @@ class Prelude:
             return []
         with self._mirrors.untouched():
             return self._mirrors.run(tensors, [], feeds)
-
-    def _arguments_for(self, values: list[Any]) -> dict[Any, Any] | None:
-        shapes = tuple([value.shape for value in values])
-        if shapes not in self._arguments and len(self._arguments) < MOST_SHAPES:
-            with self._mirrors.lock:
-                self._arguments[shapes] = _constants(self._sizing, self._mirrors.handle_of, shapes)
-        return self._arguments.get(shapes)
-
-
-def _constants(sizing: Subgraph, handle_of: Callable[[Any], Any], shapes: Any) -> Any:
-    """Feeds for the fetches, if tracing with these shapes knows all their values."""
-    try:
-        outputs = as_function(sizing, handle_of, shapes=shapes).outputs
-        values = list(map(tf.get_static_value, outputs))
-    except (ValueError, Declined):  # If the shapes do not match, that is for the session to say.
-        return None
-    except Exception as error:
-        report_fault(error)
-        return None
-    return None if any(each is None for each in values) else by_reference(sizing.fetches, values)
 
 
 def _stateful(part: Subgraph) -> list[Any]:
