@@ -5,7 +5,7 @@ import random
 
 import pytest
 import tensorflow as tf
-from session_model import ROWS
+from session_model import ROWS, Model
 
 v1 = tf.compat.v1
 SEEDS = os.environ.get("STEPFUSE_TEST_SEEDS", "0:4")
@@ -177,6 +177,29 @@ def test_irregular_wiring_stays_with_the_session(agree):
 
     seen = agree(program, native=False, declines=True)
     assert [each.reason for each in seen.declined] == ["session"] * 2
+
+
+def test_a_loop_is_copied_sooner_than_plain_ops_and_a_branch_later(compiled):
+    with compiled(always=False) as seen, tf.Graph().as_default():
+        model, calls = Model(use_resource=True), []
+        for result in (
+            scanned(model.rows, model.weights[:, 0]),
+            v1.cond(model.loss > 1, lambda: model.loss, lambda: -model.loss),
+        ):
+            for _ in range(200):
+                model.session.run(result, {model.rows: ROWS})
+            calls.append(seen.native_calls)
+    assert 100 < calls[0] == calls[1]
+
+
+def test_a_program_that_keeps_failing_is_given_up(agree):
+    def program(model):
+        array = tf.TensorArray(tf.float32, 2, infer_shape=False)
+        first = array.write(0, model.rows).write(1, model.rows[1:]).gather([0])
+        return [model.session.run(first, {model.rows: ROWS}) for _ in range(110)]
+
+    seen = agree(program, native=False, declines=True)
+    assert [each.reason for each in seen.declined] == ["failed_natively"]
 
 
 class RandomFlow:

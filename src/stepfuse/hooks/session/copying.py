@@ -33,15 +33,16 @@ def as_function(
     It returns the fetched tensors, and then `snapshots`, which see no later update.
     """
     handles = {op: handle_of(op) for op in part.variables}
-    scopes = Scopes(part)
-    for tensor in (*part.fetched_tensors, *snapshots):
+    scopes = Scopes.of(part)
+    results = [*part.fetched_tensors, *snapshots]
+    for tensor in results:
         if scopes.scope_of(tensor) != frozenset():
             raise core.Declined("session", f"{tensor.name} exists only in one arm of a branch")
 
     def copy(*arguments: Any) -> list[Any]:
         bindings = Bindings(dict(zip(map(id, part.feeds), arguments, strict=True)))
         copier = Copier(part, scopes, bindings)
-        flow = Flow(part, scopes, bindings, copier)
+        flow = Flow(part, scopes, bindings, copier, results)
         taken = dict.fromkeys(map(id, snapshots))
         for variable, handle in handles.items():
             copier.bind(variable, handle)

@@ -15,13 +15,17 @@ from stepfuse.hooks.session.subgraph import Subgraph
 
 
 class Flow:
-    def __init__(self, part: Subgraph, scopes: Scopes, bindings: Bindings, copier: Copier) -> None:
+    def __init__(
+        self, part: Subgraph, scopes: Scopes, bindings: Bindings, copier: Copier, results: list[Any]
+    ) -> None:
         self._scopes, self._copier, self._bindings = scopes, copier, bindings
         self._arrays = Arrays(scopes, bindings, copier.value)
         self.steps = Nesting(
             scopes, lambda op: part.earlier(op) + self._arrays.handles.earlier(op)
         ).steps()
         self._readers: dict[int, set[Any]] = defaultdict(set)
+        for tensor in results:
+            self._readers[id(scopes.source(tensor))].add(None)
         for op in scopes.tests:
             for tensor in () if scopes.is_empty(op) and op.type != "LoopCond" else op.inputs:
                 self._readers[id(scopes.source(tensor))].add(op)
@@ -45,6 +49,7 @@ class Flow:
         carried, local = self._arrays.state_for(ops, branch.scope)
         made = (tensor for op in ops if op not in branch.merges for tensor in op.outputs)
         leaving = [id(tensor) for tensor in made if self._is_read_beyond(tensor, ops)] + local
+        outputs = [tensor for tensor in branch.outputs if self._is_read_beyond(tensor, {})]
 
         def arm(taken: bool) -> Callable[[], Any]:
             def copy() -> Any:
@@ -52,7 +57,7 @@ class Flow:
                     self._copy_all(branch.arms[taken])
                     test = Test(id(branch.predicate), taken)
                     return (
-                        [self._chosen(merge, test) for merge in branch.merges],
+                        [self._chosen(tensor, test) for tensor in outputs],
                         [self._bindings[key] for key in carried],
                         [self._bindings.wrap(key) for key in leaving],
                     )
@@ -63,18 +68,20 @@ class Flow:
         self._bind(carried, state)
         for key, optional in zip(leaving, optionals, strict=True):
             self._bindings.bind_wrapped(key, optional)
-        for merge, (value, place) in zip(branch.merges, merged, strict=True):
-            self._copier.bind_merged(merge.outputs[0], value)
-            self._bindings[id(merge.outputs[1])] = place
+        for tensor, value in zip(outputs, merged, strict=True):
+            self._copier.bind_merged(tensor, value)
 
     def _is_read_beyond(self, tensor: Any, ops: dict[Any, None]) -> bool:
         is_tested = id(tensor) in self._scopes.predicates
         return is_tested or not all(reader in ops for reader in self._readers[id(tensor)])
 
-    def _chosen(self, merge: Any, test: Test) -> tuple[Any, Any]:
-        scopes = (self._scopes.scope_of(tensor) or () for tensor in merge.inputs)
+    def _chosen(self, output: Any, test: Test) -> Any:
+        """A Merge gives its input that is alive, and then the place of that."""
+        scopes = (self._scopes.scope_of(tensor) or () for tensor in output.op.inputs)
         place = next(place for place, scope in enumerate(scopes) if test in scope)
-        return self._copier.value(merge.inputs[place]), tf.constant(place)
+        if output.value_index:
+            return tf.constant(place)
+        return self._copier.value(output.op.inputs[place])
 
     def _test(self, predicate: Any) -> Any:
         value = tf.ensure_shape(self._copier.value(predicate), [])

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from stepfuse import report
 from stepfuse.graph.model import location_of
+from stepfuse.hooks.session import cost
 from stepfuse.hooks.session.copying import as_function, is_compiled
 from stepfuse.hooks.session.mirrors import Mirror, Mirrors
 from stepfuse.hooks.session.postlude import Postlude
@@ -19,6 +20,7 @@ from stepfuse.native.specializer import report_fault
 from stepfuse.settings import settings
 
 _SESSION_CALL_COST = 40.0  # Of a prelude's or a postlude's, in microseconds.
+_MOST_FAILURES = 100  # In a row.
 _FEEDABLE = (np.ndarray, np.generic, bool, int, float, list, tuple)
 
 
@@ -40,7 +42,8 @@ class Plan:
             for tensor, value in zip(self.feeds, feed_dict.values(), strict=True)
             if is_flag(value)
         }
-        self.runs = self.misses = 0
+        self.runs = self.misses = self.failures = 0
+        self.due: int | None = cost.first_look(graph)  # The run at which to `prepare`, if any.
         self.whole: Subgraph | None = None
         self.uses_variables = True
         self.native: NativeFunction | None = None
@@ -75,30 +78,43 @@ class Plan:
         return arrays
 
     def prepare(self, session: Any, mirrors: Mirrors) -> None:
-        self.whole = Subgraph(self.fetches, self.feeds, self._flags)
+        """Copies the run, or tells when that will pay."""
+        self.whole = self.whole or Subgraph(self.fetches, self.feeds, self._flags)
         self.uses_variables = bool(self.whole.variables)
         try:
-            prelude = Prelude(self.whole, mirrors)
-            postlude = Postlude(prelude.rest)
-            dispatch = len(postlude.rest.ops) * policy.OP_SAVING
-            dispatch -= (prelude.call_count + bool(postlude.ops)) * _SESSION_CALL_COST
-            if obstacle := next(_obstacles(session, postlude), None):
-                reason, op = obstacle
-                report.decline(reason, op.type, *location_of(op), "in Session.run")
-            elif postlude.rest.ops and (dispatch > 0 or settings.always):
-                self.prelude = prelude if prelude.tensors else None
-                self.postlude = postlude if postlude.ops else None
-                self.saving = policy.CALL_SAVING + dispatch
-                self._copy(postlude.rest, postlude.inputs, mirrors)
+            due = 0 if settings.always else cost.runs_to_pay(self.whole)
+            self.due = due if due > self.runs else None
+            if self.due is None:
+                self._divide(self.whole, session, mirrors)
         except core.Declined as decline:
             self.give_up(decline.reason, decline.detail)
         except Exception as error:
+            self.due = None
             report_fault(error)
+
+    def note_failure(self) -> None:
+        self.failures += 1
+        if self.failures == _MOST_FAILURES:
+            self.give_up("failed_natively", "the program keeps refusing what is fed")
 
     def give_up(self, reason: str, detail: str) -> None:
         assert self.whole is not None
-        self.native = None
+        self.native = self.due = None
         report.decline(reason, None, *location_of(self.whole.ops[-1]), detail)
+
+    def _divide(self, whole: Subgraph, session: Any, mirrors: Mirrors) -> None:
+        prelude = Prelude(whole, mirrors)
+        postlude = Postlude(prelude.rest)
+        dispatch = cost.dispatch_time(postlude.rest)
+        dispatch -= (prelude.call_count + bool(postlude.ops)) * _SESSION_CALL_COST
+        if obstacle := next(_obstacles(session, postlude), None):
+            reason, op = obstacle
+            report.decline(reason, op.type, *location_of(op), "in Session.run")
+        elif postlude.rest.ops and (dispatch > 0 or settings.always):
+            self.prelude = prelude if prelude.tensors else None
+            self.postlude = postlude if postlude.ops else None
+            self.saving = policy.CALL_SAVING + dispatch
+            self._copy(postlude.rest, postlude.inputs, mirrors)
 
     def _copy(self, part: Subgraph, snapshots: list[Any], mirrors: Mirrors) -> None:
         concrete = as_function(part, mirrors.handle_of, snapshots)

@@ -34,7 +34,7 @@ class Prelude:
         self._mirrors, useful = mirrors, whole.useful()
         # Whether the session would advance any other depends on what Grappler prunes.
         held = [op for op in whole.ops if op in useful and (op.type in _FETCHING or is_seeded(op))]
-        held = list(itertools.filterfalse(Scopes(whole).is_nested, held))
+        held = list(itertools.filterfalse(Scopes.of(whole).is_nested, held))
         behind = whole.behind(whole.variables)
         early = _stateful(whole.part([op for op in held if op not in behind]))
         if not all(op in held or _is_unseeded(op) or _is_handle(op) for op in early):

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse import collector
 from stepfuse.hooks.session.ledger import Ledger
 from stepfuse.hooks.session.mirrors import Mirrors
 from stepfuse.hooks.session.plan import Plan, is_flag
@@ -18,7 +19,6 @@ from stepfuse.native.program import NativeFailure
 from stepfuse.private import ScopedTFBuffer
 from stepfuse.settings import settings
 
-RUNS_BEFORE_COPYING = 100  # Copying a graph costs about as much as running it this often.
 MOST_PLANS = 256
 MOST_MISSES = 1000  # Runs in a row that paid for a prelude, and then had no native code.
 
@@ -41,8 +41,8 @@ class Runs:
             self._add_plan(key, leaves, feed_dict)
             return result
         plan.runs += 1
-        if plan.whole is None and (settings.always or plan.runs >= RUNS_BEFORE_COPYING):
-            with self.mirrors.lock:
+        if plan.due is not None and (settings.always or plan.runs >= plan.due):
+            with self.mirrors.lock, collector.paused():
                 plan.prepare(self._session, self.mirrors)
         if (values := self._run_copy(plan, feed_dict)) is not None:
             remaining = iter(values)
@@ -96,7 +96,9 @@ class Runs:
                 self._ledger.balance += plan.saving
                 values = [tensor.numpy() for tensor in program.run(inputs) or ()]
         except (NativeFailure, tf.errors.OpError):
+            plan.note_failure()
             return None
+        plan.failures = 0
         return self._finish(plan, plan.postlude, arrays, values) if plan.postlude else values
 
     def _finish(

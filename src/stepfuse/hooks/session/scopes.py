@@ -51,6 +51,10 @@ class Scopes:
             elif not part.is_dead(item):
                 self._add(item)
 
+    @classmethod
+    def of(cls, part: Subgraph) -> "Scopes":
+        return vars(part).get("_scopes") or vars(part).setdefault("_scopes", cls(part))
+
     def is_nested(self, op: Any) -> bool:
         return bool(self.tests.get(op, True) or self.frames[op])
 
