@@ -79,6 +79,33 @@ def test_nested_loops_with_gradients():
     check(with_gradients(nested), random(10))
 
 
+def test_steps_of_an_adaptive_length_with_gradients():
+    def integrate(y):
+        kept, count, now, step = tf.TensorArray(tf.float32, 0, dynamic_size=True), 0, 0.0, 0.5
+        while tf.less(now, 1.0):
+            if step * tf.reduce_max(tf.abs(tf.sin(y))) < 0.2:
+                y, now = y + step * tf.sin(y), now + step
+                kept, count = kept.write(count, y), count + 1
+            else:
+                step /= 2
+        return kept.stack()
+
+    check(with_gradients(integrate), random(5))
+
+
+def test_first_push_in_one_arm():
+    def pushed(x):
+        def push(items, item):
+            return tf.raw_ops.TensorListPushBack(input_handle=items, tensor=item)
+
+        kind = {"element_shape": -1, "element_dtype": x.dtype}
+        empty = tf.raw_ops.EmptyTensorList(max_num_elements=-1, **kind)
+        items = tf.cond(x[0] > 0, lambda: empty, lambda: push(empty, tf.tile(x, [9]) / x[0]))
+        return tf.raw_ops.TensorListStack(input_handle=push(items, tf.tile(x, [9])), **kind)
+
+    check(pushed, random(5)).check([-random(5)])
+
+
 def test_case():
     def pick(x, which):
         return tf.switch_case(which, [lambda: x + 1.0, lambda: x[:3] * x[1], lambda: tf.exp(x)])

@@ -154,20 +154,40 @@ static bool revise(Loop *loop, Carried *carried)
     return is_wrong;
 }
 
-/* Lists are settled after tensors, since their form follows from what is written to them. */
+/* How many lists lie one inside another in the value. */
+static int list_depth(const Value *value)
+{
+    if (value->kind == VALUE_LIST)
+        return 1 + (value->element ? list_depth(value->element) : 0);
+    int deepest = 0;
+    FOR_EACH (Value, part, value->parts) {
+        int depth = list_depth(part);
+        deepest = depth > deepest ? depth : deepest;
+    }
+    return deepest;
+}
+
+/* A list's form follows from what is written to it. So lists are settled after tensors, and lists
+ * of lists after those: each starts afresh while anything simpler is wrong. */
 static bool revise_all(Loop *loop)
 {
-    bool tensor_was_wrong = false, list_was_wrong = false;
-    for (Carried *carried = loop->carried; carried < loop->carried + loop->count; carried++)
-        if (carried->first->kind != VALUE_LIST)
-            tensor_was_wrong |= revise(loop, carried);
-    for (Carried *carried = loop->carried; carried < loop->carried + loop->count; carried++) {
-        if (carried->first->kind == VALUE_LIST && tensor_was_wrong)
-            start_from(loop, carried, carried->first);
-        else if (carried->first->kind == VALUE_LIST)
-            list_was_wrong |= revise(loop, carried);
+    int *depths = NEW(loop->context, int, loop->count);
+    for (int i = 0; i < loop->count; i++)
+        depths[i] = list_depth(loop->carried[i].result);
+    bool was_wrong = false;
+    for (int depth = 0, left = loop->count; left; depth++) {
+        bool starts_afresh = was_wrong;
+        for (int i = 0; i < loop->count; i++) {
+            if (depths[i] != depth)
+                continue;
+            if (starts_afresh)
+                start_from(loop, &loop->carried[i], loop->carried[i].first);
+            else
+                was_wrong |= revise(loop, &loop->carried[i]);
+            left--;
+        }
     }
-    return tensor_was_wrong || list_was_wrong;
+    return was_wrong;
 }
 
 /* Returns the loop's trips, if they are known. */
