@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from stepfuse.graph.implementations import is_chosen
 from stepfuse.graph.model import Function, Node, Value
 from stepfuse.graph.regions import Region
 from stepfuse.graph.signature import RESOURCE
@@ -41,7 +42,8 @@ class Site(NamedTuple):
 def entered_callees(node: Node) -> list[Function]:
     """The functions of a node that TensorFlow runs op by op, so that regions can be put in them."""
     op = node.op.removeprefix("Stateless").removeprefix("Stateful")
-    return node.functions() if op in _ENTERED_OPS and not calls_xla(node) else []
+    is_entered = op in _ENTERED_OPS and not (calls_xla(node) or is_chosen(node))
+    return node.functions() if is_entered else []
 
 
 class Partition:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from stepfuse.graph.implementations import may_be_replaced
 from stepfuse.graph.model import Function, Node, is_set
 from stepfuse.private import kernels_for_op
 
@@ -65,6 +66,8 @@ class Support:
         if not _INNER_DTYPES.issuperset(node.dtypes):
             names = ", ".join(tf.as_dtype(dtype).name for dtype in node.dtypes)
             return Obstacle(node, "unsupported_dtype", names)
+        if node.callees and may_be_replaced(node):
+            return Obstacle(node, "implementation_choice", "Grappler may call another function")
         if _lacks_kernel(node):
             return Obstacle(node, "unsupported_dtype", "TensorFlow has no kernel for it")
         # TensorFlow itself puts some ops beside their variable, which we can mirror.

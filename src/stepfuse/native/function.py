@@ -8,13 +8,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from stepfuse import report
-from stepfuse.graph import model
+from stepfuse.graph import implementations, model
 from stepfuse.graph.cost import USUAL_TRIPS, OpCounter
 from stepfuse.graph.support import Support
 from stepfuse.native import core, ops, placement, policy, splitting
 from stepfuse.native.partitioned import Partitioned
 from stepfuse.native.program import NativeFailure
-from stepfuse.native.rewrites import Role
+from stepfuse.native.rewrites import Role, chooses_implementations
 from stepfuse.native.runner import Call, Runner
 from stepfuse.native.specializer import (
     Specializer,
@@ -68,7 +68,11 @@ class NativeFunction:
     @functools.cached_property
     def function(self) -> model.Function:
         with compile_time():
-            return model.read(self._atomic)
+            function = model.read(self._atomic)
+            if chooses_implementations(self._role) and not placement.accelerator():
+                library = self._atomic.graph._functions.values()
+                implementations.choose(function, library, self._role is Role.GRAPH)
+            return function
 
     @functools.cached_property
     def seeded(self) -> bool:

@@ -31,3 +31,11 @@ def rewrites_in(function: Function, role: Role) -> Rewrites:
     fuses = options.get("arithmetic_optimization", True)
     skipped = (0 if folds else _FOLDING) | (0 if fuses else _FUSING)
     return Rewrites(is_optimized and role is not Role.EAGER_CODE, is_optimized, skipped)
+
+
+def chooses_implementations(role: Role) -> bool:
+    options = tf.config.optimizer.get_experimental_options()
+    is_on = options.get("implementation_selector", True) and not options.get(
+        "disable_meta_optimizer"
+    )
+    return is_on and role is not Role.DATASET_FUNCTION

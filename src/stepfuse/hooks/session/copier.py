@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.graph.implementations import forms_for_cpu
 from stepfuse.graph.model import FETCHED
 from stepfuse.hooks.session.bindings import Bindings
 from stepfuse.hooks.session.scopes import Scopes
@@ -115,7 +116,7 @@ class Copier:
         for value in attributes.values():
             for function in (value.func, *value.list.func):
                 if function.name:
-                    _graph()._add_function_recursive(op.graph._get_function(function.name))
+                    _add_function(op.graph, function.name)
         copy = _create(op.type, op, list(map(self.value, op.inputs)), attributes)
         for original, tensor in zip(op.outputs, copy.outputs, strict=True):
             self._values[id(original)] = tensor
@@ -139,6 +140,12 @@ class Copier:
 
 def _graph() -> Any:
     return tf.compat.v1.get_default_graph()
+
+
+def _add_function(source: Any, name: str) -> None:
+    named = source._get_function(name)
+    for atomic in (named, *forms_for_cpu(named.cached_definition, source._functions.values())):
+        _graph()._add_function_recursive(atomic)
 
 
 def _create(kind: str, op: Any, inputs: list[Any], attributes: dict[str, Any]) -> Any:
