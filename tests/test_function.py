@@ -328,3 +328,23 @@ def test_hot_functions_can_be_copied_and_freed(compiled):
     del variable, add
     gc.collect()
     assert handle() is None
+
+
+def test_shortcut_takes_sparse_and_ragged_arguments(compiled):
+    def body(sparse, ragged):
+        return tf.sparse.to_dense(sparse) * sparse.shape[0], (ragged * 2).to_tensor()
+
+    rows = tf.ragged.constant([[1.0, 2.0], [3.0]])
+    calls = [
+        (tf.SparseTensor([[1]], [2.0], [3]), rows),
+        (tf.SparseTensor([[0]], [5.0], [4]), rows),
+        (tf.SparseTensor([[2]], [7.0], [3]), tf.ragged.constant([[], [4.0, 5.0, 6.0]])),
+        (tf.SparseTensor([[2]], [7.0], [3]), tf.RaggedTensor.from_row_lengths(rows, [0, 2])),
+    ]
+    function, expected = tf.function(body), [body(*arguments) for arguments in calls]
+    with compiled():
+        for _ in range(3 * CALLS_BEFORE_LEARNING):
+            for arguments, results in zip(calls, expected, strict=True):
+                for ours, theirs in zip(function(*arguments), results, strict=True):
+                    np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert sum(route is not None for route in function._stepfuse_routes.values()) == 3

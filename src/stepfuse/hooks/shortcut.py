@@ -108,6 +108,11 @@ def _describe(value: Any, leaves: list[Any]) -> Any:
     if kind is OwnedIterator:
         leaves.append(value._iterator_resource)
         return _description_of_iterator(value)
+    if kind is tf.SparseTensor:
+        parts = value.indices, value.values, value.dense_shape
+        return kind, _describe(parts, leaves), *value.shape.as_list()
+    if kind is tf.RaggedTensor and value.uniform_row_length is None:
+        return kind, _describe(value.values, leaves), _describe(value.row_splits, leaves)
     if kind not in _is_opaque:
         by_identity = kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
         _is_opaque[kind] = by_identity and type(trace_type.from_value(value)) is Weakref
