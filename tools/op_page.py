@@ -8,6 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+from stepfuse.graph.complex_numbers import COMPLEX_FORM
 from stepfuse.native import core
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
@@ -19,6 +20,11 @@ def as_paragraph(names):
 
 def op_list():
     return as_paragraph(sorted(name for name in core.lowered_ops() if not name.startswith("_")))
+
+
+def complex_list():
+    forms = (name for name in core.lowered_ops() if name.startswith(COMPLEX_FORM))
+    return as_paragraph(sorted(name.removeprefix(COMPLEX_FORM) for name in forms))
 
 
 def keras_table():
@@ -42,5 +48,5 @@ def replace(page, part, text):
 
 
 if __name__ == "__main__":
-    page = replace(PAGE.read_text(), "ops", op_list())
+    page = replace(replace(PAGE.read_text(), "ops", op_list()), "complex", complex_list())
     PAGE.write_text(replace(page, "keras", keras_table()) if "--keras" in sys.argv else page)

@@ -100,7 +100,19 @@ enum {
     REAL_ROUTINES(X, BACK_SUBSTITUTE, back_substitute, ROUTINE_PLAIN)                              \
     REAL_ROUTINES(X, CHOLESKY, cholesky, ROUTINE_PLAIN)
 
+/* fourier:      (outer, length, inner, shares, real[outer, length, inner], imaginary) -> both parts
+ *               of the transform along the middle axis, and [length, 2] and
+ *               [shares, length, FOURIER_WORK] to work in
+ * expand_gamma: (count, most terms, whether for float32, a f64[count], x f64[count]) -> the
+ *               continued fraction where x > max(a, 1) and else the series, and its slope by a */
+#define ANALYSIS_ROUTINES(X)                                                                       \
+    REAL_ROUTINES(X, FOURIER, fourier, ROUTINE_PLAIN)                                              \
+    X(EXPAND_GAMMA, expand_gamma, ROUTINE_PLAIN)
+
+enum { FOURIER_WORK = 4 * 16 }; /* two buffers of complex numbers, in the widest vectors */
+
 #define ROUTINES(X)                                                                                \
+    ANALYSIS_ROUTINES(X)                                                                           \
     ORDER_ROUTINES(X)                                                                              \
     SCAN_ROUTINES(X) SOLVER_ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X)
 

@@ -1,5 +1,5 @@
 /* The TensorList ops that treat a list's elements as pieces of one tensor's first axis. */
-#include "lower/orders.h"
+#include "lower/runs.h"
 
 typedef struct {
     Node *rows, *lengths;
@@ -35,11 +35,9 @@ static Pieces join_ragged(const Value *column, Node *count)
         require(equal(extents, shape.extents[i - 1]),
                 "Tried to concatenate elements of different shapes");
     }
-    Node *size = size_between(program_of(count), &shape, 1, shape.rank), *rows = iota(total, 0, 1);
-    Node *ends = accumulate(OP_ADD, lengths, 0);
-    Node *owners = flatten(search_rows(expand(ends, 0), expand(rows, 0), true));
-    Node *origins = subtract(offsets, multiply(starts_of(lengths), size));
-    Node *firsts = add(elements_at(origins, owners), multiply(rows, size));
+    Node *size = size_between(program_of(count), &shape, 1, shape.rank);
+    Runs runs = runs_of(lengths);
+    Node *firsts = add(elements_at(offsets, runs.owners), multiply(runs.offsets, size));
     Node *positions = add(expand(firsts, 1), iota(size, 1, 2));
     return (Pieces){reshape(elements_at(column->node, positions), shape), lengths};
 }

@@ -299,7 +299,8 @@ Value *add_variants(Program *program, Value *a, Value *b)
         return tensor_value(add(a->node, conform(b->node, a->node->shape)));
     if (a->kind == VALUE_LIST && b->kind == VALUE_LIST)
         return add_lists(program, a, b);
-    bool have_parts = a->kind == VALUE_OPTIONAL || a->kind == VALUE_CONTENTS;
+    bool have_parts =
+        a->kind == VALUE_OPTIONAL || a->kind == VALUE_CONTENTS || a->kind == VALUE_COMPLEX;
     if (!have_parts || a->kind != b->kind || a->label != b->label ||
         a->parts.count != b->parts.count)
         decline(program->context, DECLINE_VALUE, "values of different kinds are added");

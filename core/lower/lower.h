@@ -10,6 +10,7 @@ void lower_graph(Program *program, Graph *graph);
 
 /* The index-th row of the op table, or NULL past the last. */
 const Rule *rule_at(int index);
+const Rule *find_rule(const char *op);
 /* Gives each node of the graph the rule for its op. */
 void attach_rules(Context *context, Graph *graph);
 

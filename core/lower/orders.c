@@ -39,8 +39,7 @@ Node *search_rows(Node *sorted, Node *wanted, bool passes_equals)
                         I64, wanted->shape);
 }
 
-/* The positions along the last axis of the first `count` in order. Ties keep their order. */
-static Node *leading_positions(Node *x, Node *count, bool is_descending)
+Node *leading_positions(Node *x, Node *count, bool is_descending)
 {
     Program *program = program_of(x);
     int last = x->shape.rank - 1;

@@ -8,6 +8,12 @@
 Node *first_equals(Node *vector);
 /* How many of each row of `sorted` come before each of that row of `wanted` (orders.c). */
 Node *search_rows(Node *sorted, Node *wanted, bool passes_equals);
+/* The positions along the last axis of the first `count` in order. Ties keep theirs (orders.c). */
+Node *leading_positions(Node *x, Node *count, bool is_descending);
+/* The different elements of a vector, in order (selections.c). */
+Node *sorted_uniques(Node *vector);
+/* For each row-major position in a shape, a row with its index (selections.c). */
+Node *indices_of_places(Node *places, const Shape *shape);
 /* The row-major positions at which a mask holds, in order (selections.c). */
 Node *true_positions(Node *mask);
 /* The running total along an axis, by OP_ADD or OP_MULTIPLY, or OP_LOG for the logarithm of a sum

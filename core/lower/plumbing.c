@@ -42,20 +42,13 @@ static Node *constant_from_bytes(Program *program, Dtype dtype, const char *byte
     return integer_constant(program, dtype, element.integer);
 }
 
-static void lower_constant(Site *site)
+Node *listed_tensor(const Site *site, const Attribute *tensor, Dtype dtype, int first, int step)
 {
-    const Attribute *tensor = attribute(site, "value", ATTRIBUTE_TENSOR);
-    if (tensor->dtype == STRING_DTYPE) {
-        output_value(site, 0,
-                     value_new(site->context, (Value){.kind = VALUE_TEXT, .text = tensor->bytes}));
-        return;
-    }
-    Dtype dtype = dtype_of_number(site->context, tensor->dtype);
     Shape shape = {0};
     for (int axis = 0; axis < tensor->count; axis++)
         shape_append(&shape, index_constant(site->program, tensor->numbers[axis]));
     check_size(site->program, &shape);
-    size_t width = (size_t)dtype_info[dtype].bytes;
+    size_t bytes = (size_t)dtype_info[dtype].bytes, width = bytes * (size_t)step;
     int64_t count = (int64_t)(tensor->byte_count / width);
     if (count > MOST_LISTED_ELEMENTS)
         decline(site->context, DECLINE_TOO_LARGE, "a large constant is not passed as an input");
@@ -63,10 +56,21 @@ static void lower_constant(Site *site)
         decline(site->context, DECLINE_MALFORMED, "a constant has the wrong number of elements");
     Node **elements = NEW(site->context, Node *, count);
     for (int64_t i = 0; i < count; i++)
-        elements[i] = constant_from_bytes(site->program, dtype, tensor->bytes + (size_t)i * width);
-    output(site, 0,
-           count == 1 ? broadcast_to(elements[0], shape)
-                      : pack(site->program, dtype, shape, elements));
+        elements[i] = constant_from_bytes(site->program, dtype,
+                                          tensor->bytes + (size_t)(i * step + first) * bytes);
+    return count == 1 ? broadcast_to(elements[0], shape)
+                      : pack(site->program, dtype, shape, elements);
+}
+
+static void lower_constant(Site *site)
+{
+    const Attribute *tensor = attribute(site, "value", ATTRIBUTE_TENSOR);
+    if (tensor->dtype == STRING_DTYPE)
+        output_value(site, 0,
+                     value_new(site->context, (Value){.kind = VALUE_TEXT, .text = tensor->bytes}));
+    else
+        output(site, 0,
+               listed_tensor(site, tensor, dtype_of_number(site->context, tensor->dtype), 0, 1));
 }
 
 static void lower_identity(Site *site)

@@ -10,12 +10,16 @@
     X(branch_rules)                                                                                \
     X(check_rules)                                                                                 \
     X(color_rules)                                                                                 \
+    X(complex_linear_rules)                                                                        \
+    X(complex_rules)                                                                               \
     X(convolution_rules)                                                                           \
     X(diagonal_rules)                                                                              \
     X(einsum_rules)                                                                                \
+    X(fourier_rules)                                                                               \
     X(gather_rules)                                                                                \
     X(list_piece_rules)                                                                            \
     X(list_rules)                                                                                  \
+    X(local_response_rules)                                                                        \
     X(loop_rules)                                                                                  \
     X(matrix_rules)                                                                                \
     X(normalization_rules)                                                                         \
@@ -24,6 +28,7 @@
     X(plumbing_rules)                                                                              \
     X(pooling_rules)                                                                               \
     X(candidate_rules)                                                                             \
+    X(ragged_rules)                                                                                \
     X(random_rules)                                                                                \
     X(rearranging_rules)                                                                           \
     X(reduction_rules)                                                                             \
@@ -36,6 +41,7 @@
     X(slice_rules)                                                                                 \
     X(solver_rules)                                                                                \
     X(space_to_batch_rules)                                                                        \
+    X(sparse_index_rules)                                                                          \
     X(sparse_rules)                                                                                \
     X(special_rules)                                                                               \
     X(variable_rules)                                                                              \
@@ -53,6 +59,15 @@ const Rule *rule_at(int index)
     for (const Rule *const *family = families; *family; family++)
         for (const Rule *rule = *family; rule->op; rule++)
             if (index-- == 0)
+                return rule;
+    return NULL;
+}
+
+const Rule *find_rule(const char *op)
+{
+    for (const Rule *const *family = families; *family; family++)
+        for (const Rule *rule = *family; rule->op; rule++)
+            if (strcmp(rule->op, op) == 0)
                 return rule;
     return NULL;
 }

@@ -1,11 +1,12 @@
 /* Ops that join the rows of a tensor by segment, or count them by bin. */
 #include <float.h>
 
-#include "lower/orders.h"
 #include "lower/positions.h"
+#include "lower/runs.h"
 
-/* How a sparse segment's sum is scaled, and whether the op is given the number of segments. */
-enum { PLAIN_SUM, MEAN, ROOT_MEAN, SCALING = 3, COUNTED = 4 };
+/* How a sparse segment's sum is scaled, whether the op is given the number of segments, and whether
+ * a gradient has only the rows that were used. */
+enum { PLAIN_SUM, MEAN, ROOT_MEAN, SCALING = 3, COUNTED = 4, COMPACT = 8 };
 
 static Node *count_input(const Site *site, int index)
 {
@@ -66,9 +67,7 @@ static Node *count_sorted(Node *segments, Node *given)
 {
     expect_rank(segments, 1);
     Node *zero = like(segments, 0), *one = like(segments, 1);
-    Node *pairs = maximum(subtract(size_of(segments), one), zero);
-    require(less_equal(slice_axis(segments, 0, zero, pairs), slice_axis(segments, 0, one, pairs)),
-            "segment ids are not increasing");
+    require_rising(segments, OP_LESS_EQUAL, "segment ids are not increasing");
     Node *count = given ? given : maximum(add(reduce_all(OP_MAXIMUM, segments), one), zero);
     require_within(segments, count, "segment id");
     return count;
@@ -130,11 +129,19 @@ static void lower_sparse_gradient(Site *site)
          *segments = as_index(input(site, 2));
     Node *rows = gather_axis(gradient, segments, 0, 0), *count = count_input(site, 3);
     require_within(segments, gradient->shape.extents[0], "segment id");
-    if (site->variant != PLAIN_SUM) {
-        Node *scales = divisors(segments, gradient->shape.extents[0], site->variant, gradient);
+    int scaling = site->variant & SCALING;
+    if (scaling != PLAIN_SUM) {
+        Node *scales = divisors(segments, gradient->shape.extents[0], scaling, gradient);
         rows = divide(rows, gather_axis(scales, segments, 0, 0));
     }
     require_within(indices, count, "indices");
+    if (site->variant & COMPACT) {
+        expect_rank(indices, 1);
+        Node *used = sorted_uniques(indices);
+        output(site, 1, used);
+        indices = search_vector(used, indices, false);
+        count = size_of(used);
+    }
     output(site, 0, join_segments(rows, indices, count, OP_ADD, like(rows, 0)));
 }
 
@@ -170,12 +177,15 @@ const Rule segment_rules[] = {
     {"SegmentSum", lower_sorted_sum, PLAIN_SUM},
     {"SparseSegmentMean", lower_sparse, MEAN},
     {"SparseSegmentMeanGrad", lower_sparse_gradient, MEAN},
+    {"SparseSegmentMeanGradV2", lower_sparse_gradient, MEAN | COMPACT},
     {"SparseSegmentMeanWithNumSegments", lower_sparse, MEAN | COUNTED},
     {"SparseSegmentSqrtN", lower_sparse, ROOT_MEAN},
     {"SparseSegmentSqrtNGrad", lower_sparse_gradient, ROOT_MEAN},
+    {"SparseSegmentSqrtNGradV2", lower_sparse_gradient, ROOT_MEAN | COMPACT},
     {"SparseSegmentSqrtNWithNumSegments", lower_sparse, ROOT_MEAN | COUNTED},
     {"SparseSegmentSum", lower_sparse, PLAIN_SUM},
     {"SparseSegmentSumGrad", lower_sparse_gradient, PLAIN_SUM},
+    {"SparseSegmentSumGradV2", lower_sparse_gradient, PLAIN_SUM | COMPACT},
     {"SparseSegmentSumWithNumSegments", lower_sparse, PLAIN_SUM | COUNTED},
     {"UnsortedSegmentMax", lower_unsorted, OP_MAXIMUM},
     {"UnsortedSegmentMin", lower_unsorted, OP_MINIMUM},

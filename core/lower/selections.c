@@ -9,19 +9,42 @@ Node *true_positions(Node *mask)
     return slice_axis(positions, 0, zero, maximum(count, zero));
 }
 
-static void lower_where(Site *site)
+Node *indices_of_places(Node *places, const Shape *shape)
 {
-    Node *mask = cast(input(site, 0), BOOL), *rest = expand(true_positions(mask), 1);
-    Node *columns[SF_MAX_RANK];
-    if (!mask->shape.rank)
-        decline(site->context, DECLINE_SHAPE, "a scalar has no positions");
-    for (int axis = mask->shape.rank - 1; axis > 0; axis--) {
-        Node *quotient = binary(OP_QUOTIENT, rest, mask->shape.extents[axis]);
-        columns[axis] = subtract(rest, multiply(quotient, mask->shape.extents[axis]));
+    Node *rest = expand(places, 1), *columns[SF_MAX_RANK];
+    if (!shape->rank)
+        decline(context_of(places), DECLINE_SHAPE, "a scalar has no positions");
+    for (int axis = shape->rank - 1; axis > 0; axis--) {
+        Node *quotient = binary(OP_QUOTIENT, rest, shape->extents[axis]);
+        columns[axis] = subtract(rest, multiply(quotient, shape->extents[axis]));
         rest = quotient;
     }
     columns[0] = rest;
-    output(site, 0, concatenate(columns, mask->shape.rank, 1));
+    return concatenate(columns, shape->rank, 1);
+}
+
+UNARY_FORMULA(lower_where, indices_of_places(true_positions(cast(x, BOOL)), &x->shape))
+
+static void lower_unravel(Site *site)
+{
+    Node *places = input(site, 0);
+    expect_rank(input(site, 1), 1);
+    Shape shape = shape_input(site, 1);
+    Node *size = size_between(site->program, &shape, 0, shape.rank), *zero = like(size, 0);
+    if (places->shape.rank)
+        expect_rank(places, 1);
+    require(both(less(zero, minimum(size, size_of(places))), less(size, like(size, INT32_MAX))),
+            "there is nothing to unravel, or too much");
+    require_within(places, size, "index");
+    Node *indices = cast(indices_of_places(flatten(as_index(places)), &shape), places->dtype);
+    output(site, 0, places->shape.rank ? transposed(indices) : flatten(indices));
+}
+
+Node *sorted_uniques(Node *vector)
+{
+    Node *is_first = equal(first_equals(vector), iota(size_of(vector), 0, 1));
+    Node *uniques = elements_at(vector, true_positions(is_first));
+    return elements_at(uniques, leading_positions(uniques, size_of(uniques), false));
 }
 
 static void lower_unique(Site *site)
@@ -100,6 +123,7 @@ const Rule selection_rules[] = {
     {"ListDiff", lower_difference},
     {"Unique", lower_unique, false},
     {"UniqueWithCounts", lower_unique, true},
+    {"UnravelIndex", lower_unravel},
     {"Where", lower_where},
     {0},
 };

@@ -40,6 +40,9 @@ struct Rule {
     bool has_stream; /* a stateful random op, with the attributes `seed` and `seed2` */
 };
 
+/* Starts the name of the row for an op's form that takes or gives complex numbers. */
+#define COMPLEX_FORM "_Complex"
+
 /* Defines the lowering of an op from an expression in its operands `x` and `y`. */
 #define UNARY_FORMULA(name, expression)                                                            \
     static void name(Site *site)                                                                   \
@@ -103,6 +106,8 @@ List lower_callee(const Site *site, const char *name, int index, const List *arg
 
 /* ---- Shared between families ---- */
 
+/* A constant whose elements are every `step`-th number of the attribute's (plumbing.c). */
+Node *listed_tensor(const Site *site, const Attribute *tensor, Dtype dtype, int first, int step);
 /* Takes `indices` along `axis`, as GatherV2 does (gathers.c). */
 Node *gather_axis(Node *source, Node *indices, int axis, int batch_rank);
 /* Joins or writes the rows `indices` of `base`, whose bounds it checks (scatters.c). */

@@ -1,56 +1,151 @@
-/* Ops on sparse tensors, which are indices, values and a shape. */
-#include "lower/positions.h"
+/* Ops that compute with the values of sparse tensors, which are indices, values and a shape. */
+#include "lower/sparse.h"
 
-static Node *column_input(const Site *site, Node *indices, int column, Node *limit)
+#include "lower/formulas.h"
+
+Sparse sparse_of(Node *indices, Shape shape)
 {
-    Node *positions = take(indices, 1, index_constant(site->program, column));
-    require_within(positions, limit, "indices");
-    return as_index(positions);
+    expect_rank(indices, 2);
+    if (!shape.rank)
+        decline(context_of(indices), DECLINE_SHAPE, "a sparse tensor is a scalar");
+    Sparse sparse = {indices->shape.extents[0], shape};
+    indices = conform(indices, SHAPE(sparse.count, like(sparse.count, shape.rank)));
+    for (int axis = 0; axis < shape.rank; axis++) {
+        Node *column = take(indices, 1, like(sparse.count, axis));
+        require_within(column, shape.extents[axis], "indices");
+        sparse.columns[axis] = as_index(column);
+    }
+    return sparse;
+}
+
+Sparse sparse_input(const Site *site, int indices, int shape)
+{
+    expect_rank(input(site, shape), 1);
+    return sparse_of(input(site, indices), shape_input(site, shape));
+}
+
+Node *values_input(const Site *site, int index, const Sparse *sparse)
+{
+    return conform(input(site, index), SHAPE(sparse->count));
+}
+
+Node *sparse_places(const Sparse *sparse)
+{
+    Node *places = linear_position(program_of(sparse->count), &sparse->shape, sparse->columns);
+    return broadcast_to(places, SHAPE(sparse->count));
+}
+
+Node *ordered_places(const Sparse *sparse)
+{
+    Node *places = sparse_places(sparse);
+    require_rising(places, OP_LESS, "indices are repeated or out of order");
+    return places;
 }
 
 static void lower_to_dense(Site *site)
 {
-    Node *indices = input(site, 0), *values = input(site, 2), *positions[SF_MAX_RANK];
-    Shape shape = shape_input(site, 1);
-    indices = with_rank(indices, 2);
-    Node *count = indices->shape.extents[0], *zero = like(count, 0), *one = like(count, 1);
-    indices = conform(indices, SHAPE(count, like(count, shape.rank)));
-    values =
-        values->shape.rank ? conform(values, SHAPE(count)) : broadcast_to(values, SHAPE(count));
-    for (int axis = 0; axis < shape.rank; axis++)
-        positions[axis] = column_input(site, indices, axis, shape.extents[axis]);
-    if (int_attribute(site, "validate_indices", true)) {
-        Node *places =
-            broadcast_to(linear_position(site->program, &shape, positions), SHAPE(count));
-        Node *pairs = maximum(subtract(count, one), zero);
-        require(less(slice_axis(places, 0, zero, pairs), slice_axis(places, 0, one, pairs)),
-                "indices are repeated or out of order");
-    }
-    output(site, 0,
-           scatter(broadcast_to(scalar_input(site, 3), shape), values, positions, OP_NONE));
+    Sparse sparse = sparse_of(with_rank(input(site, 0), 2), shape_input(site, 1));
+    Node *values = input(site, 2)->shape.rank ? values_input(site, 2, &sparse)
+                                              : broadcast_to(input(site, 2), SHAPE(sparse.count));
+    if (int_attribute(site, "validate_indices", true))
+        ordered_places(&sparse);
+    Node *base = broadcast_to(scalar_input(site, 3), sparse.shape);
+    output(site, 0, scatter(base, values, sparse.columns, OP_NONE));
 }
 
 static void lower_product(Site *site)
 {
-    Node *values = input(site, 1), *dense = input(site, 3);
-    Shape shape = shape_input(site, 2);
-    expect_rank(values, 1);
+    Sparse sparse = sparse_input(site, 0, 2);
+    Node *values = values_input(site, 1, &sparse), *dense = input(site, 3);
     expect_rank(dense, 2);
-    expect_rank(dense, shape.rank);
+    expect_rank(dense, sparse.shape.rank);
     int kept = int_attribute(site, "adjoint_a", false) != 0;
     dense = int_attribute(site, "adjoint_b", false) ? transposed(dense) : dense;
-    require(equal(shape.extents[!kept], dense->shape.extents[0]), "Cannot multiply A and B");
-    Node *indices =
-        conform(input(site, 0), SHAPE(size_of(values), index_constant(site->program, 2)));
-    Node *rows = gather_axis(dense, column_input(site, indices, !kept, shape.extents[!kept]), 0, 0);
-    Node *base =
-        zeros(site->program, dense->dtype, SHAPE(shape.extents[kept], dense->shape.extents[1]));
+    require(equal(sparse.shape.extents[!kept], dense->shape.extents[0]), "Cannot multiply A and B");
+    Node *rows = gather_axis(dense, sparse.columns[!kept], 0, 0);
+    Shape shape = SHAPE(sparse.shape.extents[kept], dense->shape.extents[1]);
     output(site, 0,
-           scatter_rows_unchecked(base, column_input(site, indices, kept, shape.extents[kept]),
+           scatter_rows_unchecked(zeros(site->program, dense->dtype, shape), sparse.columns[kept],
                                   multiply(expand(values, 1), rows), OP_ADD));
 }
 
+static void lower_dense_sum(Site *site)
+{
+    Sparse sparse = sparse_input(site, 0, 2);
+    Node *dense = conform(input(site, 3), sparse.shape);
+    output(site, 0, scatter(dense, values_input(site, 1, &sparse), sparse.columns, OP_ADD));
+}
+
+/* The dense operand is broadcast to the sparse one. */
+static void lower_with_dense(Site *site)
+{
+    Sparse sparse = sparse_input(site, 0, 2);
+    Node *dense = input(site, 3), *positions[SF_MAX_RANK];
+    int skipped = sparse.shape.rank - dense->shape.rank;
+    if (skipped < 0 || (site->variant == OP_DIVIDE && !dtype_in(dense->dtype, FLOATS)))
+        decline(site->context, DECLINE_SHAPE, "a dense operand does not fit its sparse one");
+    for (int axis = 0; axis < dense->shape.rank; axis++) {
+        Node *extent = dense->shape.extents[axis], *wanted = sparse.shape.extents[skipped + axis];
+        Node *is_single = equal(extent, like(extent, 1));
+        require(either(both(is_single, less_equal(extent, wanted)), equal(extent, wanted)),
+                "Incompatible shapes");
+        positions[axis] = choose(is_single, like(extent, 0), sparse.columns[skipped + axis]);
+    }
+    Node *others = dense->shape.rank ? gather(dense, positions, SHAPE(sparse.count)) : dense;
+    if (site->variant == OP_DIVIDE)
+        require(not_equal(others, like(others, 0)), "Cannot divide by zero");
+    output(site, 0, binary((Op)site->variant, values_input(site, 1, &sparse), others));
+}
+
+static void lower_sum(Site *site)
+{
+    Sparse sparse = sparse_input(site, 0, 2), kept = {sparse.count};
+    Shape axes = integers_input(site, 3), shape = sparse.shape;
+    int mask = 0;
+    for (int i = 0; i < axes.rank; i++)
+        mask |= 1 << normal_axis(site, constant_of(axes.extents[i]), shape.rank);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (mask >> axis & 1) {
+            shape.extents[axis] = like(sparse.count, 1);
+            continue;
+        }
+        kept.columns[kept.shape.rank] = sparse.columns[axis];
+        shape_append(&kept.shape, shape.extents[axis]);
+    }
+    Node *values = values_input(site, 1, &sparse);
+    Node *sums = kept.shape.rank ? scatter(zeros(site->program, values->dtype, kept.shape), values,
+                                           kept.columns, OP_ADD)
+                                 : reduce_all(OP_ADD, values);
+    output(site, 0, int_attribute(site, "keep_dims", false) ? reshape(sums, shape) : sums);
+}
+
+static Node *joined_by_row(Node *values, Node *rows, Op combiner)
+{
+    Node *start = identity_of(program_of(values), combiner, values->dtype);
+    return elements_at(scatter(broadcast_to(start, values->shape), values, &rows, combiner), rows);
+}
+
+/* A row is numbered by its first entry, so that the empty ones cost nothing. */
+static void lower_softmax(Site *site)
+{
+    Sparse sparse = sparse_input(site, 0, 2);
+    Node *values = required_finite(values_input(site, 1, &sparse));
+    if (sparse.shape.rank < 2)
+        decline(site->context, DECLINE_SHAPE, "a sparse softmax has no rows");
+    Node *places = ordered_places(&sparse);
+    Node *rows =
+        search_vector(places, subtract(places, sparse.columns[sparse.shape.rank - 1]), false);
+    Node *powers = unary(OP_EXP, subtract(values, joined_by_row(values, rows, OP_MAXIMUM)));
+    output(site, 0, divide(powers, joined_by_row(powers, rows, OP_ADD)));
+}
+
 const Rule sparse_rules[] = {
+    {"SparseDenseCwiseAdd", lower_with_dense, OP_ADD},
+    {"SparseDenseCwiseDiv", lower_with_dense, OP_DIVIDE},
+    {"SparseDenseCwiseMul", lower_with_dense, OP_MULTIPLY},
+    {"SparseReduceSum", lower_sum},
+    {"SparseSoftmax", lower_softmax},
+    {"SparseTensorDenseAdd", lower_dense_sum},
     {"SparseTensorDenseMatMul", lower_product},
     {"SparseToDense", lower_to_dense},
     {0},

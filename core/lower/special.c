@@ -1,4 +1,5 @@
 /* Special functions, as formulas over the primitives. They work in float64. */
+#include <float.h>
 #include <math.h>
 
 #include "lower/formulas.h"
@@ -6,21 +7,26 @@
 /* The series below are accurate once their argument has been moved up this far. */
 enum { SHIFT = 10 };
 
-static Node *digamma(Node *x)
+static Node *positive_digamma(Node *x)
 {
-    Node *zero = like(x, 0), *is_reflected = less_equal(x, zero);
-    Node *positive = choose(is_reflected, subtract(like(x, 1), x), x), *sum = zero;
+    Node *sum = like(x, 0);
     for (int i = 0; i < SHIFT; i++)
-        sum = add(sum, reciprocal(add(positive, like(x, i))));
-    Node *large = add(positive, like(x, SHIFT)), *small = reciprocal(large);
+        sum = add(sum, reciprocal(add(x, like(x, i))));
+    Node *large = add(x, like(x, SHIFT)), *small = reciprocal(large);
     Node *series =
         polynomial(square(small), NUMBERS_OF(1.0 / 12, -691.0 / 32760, 1.0 / 132, -1.0 / 240,
                                              1.0 / 252, -1.0 / 120, 1.0 / 12, 0));
-    sum = add(sum, add(series, multiply(small, like(x, 0.5))));
+    return subtract(unary(OP_LOG, large), add(sum, add(series, multiply(small, like(x, 0.5)))));
+}
+
+static Node *digamma(Node *x)
+{
+    Node *zero = like(x, 0), *is_reflected = less_equal(x, zero);
+    Node *positive = positive_digamma(choose(is_reflected, subtract(like(x, 1), x), x));
     Node *fraction = subtract(x, unary(OP_RINT, x)), *angle = multiply(fraction, like(x, M_PI));
     Node *reflection = divide(multiply(unary(OP_COS, angle), like(x, M_PI)), unary(OP_SIN, angle));
     reflection = choose(equal(fraction, zero), like(x, NAN), reflection);
-    return subtract(subtract(unary(OP_LOG, large), sum), choose(is_reflected, reflection, zero));
+    return subtract(positive, choose(is_reflected, reflection, zero));
 }
 
 static Node *inverse_power(Node *base, Node *exponent)
@@ -90,6 +96,67 @@ static Node *inverse_erf(Node *x)
     return multiply(normal_quantile(p), like(p, M_SQRT1_2));
 }
 
+/* Stirling's series runs in vectors, where the C library's function does not. */
+static Node *positive_log_gamma(Node *x)
+{
+    Node *large = add(x, like(x, SHIFT)), *small = reciprocal(large), *ratio = like(x, 1);
+    for (int i = 0; i < SHIFT; i++)
+        ratio = multiply(ratio, multiply(add(x, like(x, i)), small));
+    Node *series =
+        polynomial(square(small), NUMBERS_OF(1.0 / 156, -691.0 / 360360, 1.0 / 1188, -1.0 / 1680,
+                                             1.0 / 1260, -1.0 / 360, 1.0 / 12));
+    Node *leading = subtract(multiply(subtract(x, like(x, 0.5)), unary(OP_LOG, large)), large);
+    return subtract(add(add(leading, like(x, log(2 * M_PI) / 2)), multiply(series, small)),
+                    unary(OP_LOG, ratio));
+}
+
+enum { LOWER_SHARE, UPPER_SHARE, SHARE_SLOPE, SAMPLE_SLOPE };
+
+typedef struct {
+    Node *sum, *slope;
+} Expansion;
+
+/* TensorFlow cuts its series short for a slope, which shows where the shape is in the thousands. */
+static Expansion expand_gamma(const Site *site, Node *a, Node *x)
+{
+    bool is_single = input(site, 0)->dtype == F32;
+    Node *count = size_of(a);
+    Node *most = like(count, site->variant < SHARE_SLOPE ? 2000 : is_single ? 200 : 500);
+    ResultType types[] = {{F64, SHAPE(count)}, {F64, SHAPE(count)}};
+    Node *call =
+        call_results(ROUTINE_EXPAND_GAMMA,
+                     NODES(count, most, like(count, is_single), flatten(a), flatten(x)), types, 2);
+    return (Expansion){reshape(call->results.items[0], a->shape),
+                       reshape(call->results.items[1], a->shape)};
+}
+
+/* The share of a gamma distribution on one side of x, or a derivative by its shape a. A series
+ * gives the share below and a continued fraction the one above, each over x times the density. */
+static Node *incomplete_gamma(const Site *site, Node *a, Node *x)
+{
+    Shape shape = broadcast_shapes(&a->shape, &x->shape);
+    Node *zero = like(x, 0), *one = like(x, 1);
+    require(both(both(less(zero, a), less_equal(zero, x)), is_finite(add(a, x))),
+            "the incomplete gamma function is outside its domain");
+    Expansion expansion = expand_gamma(site, broadcast_to(a, shape), broadcast_to(x, shape));
+    Node *is_upper = less(maximum(a, one), x), *logarithm = unary(OP_LOG, x);
+    Node *weight = choose(is_upper, like(x, -1), reciprocal(a));
+    Node *log_gamma = positive_log_gamma(a);
+    Node *scale = unary(OP_EXP, subtract(subtract(multiply(a, logarithm), x), log_gamma));
+    if (site->variant < SHARE_SLOPE) {
+        Node *share = multiply(multiply(expansion.sum, weight), scale);
+        return site->variant == LOWER_SHARE ? add(choose(is_upper, one, zero), share)
+                                            : subtract(choose(is_upper, zero, one), share);
+    }
+    Node *rate = subtract(logarithm, positive_digamma(choose(is_upper, a, add(a, one))));
+    Node *slope = multiply(add(multiply(expansion.sum, rate), expansion.slope), weight);
+    slope = multiply(slope, site->variant == SHARE_SLOPE ? scale : unary(OP_NEGATE, x));
+    /* TensorFlow gives zero for a slope too where the scale is too small for its type. */
+    Node *least = like(x, input(site, 0)->dtype == F32 ? FLT_MIN : 0);
+    return choose(less(least, scale), slope, zero);
+}
+
+BINARY_FORMULA(lower_incomplete_gamma, cast(incomplete_gamma(site, wide(x), wide(y)), x->dtype))
 UNARY_FORMULA(lower_digamma, cast(digamma(wide(x)), x->dtype))
 UNARY_FORMULA(lower_normal_quantile, cast(normal_quantile(wide(x)), x->dtype))
 UNARY_FORMULA(lower_inverse_erf, cast(inverse_erf(x), x->dtype))
@@ -97,6 +164,14 @@ BINARY_FORMULA(lower_polygamma, cast(polygamma(wide(x), wide(y)), x->dtype))
 BINARY_FORMULA(lower_zeta, cast(hurwitz_zeta(wide(x), wide(y)), x->dtype))
 
 const Rule special_rules[] = {
-    {"Digamma", lower_digamma},     {"Erfinv", lower_inverse_erf}, {"Ndtri", lower_normal_quantile},
-    {"Polygamma", lower_polygamma}, {"Zeta", lower_zeta},          {0},
+    {"Digamma", lower_digamma},
+    {"Erfinv", lower_inverse_erf},
+    {"Ndtri", lower_normal_quantile},
+    {"Igamma", lower_incomplete_gamma, LOWER_SHARE},
+    {"IgammaGradA", lower_incomplete_gamma, SHARE_SLOPE},
+    {"Igammac", lower_incomplete_gamma, UPPER_SHARE},
+    {"RandomGammaGrad", lower_incomplete_gamma, SAMPLE_SLOPE},
+    {"Polygamma", lower_polygamma},
+    {"Zeta", lower_zeta},
+    {0},
 };

@@ -9,6 +9,7 @@
 
 typedef enum {
     VALUE_TENSOR,   /* node */
+    VALUE_COMPLEX,  /* parts are the real tensor and the imaginary one */
     VALUE_VARIABLE, /* a handle of the program's input `variable` */
     VALUE_TEXT,     /* a constant string, good only for messages */
     VALUE_AXES,     /* axes known only at run time: those along which `node` was broadcast */

@@ -135,3 +135,19 @@ def test_callee_sees_what_the_run_has_bound(agree):
         seen.append(y)
     """
     agree(script, least=12)
+
+
+def test_a_complex_tensor_may_pass_within_a_statement_but_not_between_them(agree):
+    script = agree(
+        """
+        for step in range(6):
+            size = tf.abs(tf.signal.rfft(x * w)) + step
+            spectrum = tf.signal.rfft(size)
+            back = tf.signal.irfft(spectrum * spectrum)
+            result = tf.tanh(back / 50) * 2 + 1
+            seen.append(result)
+        """,
+        least=4,
+        declines=True,
+    )
+    assert {each.reason for each in script.declined} == {"unsupported_dtype"}

@@ -252,3 +252,18 @@ SPECIAL_FUNCTIONS = [
         each(tf.math.polygamma, lambda s, q: tf.math.zeta(s + 0.5, q)), _ORDERS, positive(7) - 0.9
     ),
 ]
+
+INCOMPLETE_GAMMA = [
+    Case(
+        gradient(
+            each(
+                tf.math.igamma, tf.math.igammac, lambda a, x: raw.RandomGammaGrad(alpha=a, sample=x)
+            )
+        ),
+        np.array([[0.01], [0.5], [1], [3], [7.5], [40]], dtype),
+        np.array([1e-6, 0.3, 1, 1.01, 3, 3.1, 9, 38, 45, 300], dtype),
+        tolerance=tolerance,
+        tame=True,
+    )
+    for dtype, tolerance in (("float32", 1e-4), ("float64", 1e-11))
+]

@@ -258,20 +258,6 @@ def patches(padding, rate):
     )
 
 
-def sparse(function):
-    return lambda indices, values, *rest: function(tf.SparseTensor(indices, values, [6, 6]), *rest)
-
-
-PLACES = ints([0, 4], [2, 1], [2, 5], dtype="int64")
-
-PATCHES_AND_SPARSE = [
+PATCHES = [
     Case(each(patches("VALID", 2), patches("SAME", 1), patches("SAME", 2)), random(2, 5, 7, 3)),
-    Case(sparse(tf.sparse.to_dense), PLACES, random(3), bad={0: [PLACES[::-1], PLACES + 1]}),
-    Case(
-        gradient(sparse(tf.sparse.sparse_dense_matmul)),
-        PLACES,
-        random(3),
-        ROWS,
-        bad={0: [PLACES + 1]},
-    ),
 ]

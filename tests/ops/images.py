@@ -93,3 +93,8 @@ COLORING = [
     Case(each(tf.image.per_image_standardization, tf.image.flip_left_right, tf.image.rot90), PHOTO),
     Case(lambda x: tf.image.central_crop(tf.image.resize_with_crop_or_pad(x, 10, 6), 0.6), PHOTO),
 ]
+
+LOCAL_RESPONSE = [
+    Case(gradient(tf.nn.lrn), random(2, 3, 2, 4)),
+    Case(gradient(lambda x: tf.nn.lrn(x, 2, 2.0, 0.1, 0.75)), random(2, 2, 3, 17)),
+]

@@ -8,10 +8,12 @@ import pytest
 import tensorflow as tf
 
 from ops.batch import TABLES, Batch
+from stepfuse.graph.complex_numbers import COMPLEX_FORM, rule_name
 from stepfuse.native import core
 from stepfuse.native.program import NativeFailure
 
 LOWERED = {name for name in core.lowered_ops() if not name.startswith("_")}
+COMPLEX_FORMS = {name for name in core.lowered_ops() if name.startswith(COMPLEX_FORM)}
 
 
 def raises(error, run, inputs):
@@ -42,15 +44,17 @@ def test_results_and_failures_are_tensorflows(table, extents):
 
 def test_every_op_has_a_case():
     functions = [batch_of(table, False).compiled.function.function for table in TABLES]
-    covered = {node.op for function in functions for node in function.walk()}
+    covered = {rule_name(node) for function in functions for node in function.walk()}
     # Stock is no oracle for these: it has no real Conj, and FakeParam's value is arbitrary.
-    assert LOWERED - covered <= {"Conj", "FakeParam"}
+    assert (LOWERED | COMPLEX_FORMS) - covered <= {"Conj", "FakeParam"}
 
 
 def test_the_page_lists_every_op():
     page = (Path(__file__).parents[2] / "docs" / "ops.md").read_text()
-    listed = page.split("<!-- ops -->")[1].split("<!-- end -->")[0]
-    assert set(re.findall(r"`(\w+)`", listed)) == LOWERED, "run tools/op_page.py"
+    for part, names in (("ops", LOWERED), ("complex", COMPLEX_FORMS)):
+        listed = page.split(f"<!-- {part} -->")[1].split("<!-- end -->")[0]
+        expected = {name.removeprefix(COMPLEX_FORM) for name in names}
+        assert set(re.findall(r"`(\w+)`", listed)) == expected, "run tools/op_page.py"
 
 
 def test_a_dtype_without_a_kernel_fails_as_on_stock(compiled):

@@ -22,7 +22,7 @@ _ALLOWED_STATE = re.compile(
 )
 _FALLIBLE = re.compile(
     ".*(Gather|Scatter|Segment|Sparse|Cholesky|Inverse|Solve|TensorList|Bincount|EnsureShape).*"
-    "|Assert|CheckNumerics|.*(If|While|Case|PartitionedCall)"
+    "|Ragged.*|UnravelIndex|Assert|CheckNumerics|.*(If|While|Case|PartitionedCall)"
 )
 _FALLIBLE_ON_INTEGERS = re.compile("(Floor|Truncate)?(Div|Mod)|Pow")
 _FREE = {"Const", "Placeholder", "Identity", "NoOp"}
@@ -73,7 +73,7 @@ def _squeezed(tensor: Any) -> Any:
     return tf.squeeze(tensor, axes) if axes else tf.identity(tensor)
 
 
-def check(graph: Any, operations: Iterable[Any]) -> None:
+def check(graph: Any, operations: Sequence[Any]) -> None:
     """Refuse ops that the compiler lacks, or whose state a failed run could not take back."""
     nested = [node.op for function in _functions(graph) for node in function.definition.node_def]
     for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
@@ -87,6 +87,10 @@ def check(graph: Any, operations: Iterable[Any]) -> None:
             raise Untraceable(f"{op_type} keeps state outside variables", reason, op_type)
         if op_type not in core.lowered_ops() and op_type not in _FREE:
             raise Untraceable("the statement runs eagerly", "unsupported_op", op_type)
+    for tensor in (tensor for operation in operations for tensor in operation.outputs):
+        if tensor.dtype.is_complex and (tensor.op.type == "Placeholder" or not tensor.consumers()):
+            detail = "a complex tensor enters or leaves the statement"
+            raise Untraceable(detail, "unsupported_dtype", tensor.op.type)
 
 
 def _functions(graph: Any) -> Iterable[Any]:

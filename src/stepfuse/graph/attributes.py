@@ -34,6 +34,8 @@ def _list_text(kind: str, items: Any) -> str | None:
         return f"ints {counted([int(item) for item in items])}"
     if kind == "f":
         return f"floats {counted([struct.unpack('q', struct.pack('d', x))[0] for x in items])}"
+    if kind == "s":
+        return f"string x{b''.join(item + b',' for item in items).hex()}"
     if kind == "shape":
         return f"shapes {counted([_shape_text(shape) for shape in items])}"
     return None

@@ -3,6 +3,7 @@
 from typing import Any
 
 from stepfuse.graph.attributes import attribute_text, counted, is_large
+from stepfuse.graph.complex_numbers import rule_name
 from stepfuse.graph.model import ARGUMENT, FETCHED, READING_A_SHAPE, Function, Node, Value, is_set
 from stepfuse.graph.signature import Signature
 
@@ -83,7 +84,9 @@ class Export:
     def _line(self, node: Node, inputs: list[str]) -> tuple[str, str]:
         if node.op == "Const" and is_large(tensor := node.definition.attr["value"].tensor):
             return _INPUT, _from_outside(self._lift(tensor))
-        return node.op, f"{len(node.dtypes)} {counted(inputs)} {counted(self._attributes(node))}"
+        return rule_name(
+            node
+        ), f"{len(node.dtypes)} {counted(inputs)} {counted(self._attributes(node))}"
 
     def _body_text(self, lines: list[_Line], results: str) -> str:
         first = len(self.origins)

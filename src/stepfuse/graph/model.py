@@ -125,11 +125,13 @@ def is_set(attributes: Any, name: str) -> bool:
     return name in attributes and attributes[name].b
 
 
-def reachable(roots: Iterable[Node]) -> set[Node]:
+def reachable(
+    roots: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]] = Node.predecessors
+) -> set[Any]:
     found = set(roots)
     pending = list(found)
     while pending:
-        for node in pending.pop().predecessors():
+        for node in neighbours(pending.pop()):
             if node not in found:
                 found.add(node)
                 pending.append(node)

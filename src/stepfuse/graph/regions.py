@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from stepfuse.graph.complex_numbers import joined_to
 from stepfuse.graph.model import Function, Node, Value
 from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import PLAIN_DTYPES, Support
@@ -29,6 +30,7 @@ def find_regions(function: Function, support: Support) -> list[Region]:
         misfits = {node for region in regions for node in _misfits(region)}
         if not misfits:
             return regions
+        misfits = joined_to(misfits, function)  # Each would be the next round's.
         staying |= misfits
         copied -= misfits
 

@@ -6,14 +6,23 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from stepfuse.graph.complex_numbers import (
+    COMPLEX,
+    is_large_constant,
+    on_the_edge,
+    rule_name,
+    touches_complex,
+)
 from stepfuse.graph.implementations import may_be_replaced
 from stepfuse.graph.model import Function, Node, is_set
 from stepfuse.private import kernels_for_op
 
 _NUMBERS = "float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
-# What may enter and leave a program. Lists, optionals and messages exist only inside one.
+# What may enter and leave a program. Lists, complex numbers and messages exist only inside one.
 PLAIN_DTYPES = frozenset(tf.as_dtype(name).as_datatype_enum for name in _NUMBERS.split())
-_INNER_DTYPES = PLAIN_DTYPES | {t.as_datatype_enum for t in (tf.resource, tf.variant, tf.string)}
+_INNER_DTYPES = (
+    PLAIN_DTYPES | COMPLEX | {t.as_datatype_enum for t in (tf.resource, tf.variant, tf.string)}
+)
 # The types for which TensorFlow lacks many kernels. Looking kernels up is too slow to do for all.
 _RARE_DTYPES = PLAIN_DTYPES - {
     t.as_datatype_enum for t in (tf.float32, tf.float64, tf.int32, tf.int64, tf.bool)
@@ -48,6 +57,8 @@ class Support:
         if function.uses_xla and (draw := _first_draw(function)):
             yield Obstacle(draw, "xla_random", "XLA draws other numbers")
         yield from filter(None, map(self._obstacle, function.walk()))
+        for node in on_the_edge(function):
+            yield Obstacle(node, "unsupported_dtype", "a complex argument or result")
 
     def is_blocked(self, node: Node) -> bool:
         """Whether there is an obstacle in the node or in anything that it calls."""
@@ -63,8 +74,9 @@ class Support:
             return self._banned[node]
         if node.op not in self._lowered_ops and node.op != "NoOp":
             return Obstacle(node, "unsupported_op")
-        if not _INNER_DTYPES.issuperset(node.dtypes):
-            names = ", ".join(tf.as_dtype(dtype).name for dtype in node.dtypes)
+        if not _INNER_DTYPES.issuperset(node.dtypes) or self._lacks_complex_form(node):
+            dtypes = node.dtypes or [value.dtype for value in node.inputs]
+            names = ", ".join(tf.as_dtype(dtype).name for dtype in dtypes)
             return Obstacle(node, "unsupported_dtype", names)
         if node.callees and may_be_replaced(node):
             return Obstacle(node, "implementation_choice", "Grappler may call another function")
@@ -77,6 +89,11 @@ class Support:
         if node.callees and calls_xla(node) and any(map(_first_draw, node.functions())):
             return Obstacle(node, "xla_random", "XLA draws other numbers")
         return None
+
+    def _lacks_complex_form(self, node: Node) -> bool:
+        if not touches_complex(node):
+            return False
+        return rule_name(node) not in self._lowered_ops or is_large_constant(node)
 
     def _runs_here(self, device: str) -> bool:
         if device not in self._is_local:

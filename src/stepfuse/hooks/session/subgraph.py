@@ -2,12 +2,12 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.graph.model import READING_A_SHAPE, in_order
+from stepfuse.graph.model import READING_A_SHAPE, in_order, reachable
 
 VARIABLES = {"VarHandleOp", "VariableV2"}
 SWITCHES, MERGES = {"Switch", "RefSwitch"}, {"Merge", "RefMerge"}
@@ -54,7 +54,7 @@ class Subgraph:
         self.ops: list[Any] = []
         self.passed: dict[Any, tuple[Any, Any]] = {}  # Ops that hand one input to one output.
         self._dead: set[int] = set()  # The ids of ops and tensors.
-        needed = _closure(self._fetched_ops(), self._predecessors)
+        needed = reachable(self._fetched_ops(), self._predecessors)
         self.ancestors = in_order(sorted(needed, key=lambda op: op._id), self.earlier)
         for op in self.ancestors:
             self._add(op)
@@ -97,11 +97,11 @@ class Subgraph:
         for op in self.ancestors:
             for other in self._predecessors(op):
                 successors[other].append(op)
-        return _closure(sources, successors.__getitem__)
+        return reachable(sources, successors.__getitem__)
 
     def useful(self) -> set[Any]:
         """The ops that it needs for more than a shape, or an arm that may never be taken."""
-        return _closure(self._fetched_ops(), self._used_by)
+        return reachable(self._fetched_ops(), self._used_by)
 
     def variables_shared_by(self, tensor: Any) -> list[Any]:
         """The reference variables whose memory the session may pass on as this tensor."""
@@ -112,7 +112,7 @@ class Subgraph:
             return [each.op for each in inputs if not (self.is_fed(each) or self.is_dead(each))]
 
         first = [] if self.is_fed(tensor) else [tensor.op]
-        return [op for op in _closure(first, passed_by) if op.type == "VariableV2"]
+        return [op for op in reachable(first, passed_by) if op.type == "VariableV2"]
 
     def _fetched_ops(self) -> list[Any]:
         return [getattr(each, "op", each) for each in self.fetches if not self.is_fed(each)]
@@ -185,15 +185,6 @@ class Subgraph:
             return self._flag(pushed[0]) if len(pushed) == 1 else None
         value = self.constant(tensor)
         return self._flags.get(id(tensor)) if value is None else bool(value)
-
-
-def _closure(first: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]]) -> set[Any]:
-    pending, found = list(first), set()
-    while pending:
-        if (op := pending.pop()) not in found:
-            found.add(op)
-            pending += neighbours(op)
-    return found
 
 
 def by_reference(tensors: list[Any], values: list[Any]) -> dict[Any, Any]:

@@ -1,0 +1,158 @@
+/* Elementwise arithmetic on complex numbers, and the ways into and out of them. */
+#include "lower/complex.h"
+
+enum { COMPLEX64 = 8, COMPLEX128 = 18 };
+
+Complex complex_input(const Site *site, int index)
+{
+    void **parts = input_of_kind(site, index, VALUE_COMPLEX)->parts.items;
+    return (Complex){((Value *)parts[0])->node, ((Value *)parts[1])->node};
+}
+
+void output_complex(Site *site, int index, Complex z)
+{
+    check_same_dtype(z.real, z.imaginary);
+    if (!dtype_in(z.real->dtype, FLOATS))
+        decline(site->context, DECLINE_DTYPE, "a complex number of integers");
+    Shape shape = broadcast_shapes(&z.real->shape, &z.imaginary->shape);
+    Value *value = value_new(site->context, (Value){.kind = VALUE_COMPLEX});
+    list_push(site->context, &value->parts, tensor_value(broadcast_to(z.real, shape)));
+    list_push(site->context, &value->parts, tensor_value(broadcast_to(z.imaginary, shape)));
+    output_value(site, index, value);
+}
+
+Dtype part_dtype(int64_t tensorflow_number)
+{
+    return tensorflow_number == COMPLEX64    ? F32
+           : tensorflow_number == COMPLEX128 ? F64
+                                             : DTYPE_COUNT;
+}
+
+#define COMPLEX_FORMULA(name, ...)                                                                 \
+    static void name(Site *site)                                                                   \
+    {                                                                                              \
+        Complex z = complex_input(site, 0);                                                        \
+        output_complex(site, 0, __VA_ARGS__);                                                      \
+    }
+
+static Complex finite(Complex z)
+{
+    return (Complex){required_finite(z.real), required_finite(z.imaginary)};
+}
+
+static Complex product(Complex a, Complex b)
+{
+    return (Complex){subtract(multiply(a.real, b.real), multiply(a.imaginary, b.imaginary)),
+                     add(multiply(a.real, b.imaginary), multiply(a.imaginary, b.real))};
+}
+
+static Complex divided(Complex z, Node *divisor)
+{
+    return (Complex){divide(z.real, divisor), divide(z.imaginary, divisor)};
+}
+
+/* Dividing by this first keeps squares from overflowing or vanishing. */
+static Node *larger_part(Complex z)
+{
+    return maximum(unary(OP_MAGNITUDE, z.real), unary(OP_MAGNITUDE, z.imaginary));
+}
+
+static Node *squared_size(Complex z)
+{
+    return add(square(z.real), square(z.imaginary));
+}
+
+static Complex quotient(Complex a, Complex b)
+{
+    Node *scale = larger_part(b);
+    b = divided(b, scale);
+    return divided(product(a, conjugate(b)), multiply(squared_size(b), scale));
+}
+
+static Complex quotient_or_zero(Complex a, Complex b)
+{
+    Complex z = quotient(a, b);
+    Node *zero = like(z.real, 0), *is_zero = equal(larger_part(b), zero);
+    return (Complex){choose(is_zero, zero, z.real), choose(is_zero, zero, z.imaginary)};
+}
+
+static Complex exponential(Complex z)
+{
+    Node *size = unary(OP_EXP, z.real);
+    return (Complex){multiply(size, unary(OP_COS, z.imaginary)),
+                     multiply(size, unary(OP_SIN, z.imaginary))};
+}
+
+static Complex real_like(Complex model, double value)
+{
+    return (Complex){broadcast_to(like(model.real, value), model.real->shape), like(model.real, 0)};
+}
+
+COMPLEX_FORMULA(lower_conjugate, conjugate(z))
+COMPLEX_FORMULA(lower_ones, real_like(z, 1))
+COMPLEX_FORMULA(lower_multiply, product(z, complex_input(site, 1)))
+COMPLEX_FORMULA(lower_square, product(z, z))
+COMPLEX_FORMULA(lower_divide, finite(quotient(z, complex_input(site, 1))))
+COMPLEX_FORMULA(lower_divide_no_nan, finite(quotient_or_zero(z, complex_input(site, 1))))
+COMPLEX_FORMULA(lower_exponential, finite(exponential(z)))
+
+static void lower_size(Site *site)
+{
+    Complex z = finite(complex_input(site, 0));
+    Node *scale = larger_part(z), *size = unary(OP_SQRT, squared_size(divided(z, scale)));
+    output(site, 0, choose(equal(scale, like(scale, 0)), scale, multiply(size, scale)));
+}
+
+static void lower_part(Site *site)
+{
+    Complex z = complex_input(site, 0);
+    output(site, 0, site->variant ? z.imaginary : z.real);
+}
+
+static void lower_join(Site *site)
+{
+    output_complex(site, 0, (Complex){input(site, 0), input(site, 1)});
+}
+
+static void lower_cast(Site *site)
+{
+    Complex z = input_value(site, 0)->kind == VALUE_COMPLEX
+                    ? complex_input(site, 0)
+                    : (Complex){input(site, 0), like(input(site, 0), 0)};
+    Dtype part = part_dtype(int_attribute(site, "DstT", 0));
+    Dtype dtype = part == DTYPE_COUNT ? dtype_attribute(site, "DstT", DTYPE_COUNT) : part;
+    if (!dtype_in(dtype, FLOATS) || int_attribute(site, "Truncate", false))
+        decline(site->context, DECLINE_DTYPE, "a cast that truncates complex numbers");
+    if (part == DTYPE_COUNT)
+        output(site, 0, cast(z.real, dtype));
+    else
+        output_complex(site, 0, (Complex){cast(z.real, dtype), cast(z.imaginary, dtype)});
+}
+
+static void lower_constant(Site *site)
+{
+    const Attribute *tensor = attribute(site, "value", ATTRIBUTE_TENSOR);
+    Dtype dtype = part_dtype(tensor->dtype);
+    if (dtype == DTYPE_COUNT)
+        decline(site->context, DECLINE_MALFORMED, "a constant is not complex");
+    output_complex(site, 0,
+                   (Complex){listed_tensor(site, tensor, dtype, 0, 2),
+                             listed_tensor(site, tensor, dtype, 1, 2)});
+}
+
+const Rule complex_rules[] = {
+    {"Complex", lower_join},
+    {"ComplexAbs", lower_size},
+    {"Imag", lower_part, 1},
+    {"Real", lower_part, 0},
+    {COMPLEX_FORM "Cast", lower_cast},
+    {COMPLEX_FORM "Conj", lower_conjugate},
+    {COMPLEX_FORM "Const", lower_constant},
+    {COMPLEX_FORM "DivNoNan", lower_divide_no_nan},
+    {COMPLEX_FORM "Exp", lower_exponential},
+    {COMPLEX_FORM "Mul", lower_multiply},
+    {COMPLEX_FORM "OnesLike", lower_ones},
+    {COMPLEX_FORM "RealDiv", lower_divide},
+    {COMPLEX_FORM "Square", lower_square},
+    {0},
+};

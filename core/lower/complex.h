@@ -1,0 +1,22 @@
+/* A complex tensor is two real ones, and exists only inside a program. */
+#ifndef STEPFUSE_LOWER_COMPLEX_H
+#define STEPFUSE_LOWER_COMPLEX_H
+
+#include "lower/formulas.h"
+
+typedef struct {
+    Node *real, *imaginary;
+} Complex;
+
+Complex complex_input(const Site *site, int index);
+/* The parts are broadcast to one shape. */
+void output_complex(Site *site, int index, Complex z);
+/* The type of the parts of a complex DataType, or DTYPE_COUNT for any other. */
+Dtype part_dtype(int64_t tensorflow_number);
+
+static inline Complex conjugate(Complex z)
+{
+    return (Complex){z.real, unary(OP_NEGATE, z.imaginary)};
+}
+
+#endif
