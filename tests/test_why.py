@@ -45,6 +45,7 @@ def place_at_fault(case):
     ("case", "kind", "evidence"),
     [
         ("graph_loop.py", "graph_loop", "1 gather and 1 scatter that can copy 1.2 kB"),
+        ("session_loop.py", "graph_loop", r"ran about \d+0 times a step"),
         ("branch.py", "branch", r"taken about \d\d times a step"),
         ("eager.py", "eager", "The loop at eager.py:4 ran about"),
         ("eager_keras.py", "eager", "Its steps ran"),
@@ -67,6 +68,7 @@ def test_the_first_finding_names_the_cause_and_its_line(why, case, kind, evidenc
     assert (first["kind"], first["file"], first["line"]) == (kind, *place_at_fault(case))
     assert re.search(evidence, first["evidence"])
     assert first["advice"]
+    assert "session" not in case or first["stepfuse_run"].startswith("removes this cost")
     seconds = [finding["seconds"] for finding in result.findings]
     assert seconds == sorted(seconds, reverse=True)
     assert min(result.seconds.values()) >= 0

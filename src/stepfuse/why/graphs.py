@@ -17,7 +17,7 @@ _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _INLINED = re.compile(r"(?:body|cond|then|else|branch\d+)/_\d+/")
 _DERIVED = re.compile(r"(?:_rewritten|_grad_\d+)+$")
 _GRADIENT = re.compile(r"(?:^|/)gradient(?:_tape|s)(?:_\d+)?/")
-_RECURRING = {"rnn", "inner_loop"}
+_RECURRING = {"rnn", "inner_loop", "dynamic_rnn"}
 _REGULARIZING = {"_get_regularization_losses", "_loss_for_variable"}
 
 
@@ -51,6 +51,7 @@ class GraphIndex:
         self._penalties: set[Any] = set()
         self._own_line = functools.cache(_line_in_trace)
         self._region = functools.cache(self._find_region)
+        self._version1_region = functools.cache(self._find_version1_region)
         self._calls_in = functools.cache(self._count_calls)
         self._add(graph, ())
 
@@ -69,9 +70,12 @@ class GraphIndex:
         path = self._descend(self._graph, name) or self._paths.get(name)
         if not path:
             return None
-        op, regions = path[-1], tuple(filter(None, map(self._region, path)))
+        op, tests = path[-1], _version1_tests(path[0])
+        regions = tuple(
+            filter(None, (*map(self._version1_region, tests), *map(self._region, path)))
+        )
         depth = next((at + 1 for at, each in enumerate(path) if each.type in _BRANCHES), 0)
-        branch = path[:depth]
+        branch = tuple(test for test in tests if test.type != "LoopCond")[:1] or path[:depth]
         is_gradient = bool(_GRADIENT.search(name))
         line = None if is_gradient else self._own_line(op)
         line = line or (regions[-1].line if regions else self._layer_line(name))
@@ -125,6 +129,10 @@ class GraphIndex:
         is_layer = _was_made_in(_RECURRING, forward)
         return line and Region(True, (is_layer and self._layer_line(op.name)) or line, is_layer)
 
+    def _find_version1_region(self, test: Any) -> Region | None:
+        line, is_loop = self._own_line(test), test.type == "LoopCond"
+        return line and Region(is_loop, line, is_loop and _was_made_in(_RECURRING, test))
+
     def _branch_called_by(self, op: Any) -> Region | None:
         """A function that is called again and again to take a branch counts as that branch."""
         name = _function_names(op)[0]
@@ -153,6 +161,20 @@ class GraphIndex:
                 if layer in self._layer_lines:
                     return self._layer_lines[layer]
         return None
+
+
+def _version1_tests(op: Any) -> list[Any]:
+    """An op for each version 1 loop and conditional around this one, outermost first."""
+    tests = []
+    context = op._get_control_flow_context()
+    while context:
+        if context.IsWhileContext():
+            forward = context.grad_state.forward_context if context.grad_state else context
+            tests.append(forward.pivot.op)
+        elif context.IsCondContext():
+            tests.append(context.pred.op)
+        context = context.outer_context
+    return tests[::-1]
 
 
 def _line_in_trace(op: Any) -> Line | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.graph.version1 import ARRAY_OPS
 from stepfuse.hooks.session import lists
 from stepfuse.hooks.session.bindings import Bindings
 from stepfuse.hooks.session.handles import CREATING, Array, Handles
@@ -39,7 +40,7 @@ class Arrays:
         array = self.handles.used_by(op)
         if op.type not in CREATING and not self._find(array):
             raise Declined("session", f"{op.name} uses an array that a loop passes on")
-        results = ARRAY_OPS[op.type](self, op, array)
+        results = _COPIERS[op.type](self, op, array)
         for output, result in zip(op.outputs, results, strict=True):
             if result is not None:
                 self._bindings[id(output)] = result
@@ -212,7 +213,7 @@ def _require(condition: Any) -> None:
     tf.raw_ops.Assert(condition=tf.reduce_all(condition), data=["a TensorArray is misused"])
 
 
-ARRAY_OPS: dict[str, Callable[[Arrays, Any, Array], list[Any]]] = {
+_COPIERS: dict[str, Callable[[Arrays, Any, Array], list[Any]]] = {
     "TensorArrayV3": Arrays._create,
     "TensorArrayWriteV3": Arrays._write,
     "TensorArrayScatterV3": Arrays._write,

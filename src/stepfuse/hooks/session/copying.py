@@ -5,16 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.hooks.session.arrays import ARRAY_OPS
+from stepfuse.graph import version1
 from stepfuse.hooks.session.bindings import Bindings
 from stepfuse.hooks.session.copier import Copier
 from stepfuse.hooks.session.flow import Flow
 from stepfuse.hooks.session.scopes import Scopes
-from stepfuse.hooks.session.subgraph import VARIABLES, WIRING, Subgraph, resource_twin
+from stepfuse.hooks.session.subgraph import Subgraph, resource_twin
 from stepfuse.native import core
 from stepfuse.private import context
-
-_REWRITTEN = {*VARIABLES, *WIRING, *ARRAY_OPS, "NoOp", "RefIdentity"}
 
 
 def variable_spec(variable: Any) -> Any:
@@ -22,7 +20,7 @@ def variable_spec(variable: Any) -> Any:
 
 
 def is_compiled(op: Any) -> bool:
-    return (resource_twin(op) or op.type) in core.lowered_ops() or op.type in _REWRITTEN
+    return version1.is_compiled(resource_twin(op) or op.type, core.lowered_ops())
 
 
 def as_function(

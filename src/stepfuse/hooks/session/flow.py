@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.hooks.session.arrays import ARRAY_OPS, Arrays
+from stepfuse.graph.version1 import ARRAY_OPS
+from stepfuse.hooks.session.arrays import Arrays
 from stepfuse.hooks.session.bindings import Bindings
 from stepfuse.hooks.session.copier import Copier
 from stepfuse.hooks.session.nesting import Branch, Loop, Nesting, ops_in

@@ -7,14 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from stepfuse.graph.model import in_order
+from stepfuse.graph.version1 import BACK_EDGES, ENTERS, EXITS
 from stepfuse.hooks.session.scopes import Frame, Scope, Scopes, Test, irregular
-from stepfuse.hooks.session.subgraph import (
-    BACK_EDGES,
-    ENTERS,
-    EXITS,
-    is_loop_merge,
-    is_write,
-)
+from stepfuse.hooks.session.subgraph import is_loop_merge, is_write
 
 # A loop's condition is copied twice, since its body may use what it computes.
 _REPEATABLE = {"ReadVariableOp", "ResourceGather", "VariableShape", "TensorArraySizeV3", "Assert"}

@@ -5,8 +5,9 @@ The session runs them last, and is fed what they need.
 
 from typing import Any
 
+from stepfuse.graph.version1 import WIRING
 from stepfuse.hooks.session.copying import is_compiled
-from stepfuse.hooks.session.subgraph import WIRING, Subgraph
+from stepfuse.hooks.session.subgraph import Subgraph
 
 
 class Postlude:

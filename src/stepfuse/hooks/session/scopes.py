@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from stepfuse.graph.model import in_order
-from stepfuse.hooks.session.subgraph import ENTERS, EXITS, MERGES, SWITCHES, Subgraph, is_loop_merge
+from stepfuse.graph.version1 import ENTERS, EXITS, MERGES, SWITCHES
+from stepfuse.hooks.session.subgraph import Subgraph, is_loop_merge
 from stepfuse.native.core import Declined
 
 _EMPTY = {"Const", "NoOp", "LoopCond"}

@@ -8,27 +8,15 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.graph.model import READING_A_SHAPE, in_order, reachable
+from stepfuse.graph.version1 import BACK_EDGES, ENTERS, MERGES, SWITCHES, VARIABLES, WIRING, twin_of
 
-VARIABLES = {"VarHandleOp", "VariableV2"}
-SWITCHES, MERGES = {"Switch", "RefSwitch"}, {"Merge", "RefMerge"}
-ENTERS, EXITS = {"Enter", "RefEnter"}, {"Exit", "RefExit"}
-BACK_EDGES = {"NextIteration", "RefNextIteration"}
-WIRING = {*SWITCHES, *MERGES, *ENTERS, *EXITS, *BACK_EDGES, "LoopCond", "ControlTrigger"}
 _KEEPING_A_FLAG = {"Identity", "PlaceholderWithDefault", "Squeeze", *SWITCHES, *ENTERS}
-
-# Ops on the older, reference variables, whose twin is not named "Resource" and their own name.
-_TWINS = {
-    "Assign": "AssignVariableOp",
-    "AssignAdd": "AssignAddVariableOp",
-    "AssignSub": "AssignSubVariableOp",
-}
 
 
 def resource_twin(op: Any) -> str | None:
-    """For an op that changes a reference variable, the op that does so to a resource."""
     takes_reference = op.op_def.input_arg and op.op_def.input_arg[0].is_ref
     is_change = takes_reference and op.type not in WIRING and op.type != "RefIdentity"
-    return _TWINS.get(op.type, f"Resource{op.type}") if is_change else None
+    return twin_of(op.type) if is_change else None
 
 
 def is_write(op: Any) -> bool:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from stepfuse.graph import version1
 from stepfuse.native import core
 from stepfuse.why.lines import Line
 
 # Ops that only join a graph to its caller or to its input pipeline.
-_PLUMBING = ("Placeholder", "NoOp", "Iterator", "Optional")
+_PLUMBING = ("Placeholder", "Iterator", "Optional")
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Finding:
 
 
 def compiles(op_types: set[str], outcome: str = "removes this cost") -> str:
-    lacking = sorted(op for op in op_types - core.lowered_ops() if not op.startswith(_PLUMBING))
+    working = (op for op in op_types if not op.startswith(_PLUMBING))
+    lacking = sorted(op for op in working if not version1.is_compiled(op, core.lowered_ops()))
     if lacking:
         return f"removes part of it at most: {', '.join(lacking[:3])} stays in TensorFlow"
     return outcome
