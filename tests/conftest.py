@@ -1,6 +1,7 @@
 """Fixtures for every test. Stepfuse is off outside `compiled()`, so plain code is the oracle."""
 
 import contextlib
+import gc
 import json
 import os
 import subprocess
@@ -29,6 +30,12 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: item.path.name not in ("test_traps.py", "test_keras.py"))
+
+
+def pytest_collection_finish():
+    """Otherwise the collector spends a tenth of the run going over what the libraries made."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 class Observed:

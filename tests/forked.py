@@ -1,6 +1,7 @@
 """Runs Python in a fork of a process that has imported TensorFlow, which saves seconds."""
 
 import atexit
+import gc
 import multiprocessing
 import os
 import runpy
@@ -23,6 +24,7 @@ def run(folder, *words):
 
 
 def _child(folder, words, environment):
+    gc.freeze()  # A pass over the parent's objects would copy every page of them.
     os.chdir(folder)
     os.environ.update(environment)
     for number, name in ((1, "stdout"), (2, "stderr")):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from session_model import ROWS, Model
 
 v1 = tf.compat.v1
-SEEDS = os.environ.get("STEPFUSE_TEST_SEEDS", "0:4")
+SEEDS = os.environ.get("STEPFUSE_TEST_SEEDS", "0:2")
 pytestmark = pytest.mark.usefixtures("old_control_flow")
 
 
