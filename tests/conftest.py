@@ -17,6 +17,20 @@ from stepfuse.settings import settings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.pop("STEPFUSE", None)
 
+# The arguments with which a slow test is marked `thorough`.
+_LATER_SEEDS, _SECOND_KIND = ("seed", range(4, 1 << 32)), ("agree", ["resource"])
+REPEATS = {
+    "test_a_misused_array_raises_the_error_of_stock": _SECOND_KIND,
+    "test_random_graphs": _SECOND_KIND,
+    "test_random_loop_and_its_gradient": _LATER_SEEDS,
+    "test_random_nests": _SECOND_KIND,
+    "test_random_pipelines": _LATER_SEEDS,
+    "test_random_program": _LATER_SEEDS,
+    "test_random_step": _LATER_SEEDS,
+    "test_training_on_sequences_of_any_length": ("is_split", [False]),
+    "test_training_through": _SECOND_KIND,
+}
+
 
 def pytest_configure():
     """A second logical CPU stands in for a GPU. TensorFlow allows that only before its first op."""
@@ -27,9 +41,14 @@ def pytest_configure():
     tf.config.set_logical_device_configuration(processor, [logical, logical])
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: item.path.name not in ("test_traps.py", "test_keras.py"))
+    for item in items:
+        name, values = REPEATS.get(item.originalname, (None, ()))
+        if name and item.callspec.params[name] in values:
+            item.add_marker("thorough")
 
 
 def pytest_collection_finish():

@@ -147,8 +147,15 @@ def test_tracing_keeps_what_another_thread_writes_to_a_model(agree):
     assert agree(script).counts[0] > 0
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("effect", ["pass", "seen.extend([errors.numpy()])"])
+@pytest.mark.parametrize(
+    ("library", "effect"),
+    [
+        ("keras", "pass"),
+        ("tf_keras", "seen.extend([errors.numpy()])"),
+        pytest.param("keras", "seen.extend([errors.numpy()])", marks=pytest.mark.thorough),
+        pytest.param("tf_keras", "pass", marks=pytest.mark.thorough),
+    ],
+)
 def test_steps_of_a_model_that_runs_eagerly(agree, library, effect):
     script = f"""
     def loss(truth, guess):
