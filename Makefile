@@ -61,7 +61,8 @@ test-oldest:
 	$(VENV)-oldest/bin/python $(INSTALL) . "tensorflow-cpu==2.19.*" pytest
 	$(VENV)-oldest/bin/python -m pytest --quiet -o pythonpath=tests \
 	    tests/test_function.py tests/test_partition.py tests/test_dataset.py tests/test_slices.py \
-	    tests/test_dataset_loops.py tests/test_fetching.py tests/test_grappler.py
+	    tests/test_dataset_loops.py tests/test_fetching.py tests/test_grappler.py \
+	    $(OLDEST_OPTIONS)
 
 check: test-c $(if $(shell command -v $(ARM_CC)),test-arm) test-python lint
 
