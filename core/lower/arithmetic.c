@@ -7,11 +7,6 @@ static bool is_float(const Node *x)
     return dtype_in(x->dtype, FLOATS);
 }
 
-static Node *magnitude(Node *x)
-{
-    return is_float(x) ? unary(OP_MAGNITUDE, x) : maximum(x, unary(OP_NEGATE, x));
-}
-
 static Node *zero_where_zero(Node *tested, Node *value)
 {
     return choose(equal(tested, like(tested, 0)), like(value, 0), value);

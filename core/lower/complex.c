@@ -35,11 +35,6 @@ Dtype part_dtype(int64_t tensorflow_number)
         output_complex(site, 0, __VA_ARGS__);                                                      \
     }
 
-static Complex finite(Complex z)
-{
-    return (Complex){required_finite(z.real), required_finite(z.imaginary)};
-}
-
 static Complex product(Complex a, Complex b)
 {
     return (Complex){subtract(multiply(a.real, b.real), multiply(a.imaginary, b.imaginary)),
@@ -92,13 +87,13 @@ COMPLEX_FORMULA(lower_conjugate, conjugate(z))
 COMPLEX_FORMULA(lower_ones, real_like(z, 1))
 COMPLEX_FORMULA(lower_multiply, product(z, complex_input(site, 1)))
 COMPLEX_FORMULA(lower_square, product(z, z))
-COMPLEX_FORMULA(lower_divide, finite(quotient(z, complex_input(site, 1))))
-COMPLEX_FORMULA(lower_divide_no_nan, finite(quotient_or_zero(z, complex_input(site, 1))))
-COMPLEX_FORMULA(lower_exponential, finite(exponential(z)))
+COMPLEX_FORMULA(lower_divide, finite_parts(quotient(z, complex_input(site, 1))))
+COMPLEX_FORMULA(lower_divide_no_nan, finite_parts(quotient_or_zero(z, complex_input(site, 1))))
+COMPLEX_FORMULA(lower_exponential, finite_parts(exponential(z)))
 
 static void lower_size(Site *site)
 {
-    Complex z = finite(complex_input(site, 0));
+    Complex z = finite_parts(complex_input(site, 0));
     Node *scale = larger_part(z), *size = unary(OP_SQRT, squared_size(divided(z, scale)));
     output(site, 0, choose(equal(scale, like(scale, 0)), scale, multiply(size, scale)));
 }

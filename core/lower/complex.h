@@ -19,4 +19,9 @@ static inline Complex conjugate(Complex z)
     return (Complex){z.real, unary(OP_NEGATE, z.imaginary)};
 }
 
+static inline Complex finite_parts(Complex z)
+{
+    return (Complex){required_finite(z.real), required_finite(z.imaginary)};
+}
+
 #endif

@@ -19,6 +19,11 @@ static inline Node *clamp(Node *x, Node *lowest, Node *highest)
     return minimum(maximum(x, lowest), highest);
 }
 
+static inline Node *magnitude(Node *x)
+{
+    return dtype_in(x->dtype, FLOATS) ? unary(OP_MAGNITUDE, x) : maximum(x, unary(OP_NEGATE, x));
+}
+
 static inline Node *sign(Node *x)
 {
     Node *zero = like(x, 0);

@@ -61,8 +61,7 @@ static Node *scaled(const Site *site, Node *x)
 /* Which results an infinity turns into NaN depends on the algorithm. */
 static Complex finite_input(const Site *site)
 {
-    Complex z = complex_input(site, 0);
-    return (Complex){required_finite(z.real), required_finite(z.imaginary)};
+    return finite_parts(complex_input(site, 0));
 }
 
 static void lower_complex(Site *site)

@@ -1,4 +1,5 @@
 /* Ops that give a sparse tensor other indices. */
+#include "lower/formulas.h"
 #include "lower/sparse.h"
 
 static void lower_reshape(Site *site)
@@ -84,7 +85,7 @@ static void lower_add(Site *site)
     sums = scatter(sums, values_input(site, 1, &a), &first, OP_NONE);
     sums = scatter(sums, values_input(site, 4, &b), &second, OP_ADD);
     expect_rank(input(site, 6), 0);
-    require(less_equal(input(site, 6), maximum(sums, unary(OP_NEGATE, sums))), "a sum is dropped");
+    require(less_equal(input(site, 6), magnitude(sums)), "a sum is dropped");
     output(site, 0, indices_of_places(all, &a.shape));
     output(site, 1, sums);
     output(site, 2, input(site, 2));

@@ -166,12 +166,12 @@ BINARY_FORMULA(lower_zeta, cast(hurwitz_zeta(wide(x), wide(y)), x->dtype))
 const Rule special_rules[] = {
     {"Digamma", lower_digamma},
     {"Erfinv", lower_inverse_erf},
-    {"Ndtri", lower_normal_quantile},
     {"Igamma", lower_incomplete_gamma, LOWER_SHARE},
     {"IgammaGradA", lower_incomplete_gamma, SHARE_SLOPE},
     {"Igammac", lower_incomplete_gamma, UPPER_SHARE},
-    {"RandomGammaGrad", lower_incomplete_gamma, SAMPLE_SLOPE},
+    {"Ndtri", lower_normal_quantile},
     {"Polygamma", lower_polygamma},
+    {"RandomGammaGrad", lower_incomplete_gamma, SAMPLE_SLOPE},
     {"Zeta", lower_zeta},
     {0},
 };

@@ -84,9 +84,8 @@ class Export:
     def _line(self, node: Node, inputs: list[str]) -> tuple[str, str]:
         if node.op == "Const" and is_large(tensor := node.definition.attr["value"].tensor):
             return _INPUT, _from_outside(self._lift(tensor))
-        return rule_name(
-            node
-        ), f"{len(node.dtypes)} {counted(inputs)} {counted(self._attributes(node))}"
+        rest = f"{len(node.dtypes)} {counted(inputs)} {counted(self._attributes(node))}"
+        return rule_name(node), rest
 
     def _body_text(self, lines: list[_Line], results: str) -> str:
         first = len(self.origins)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from stepfuse.graph.complex_numbers import joined_to
-from stepfuse.graph.model import Function, Node, Value
+from stepfuse.graph.model import Function, Node, Value, reachable
 from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import PLAIN_DTYPES, Support
 
@@ -70,13 +70,7 @@ def _stages(
 
 def _with_copies(nodes: set[Node], copied: set[Node]) -> set[Node]:
     """`nodes`, and the nodes of `copied` that they need."""
-    found, pending = set(nodes), list(nodes)
-    while pending:
-        for earlier in pending.pop().predecessors():
-            if earlier in copied and earlier not in found:
-                found.add(earlier)
-                pending.append(earlier)
-    return found
+    return reachable(nodes, lambda node: copied.intersection(node.predecessors()))
 
 
 def _regions(function: Function, stages: list[list[Node]], copied: set[Node]) -> list[Region]:

@@ -35,7 +35,6 @@ def rewrites_in(function: Function, role: Role) -> Rewrites:
 
 def chooses_implementations(role: Role) -> bool:
     options = tf.config.optimizer.get_experimental_options()
-    is_on = options.get("implementation_selector", True) and not options.get(
-        "disable_meta_optimizer"
-    )
-    return is_on and role is not Role.DATASET_FUNCTION
+    if options.get("disable_meta_optimizer"):
+        return False
+    return options.get("implementation_selector", True) and role is not Role.DATASET_FUNCTION
