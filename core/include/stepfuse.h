@@ -96,6 +96,11 @@ typedef struct {
 STEPFUSE_API int64_t stepfuse_slot_take_misses(int64_t number, StepfuseInput *inputs,
                                                int32_t count);
 
+/* Whenever so many misses have piled up, the op calls the slot's watcher, with no lock held. */
+enum { STEPFUSE_WATCHED_MISSES = 128 };
+typedef void (*StepfuseWatcher)(int64_t number);
+STEPFUSE_API void stepfuse_slot_watch(int64_t number, StepfuseWatcher watcher);
+
 /* Frees the scratch memory that no call is using. */
 STEPFUSE_API void stepfuse_release_memory(void);
 

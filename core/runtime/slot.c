@@ -17,6 +17,7 @@ struct Slot {
     int64_t miss_count;
     StepfuseInput *missed;
     int32_t missed_count;
+    StepfuseWatcher watcher;
 };
 
 static Slot *newest;
@@ -76,6 +77,7 @@ const char *stepfuse_slot_load(int64_t number, const char *path)
 
 void slot_record_miss(Slot *slot, const StepfuseInput *inputs, int32_t count)
 {
+    StepfuseWatcher due = NULL;
     runtime_lock();
     if (!slot->missed) {
         slot->missed = calloc(count + 1, sizeof *inputs);
@@ -83,8 +85,20 @@ void slot_record_miss(Slot *slot, const StepfuseInput *inputs, int32_t count)
     }
     if (slot->missed && slot->missed_count == count) {
         memcpy(slot->missed, inputs, count * sizeof *inputs);
-        slot->miss_count++;
+        if (++slot->miss_count % STEPFUSE_WATCHED_MISSES == 0)
+            due = slot->watcher;
     }
+    runtime_unlock();
+    if (due)
+        due(slot->number);
+}
+
+void stepfuse_slot_watch(int64_t number, StepfuseWatcher watcher)
+{
+    Slot *slot = slot_find(number);
+    runtime_lock();
+    if (slot)
+        slot->watcher = watcher;
     runtime_unlock();
 }
 

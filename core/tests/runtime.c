@@ -110,6 +110,22 @@ static void test_slots(void)
     EXPECT(stepfuse_slot_take_misses(number, &seen, 1) == 0);
 }
 
+static int64_t misses_taken;
+
+static void take_misses(int64_t number)
+{
+    misses_taken += stepfuse_slot_take_misses(number, &(StepfuseInput){0}, 1);
+}
+
+static void test_a_watcher_takes_misses_as_they_pile_up(void)
+{
+    int64_t number = stepfuse_slot_new();
+    stepfuse_slot_watch(number, take_misses);
+    for (int i = 1; i < 3 * STEPFUSE_WATCHED_MISSES; i++)
+        slot_record_miss(slot_find(number), &(StepfuseInput){0}, 1);
+    EXPECT(misses_taken == 2LL * STEPFUSE_WATCHED_MISSES);
+}
+
 static void test_streams(void)
 {
     StepfuseSeed seeds[] = {{5, 6}, {0, 0}};
@@ -136,6 +152,7 @@ int main(void)
     test_a_child_of_fork_forgets_the_calls_of_other_threads();
     test_fitting();
     test_slots();
+    test_a_watcher_takes_misses_as_they_pile_up();
     test_streams();
     return failures != 0;
 }

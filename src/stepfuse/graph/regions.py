@@ -1,6 +1,7 @@
 """Finds the regions of a function that can each be one native op."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -26,7 +27,8 @@ def find_regions(function: Function, support: Support) -> list[Region]:
     staying = set(filter(support.is_blocked, function.nodes))
     copied = _copied_nodes(function, staying)
     while True:
-        regions = _regions(function, _stages(function, staying, copied, support.homes), copied)
+        choices = _stagings(function, staying, copied, support.homes)
+        regions = min((_regions(function, stages, copied) for stages in choices), key=_crossings)
         misfits = {node for region in regions for node in _misfits(region)}
         if not misfits:
             return regions
@@ -49,23 +51,66 @@ def _copied_nodes(function: Function, staying: set[Node]) -> set[Node]:
     return copied
 
 
-def _stages(
+def _stagings(
     function: Function, staying: set[Node], copied: set[Node], homes: dict[Node, str]
-) -> list[list[Node]]:
-    """Groups of native nodes, which alternate with groups of TensorFlow's.
+) -> Iterator[list[list[Node]]]:
+    """Ways to group the native nodes, in stages that alternate with TensorFlow's.
 
-    Each node goes as late as it can, which keeps a variable's read with its use.
+    Each node goes as late as it can, which keeps a variable's read with its use. Or else what
+    nothing waits for goes early, which keeps a gradient with its forward pass.
     """
-    distance: dict[Node, int] = defaultdict(int)  # In groups, from the end.
-    groups = defaultdict(list)
+    native = [node for node in function.nodes if node not in staying and node not in copied]
+    latest = _distances(function, staying, copied, {})
+    first = max((latest[node] for node in native), default=0)
+    choices = [latest]
+    if first > 1:
+        earliest = _earliest_distances(function, staying, copied, first)
+        awaited = _awaited(function)
+        ends = {node: earliest[node] for node in native if node not in awaited}
+        choices.append(_distances(function, staying, copied, ends))
+    for distance in choices:
+        groups = defaultdict(list)
+        for node in native:
+            groups[distance[node], homes.get(node, "")].append(node)
+        yield [groups[key] for key in sorted(groups, reverse=True)]
+
+
+def _awaited(function: Function) -> set[Node]:
+    """The nodes that an op waits for, other than those by which a function returns."""
+    awaited: set[Node] = set()
+    for node in reversed(function.nodes):
+        if node in awaited or node.op not in ("Identity", "NoOp"):
+            awaited.update(node.predecessors())
+    return awaited
+
+
+def _distances(
+    function: Function, staying: set[Node], copied: set[Node], least: dict[Node, int]
+) -> dict[Node, int]:
+    """How many stages must follow each node's. TensorFlow has the even ones."""
+    distance = defaultdict(int, least)
     for node in reversed(function.nodes):
         if node not in copied:
-            distance[node] += (distance[node] + (node in staying)) % 2
-            if node not in staying:
-                groups[distance[node], homes.get(node, "")].append(node)
+            distance[node] += (distance[node] + (node not in staying)) % 2
         for earlier in node.predecessors():
             distance[earlier] = max(distance[earlier], distance[node])
-    return [groups[key] for key in sorted(groups, reverse=True)]
+    return distance
+
+
+def _earliest_distances(
+    function: Function, staying: set[Node], copied: set[Node], first: int
+) -> dict[Node, int]:
+    """How many stages can follow each node's, if `first` follow the first native one."""
+    distance: dict[Node, int] = {}
+    for node in function.nodes:
+        most = min((distance.get(each, first + 1) for each in node.predecessors()), default=first + 1)
+        distance[node] = most if node in copied else most - (most + (node not in staying)) % 2
+    return distance
+
+
+def _crossings(regions: list[Region]) -> tuple[int, int]:
+    misfit_count = sum(len(_misfits(region)) for region in regions)
+    return misfit_count, sum(len(region.body.results) for region in regions)
 
 
 def _with_copies(nodes: set[Node], copied: set[Node]) -> set[Node]:

@@ -58,6 +58,7 @@ EagerCall = _structure(
     found_slot=ctypes.c_void_p,
 )
 EAGER_STREAMS = 256
+Watcher = ctypes.CFUNCTYPE(None, c_int64)
 
 # The result, then the parameters.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
@@ -68,6 +69,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "slot_new": (c_int64,),
     "slot_load": (c_char_p, c_int64, c_char_p),
     "slot_take_misses": (c_int64, c_int64, POINTER(Input), c_int32),
+    "slot_watch": (None, c_int64, Watcher),
     "release_memory": (None,),
     "register_ops": (c_char_p, c_char_p),
     "prepare_eager_calls": (c_char_p, c_char_p),

@@ -1,6 +1,7 @@
 """A graph that stays with TensorFlow, with native regions in it."""
 
 import contextlib
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -34,6 +35,7 @@ class NativeRegion:
         self._seeds = [0, 0] * len(region.body.random_seeds)
         self._credit = 0.0
         self._seen: Any = None
+        self._learning = threading.Lock()
 
     def site(self) -> Site:
         return Site(self.region, self.slot, self.specializer.export.constants, self._seeds)
@@ -51,6 +53,10 @@ class NativeRegion:
 
     def learn(self) -> Variant | None:
         """Count the calls that found no program, and compile for their shapes when that pays."""
+        with self._learning:
+            return self._learn()
+
+    def _learn(self) -> Variant | None:
         count = len(self.region.body.arguments)
         if self._seen is None:
             self._seen = (core.Input * (len(self.specializer.export.constants) + count))()
@@ -132,7 +138,10 @@ class Planner:
             return None
         sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
         partition = Partition(self.function, sites, self.edited, self.spares_optimizing)
-        return Partitioned(self, partition, kept, calls)
+        partitioned = Partitioned(self, partition, kept, calls)
+        if can_learn:
+            partitioned.watch_loops()
+        return partitioned
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""
@@ -154,11 +163,32 @@ class Partitioned:
     ) -> None:
         self.name, self.function = partition.name, planner.function
         self._planner, self._regions, self._calls = planner, regions, calls
+        self._interrupts: list[BaseException] = []
         register(self, partition.definitions)
+
+    def watch_loops(self) -> None:
+        """One call may be the whole training, so a region in a loop learns while it lasts."""
+        for region in self._regions:
+            if region.runs > 1:
+                _watchers[region.slot] = self
+                core.function("slot_watch")(region.slot, _on_misses)
+
+    def learn_during_call(self, slot: int) -> None:
+        try:
+            for region in self._regions:
+                if region.slot == slot:
+                    region.learn()
+        except Exception as error:
+            self._regions = []
+            report_fault(error)
+        except BaseException as interrupt:  # It cannot pass through TensorFlow.
+            self._interrupts.append(interrupt)
 
     def call(self, original: Any, inputs: Sequence[Any]) -> list[Any]:
         types = original.function_type.flat_outputs
         outputs = call_twin(original, self.name, inputs, len(types))
+        if self._interrupts:
+            raise self._interrupts.pop()
         for output, output_type in zip(outputs, types, strict=True):
             if handle_data := output_type.dtype._handle_data:
                 set_handle_data(output, handle_data.shape_inference)
@@ -176,6 +206,15 @@ class Partitioned:
             self._regions = []
             report_fault(error)
         return self
+
+
+_watchers: weakref.WeakValueDictionary[int, Partitioned] = weakref.WeakValueDictionary()  # By slot.
+
+
+@core.Watcher
+def _on_misses(slot: int) -> None:
+    if partitioned := _watchers.get(slot):
+        partitioned.learn_during_call(slot)
 
 
 def call_twin(original: Any, name: str, inputs: Sequence[Any], output_count: int) -> list[Any]:
