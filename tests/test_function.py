@@ -168,6 +168,7 @@ def test_seeded_streams_that_began_on_stock_stay_there(compiled):
 
 
 def test_unseeded_draws_differ(compiled):
+    tf.random.set_seed(None)
     functions = [tf.function(lambda: tf.random.uniform([4])) for _ in range(2)]
     with compiled():
         assert len({tuple(draw().numpy()) for draw in functions * 2}) == 4

@@ -1,10 +1,23 @@
 """Ops that stay in TensorFlow, with native regions around them."""
 
 import inspect
+import os
+import random
 
 import numpy as np
 import pytest
 import tensorflow as tf
+
+from stepfuse.native import partitioned, relay
+
+SEEDS = range(*map(int, os.environ.get("STEPFUSE_TEST_SEEDS", "0:2").split(":")))
+
+
+@pytest.fixture(autouse=True, params=["relay", "graph"])
+def form(request, monkeypatch):
+    """A split function is run from Python where it can be, or always as one graph."""
+    monkeypatch.setattr(relay, "MOST_TENSORFLOW_CALLS", 99 if request.param == "relay" else -1)
+    return request.param
 
 
 def foreign(x):
@@ -119,3 +132,157 @@ def test_iterators_and_strings_stay_outside(compiled):
         return tf.function(lambda name: (name, tf.reduce_sum(next(iterator) * 2)))
 
     assert check(compiled, make, tf.constant("kept")) == 1
+
+
+def test_a_recurrent_gradient_stays_with_its_forward_pass(compiled):
+    """Apart, they would pass lists, and both loops would stay with TensorFlow."""
+
+    def make():
+        rate, total = tf.Variable(0.5), tf.Variable(0.0)
+
+        def step(rows):
+            with tf.GradientTape() as tape:
+                loss = tf.scan(lambda state, row: tf.tanh(state * rate + row), rows)[-1]
+            rate.assign_sub(0.1 * tape.gradient(loss, rate))
+            return total.assign_add(foreign(loss))
+
+        return tf.function(step)
+
+    assert check(compiled, make, tf.linspace(0.0, 1.0, 9)) == 2
+
+
+def test_a_loop_learns_its_shapes_during_the_one_call(compiled):
+    def make():
+        def run(x):
+            for _ in tf.range(300):
+                x = tf.reshape(tf.sin(foreign(x)) + 1, [3])
+            return x
+
+        return tf.function(run)
+
+    # The test and the count are native from the start, and the sine after 128 trips.
+    assert check(compiled, make, tf.range(3.0), calls=1) >= 301 + 300 - 128
+
+
+def test_ctrl_c_while_a_loop_learns_arrives_after_the_call(compiled, monkeypatch):
+    def interrupt(_region):
+        raise KeyboardInterrupt
+
+    def body(x):
+        return [tf.reshape(foreign(x) + 1, [])]
+
+    run = tf.function(lambda x: tf.while_loop(lambda _: True, body, [x], maximum_iterations=130))
+    monkeypatch.setattr(partitioned.NativeRegion, "learn", interrupt)
+    monkeypatch.setattr(partitioned.Partitioned, "learn", lambda self: self)
+    with compiled(declines=True), pytest.raises(KeyboardInterrupt):
+        run(tf.constant(1.0))
+
+
+def test_a_step_that_prints_now_and_then(compiled, form, monkeypatch, capfd):
+    count, calls, call_twin = tf.Variable(0), [], relay.call_twin
+    monkeypatch.setattr(relay, "call_twin", lambda *a, **k: calls.append(1) or call_twin(*a, **k))
+
+    @tf.function
+    def step(x):
+        if count.assign_add(1) % 3 == 0:
+            tf.print("at", count, x * 2)
+        return x + 1
+
+    with compiled(declines=True):
+        assert [int(step(tf.constant(n))) for n in range(7)] == [*range(1, 8)]
+    assert "at 3 4\nat 6 10\n" in capfd.readouterr().err
+    assert len(calls) == (2 if form == "relay" else 0)
+
+
+def test_an_argument_that_is_returned_is_a_new_tensor(compiled):
+    function, x = tf.function(lambda x: (x, foreign(x * 2))), tf.constant(1.0)
+    with compiled(declines=True):
+        y, _ = function(x)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        z = y * 2
+    assert (float(y), tape.gradient(z, x)) == (1, None)
+
+
+def test_an_error_in_a_called_function_names_its_line(compiled):
+    @tf.function
+    def inner(x, text):
+        return x * 2 + tf.strings.to_number(text)
+
+    @tf.function
+    def outer(x, text):
+        return inner(x + 1, text)
+
+    line = inspect.currentframe().f_lineno - 6
+    with compiled(declines=True), pytest.raises(tf.errors.InvalidArgumentError) as raised:
+        outer(tf.constant(1.0), tf.constant("one"))
+    assert f'"{__file__}", line {line}' in raised.value.message
+
+
+def test_two_critical_sections_do_not_wait_for_each_other(compiled):
+    section, total = tf.CriticalSection(), tf.Variable(0.0)
+
+    @tf.function
+    def step(x):
+        return sum(section.execute(lambda: total.assign_add(x * 2)) for _ in range(2))
+
+    with compiled(native=False, declines=True) as seen:
+        assert float(step(tf.constant(1.0))) == 6
+        assert "MutexLock" in {decline.op for decline in seen.declined}
+
+
+def test_a_replay_reads_a_variable_before_a_call_writes_it(compiled):
+    def make():
+        variable = tf.Variable([1.0, -2.0])
+
+        def step(x):
+            first = variable.read_value()
+            variable.assign(foreign(x) * 0.5)  # Of unknown shape, so the first call is replayed.
+            second = variable.read_value()
+            overwrite = tf.function(lambda: (variable.assign(first * 2), second)[1])
+            return overwrite() + 9, x * 2
+
+        return tf.function(step)
+
+    assert check(compiled, make, tf.constant([0.5, 0.75])) > 0
+
+
+def random_block(choose, values, variables, depth):
+    """Adds to `values` by arithmetic, foreign ops, reads, writes, branches and calls."""
+
+    def inner():
+        seed, known = choose.random(), [*values]
+        return lambda: random_block(random.Random(seed), [*known], variables, depth + 1)
+
+    for _ in range(choose.randrange(0 if depth else 5, 4 if depth else 14)):
+        x, y, variable = choose.choice(values), choose.choice(values), choose.choice(variables)
+        kind = choose.randrange(8 if depth < 2 else 6)
+        if kind < 2:
+            values.append(tf.sin(x) + y * 0.5)
+        elif kind == 2:
+            values.append(tf.reshape(foreign(x), tf.shape(y)))
+        elif kind == 3:
+            values.append(tf.numpy_function(np.flip, [x], x.dtype, stateful=False))
+        elif kind == 4:
+            values.append(variable.read_value())
+        elif kind == 5:
+            variable.assign(x * 0.5)
+        elif kind == 6:
+            values.append(tf.cond(x[0] > y[1], inner(), inner()))
+        else:
+            values.append(tf.function(inner(), autograph=False)())
+    return values[-1] if depth else values[-3:]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_splits(compiled, seed):
+    def make():
+        variables = [tf.Variable([1.0, -2.0]), tf.Variable([0.25, 3.0])]
+
+        def step(x):
+            results = random_block(random.Random(seed), [x, foreign(x + 1)], variables, 0)
+            return [each + 9 for each in (*results, *variables)]
+
+        return tf.function(step, autograph=False)
+
+    assert check(compiled, make, tf.constant([0.5, 0.75])) > 0

@@ -6,16 +6,17 @@ region's original nodes. So TensorFlow raises its own errors and leaves its own 
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from stepfuse.graph.implementations import is_chosen
 from stepfuse.graph.model import Function, Node, Value
-from stepfuse.graph.regions import Region
+from stepfuse.graph.regions import Region, left_outside
 from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import calls_xla
+from stepfuse.private import context
 
 STATEFUL_OP, STATELESS_OP = "StepfuseCall", "StepfuseStatelessCall"
 # Ends the name of each function that we make from one of the user's, and of a node that Grappler
@@ -73,8 +74,7 @@ class Partition:
 
     def _rewrite(self, function: Function) -> str:
         sites = self._sites.get(function, ())
-        taken = {node for site in sites for node in site.region.members}
-        staying = [node for node in function.nodes if node not in taken]
+        staying = left_outside(function, [site.region for site in sites])
         callees = (callee for node in staying for callee in entered_callees(node))
         changed = {c.name: self._name_of(c) for c in callees if self._name_of(c) != c.name}
         if not sites and not changed and function not in self._edited:
@@ -92,10 +92,9 @@ class Partition:
         new.CopyFrom(function.definition)
         new.signature.name = name
         new.ClearField("node_def")
-        needed = list(_still_needed(function, staying, sites))
-        if function is self._spared and all(map(_is_idle, needed)):
+        if function is self._spared and all(map(_is_idle, staying)):
             new.attr["experimental_ints_on_device"].b = True
-        for node in needed:
+        for node in staying:
             _redirect(_copy_node(new, node, renames, node.controls), node, changed)
         for number, site in enumerate(sites):
             self._add_site(new, f"stepfuse_{number}", site, renames)
@@ -162,6 +161,7 @@ class Partition:
         op = "StatefulPartitionedCall" if is_stateful else "PartitionedCall"
         call = branch.node_def.add(name="replay", op=op, input=[arg.name for arg in arguments])
         call.attr["f"].func.name = replay
+        call.attr["config_proto"].s = _replay_settings()
         _set_list(call, "Tin", type=[argument.type for argument in arguments])
         _set_list(call, "Tout", type=[output.type for output in outputs])
         if is_stateful:
@@ -175,6 +175,18 @@ class Partition:
         branch.attr["_noinline"].b = True
         _fill(branch, body)
         return branch.signature.name
+
+
+def _replay_settings() -> bytes:
+    """The script's, without Grappler's pruner.
+
+    Here it would run before calls are inlined, and drop the control edge from a read to a call that
+    also takes the value. That call's writes would then race with the read.
+    """
+    options = context.context().function_call_options
+    settings = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
+    settings.graph_options.rewrite_options.disable_model_pruning = True
+    return settings.SerializeToString()
 
 
 def standalone(body: Function) -> Any:
@@ -213,18 +225,6 @@ def _fill(owner: Any, body: Function) -> None:
 def _is_idle(node: Node) -> bool:
     """Whether TensorFlow would find nothing in it to optimize or to place."""
     return node.definition.op in _PLUMBING_OPS and not node.definition.device
-
-
-def _still_needed(function: Function, staying: list[Node], sites: Sequence[Site]) -> Iterator[Node]:
-    """Leave out the constants and shape arithmetic that only regions, which have copies, use."""
-    copies = {node for site in sites for node in site.region.body.nodes}
-    needed = {value.node for value in function.results}
-    for site in sites:
-        needed.update(site.region.controls, (value.node for value in site.region.body.arguments))
-    for node in reversed(staying):
-        if node in needed or node not in copies:
-            needed.update(node.predecessors())
-            yield node
 
 
 def _always_run(owner: Any, node_name: str) -> None:

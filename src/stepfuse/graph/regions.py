@@ -1,7 +1,7 @@
 """Finds the regions of a function that can each be one native op."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -21,6 +21,13 @@ class Region:
     members: set[Node]
     controls: list[Node]  # What must run first, outside it.
 
+    @property
+    def inputs(self) -> list[Value]:
+        return self.body.arguments
+
+    def predecessors(self) -> list[Node]:
+        return [value.node for value in self.inputs] + self.controls
+
 
 def find_regions(function: Function, support: Support) -> list[Region]:
     """No path leaves a region and comes back to it, and only plain tensors cross its edge."""
@@ -35,6 +42,20 @@ def find_regions(function: Function, support: Support) -> list[Region]:
         misfits = joined_to(misfits, function)  # Each would be the next round's.
         staying |= misfits
         copied -= misfits
+
+
+def left_outside(function: Function, regions: Sequence[Region]) -> list[Node]:
+    """The other nodes, without the constants and shape arithmetic that only regions use."""
+    taken = {node for region in regions for node in region.members}
+    copies = {node for region in regions for node in region.body.nodes}
+    needed = {value.node for value in function.results}
+    needed.update(node for region in regions for node in region.predecessors())
+    outside = []
+    for node in reversed(function.nodes):
+        if node not in taken and (node in needed or node not in copies):
+            needed.update(node.predecessors())
+            outside.append(node)
+    return outside[::-1]
 
 
 def _copied_nodes(function: Function, staying: set[Node]) -> set[Node]:
@@ -103,7 +124,7 @@ def _earliest_distances(
     """How many stages can follow each node's, if `first` follow the first native one."""
     distance: dict[Node, int] = {}
     for node in function.nodes:
-        most = min((distance.get(each, first + 1) for each in node.predecessors()), default=first + 1)
+        most = min([first + 1, *(distance.get(each, first + 1) for each in node.predecessors())])
         distance[node] = most if node in copied else most - (most + (node not in staying)) % 2
     return distance
 

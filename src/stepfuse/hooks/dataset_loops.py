@@ -25,11 +25,11 @@ from stepfuse.hooks.slices.plan import Plan
 from stepfuse.hooks.tensors import adopt
 from stepfuse.native import policy
 from stepfuse.native.function import NativeFunction
-from stepfuse.native.partitioned import call_twin, register
 from stepfuse.native.program import NativeFailure, Program, restarted
 from stepfuse.native.rewrites import Role
 from stepfuse.native.runner import Call
 from stepfuse.native.specializer import report_fault
+from stepfuse.native.twins import call_twin, register
 from stepfuse.private import EagerTensor
 
 _HANDLES = (tf.variant, tf.resource)

@@ -15,10 +15,10 @@ from stepfuse.graph.support import PLAIN_DTYPES, Support
 from stepfuse.hooks.direct import behind, fetch, has_stand_in, with_real_iterators
 from stepfuse.native import core, ops
 from stepfuse.native.function import NativeFunction
-from stepfuse.native.partitioned import call_twin, register
 from stepfuse.native.placement import accelerator
 from stepfuse.native.runner import Call
 from stepfuse.native.specializer import report_fault
+from stepfuse.native.twins import call_twin, register
 
 
 def caller(atomic: Any, native: NativeFunction, inputs: Sequence[Any]) -> Call:

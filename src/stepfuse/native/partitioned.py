@@ -6,19 +6,19 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from stepfuse.graph import signature as signatures
 from stepfuse.graph.cost import OpCounter
 from stepfuse.graph.model import ARGUMENT, Function
-from stepfuse.graph.partition import SUFFIX, Partition, Site, entered_callees
+from stepfuse.graph.partition import Partition, Site, entered_callees
 from stepfuse.graph.regions import Region, find_regions
 from stepfuse.graph.signature import InputType, Signature
 from stepfuse.graph.support import Obstacle, Support
 from stepfuse.native import core, loader, ops, policy
+from stepfuse.native.relay import Relay, Unsuitable
 from stepfuse.native.rewrites import Role
 from stepfuse.native.specializer import Specializer, Variant, report_fault
-from stepfuse.private import InterpolateRuntimeError, context, set_handle_data
+from stepfuse.native.twins import call_twin, register
+from stepfuse.private import set_handle_data
 from stepfuse.settings import settings
 
 MOST_PLANS = 8  # A node that the compiler declines is left out, and the graph is split again.
@@ -86,6 +86,7 @@ class Planner:
         self.function = function
         self.edited: set[Function] = set()  # Those whose nodes differ from their definition.
         self.spares_optimizing = False
+        self.may_relay = False
         self.shares_cores = True  # Whether each region may use several.
         self._support = support
         self._role = role
@@ -101,7 +102,9 @@ class Planner:
     def regions(self) -> dict[Function, list[NativeRegion]]:
         """The regions that are worth an op, in the function and in what stays of its callees."""
         found: dict[Function, list[NativeRegion]] = {}
-        pending = [] if self.function.uses_xla else [(self.function, 1.0)]
+        # One region could join two critical sections, and wait for a lock that it holds.
+        takes_lock = any(node.op == "MutexLock" for node in self.function.walk())
+        pending = [] if self.function.uses_xla or takes_lock else [(self.function, 1.0)]
         while pending:
             function, runs = pending.pop()
             if function in found:
@@ -137,11 +140,16 @@ class Planner:
         if not (kept or self.edited) or ops.problem():
             return None
         sites = {key: [r.site() for r in regions if r in kept] for key, regions in found.items()}
-        partition = Partition(self.function, sites, self.edited, self.spares_optimizing)
-        partitioned = Partitioned(self, partition, kept, calls)
+        partitioned = Partitioned(self, self._form(sites), kept, calls)
         if can_learn:
             partitioned.watch_loops()
         return partitioned
+
+    def _form(self, sites: dict[Function, list[Site]]) -> Partition | Relay:
+        if self.may_relay and ops.can_call_eagerly():
+            with contextlib.suppress(Unsuitable):
+                return Relay(self.function, sites)
+        return Partition(self.function, sites, self.edited, self.spares_optimizing)
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""
@@ -159,12 +167,13 @@ class Partitioned:
     """The rewritten functions, which TensorFlow knows for as long as this object lives."""
 
     def __init__(
-        self, planner: Planner, partition: Partition, regions: list[NativeRegion], calls: float
+        self, planner: Planner, form: Partition | Relay, regions: list[NativeRegion], calls: float
     ) -> None:
-        self.name, self.function = partition.name, planner.function
+        self.function, self._form = planner.function, form
+        self.name = form.name if isinstance(form, Partition) else ""
         self._planner, self._regions, self._calls = planner, regions, calls
         self._interrupts: list[BaseException] = []
-        register(self, partition.definitions)
+        register(self, form.definitions)
 
     def watch_loops(self) -> None:
         """One call may be the whole training, so a region in a loop learns while it lasts."""
@@ -185,6 +194,8 @@ class Partitioned:
             self._interrupts.append(interrupt)
 
     def call(self, original: Any, inputs: Sequence[Any]) -> list[Any]:
+        if isinstance(self._form, Relay):
+            return self._form(inputs)
         types = original.function_type.flat_outputs
         outputs = call_twin(original, self.name, inputs, len(types))
         if self._interrupts:
@@ -215,27 +226,3 @@ _watchers: weakref.WeakValueDictionary[int, Partitioned] = weakref.WeakValueDict
 def _on_misses(slot: int) -> None:
     if partitioned := _watchers.get(slot):
         partitioned.learn_during_call(slot)
-
-
-def call_twin(original: Any, name: str, inputs: Sequence[Any], output_count: int) -> list[Any]:
-    """Call a function made from the AtomicFunction `original`, whose lines an error then names."""
-    with InterpolateRuntimeError(original):
-        try:
-            return context.context().call_function(name.encode(), list(inputs), output_count) or []
-        except tf.errors.OpError as error:
-            error._message = SUFFIX.sub("", error.message)
-            raise
-
-
-def register(owner: Any, definitions: list[Any]) -> None:
-    """TensorFlow knows these functions for as long as `owner` lives."""
-    for definition in definitions:
-        context.context().add_function_def(definition)
-    names = [definition.signature.name for definition in definitions]
-    weakref.finalize(owner, _remove_functions, context.context(), names).atexit = False
-
-
-def _remove_functions(owner: Any, names: list[str]) -> None:
-    for name in names:
-        with contextlib.suppress(tf.errors.OpError):
-            owner.remove_function(name)

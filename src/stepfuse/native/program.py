@@ -49,13 +49,14 @@ class Binary:
 _Bound = Callable[[list[Any]], Any]
 
 
-class _DirectCaller:
-    def __init__(self, binary: Binary, owns_streams: bool = False) -> None:
-        output_count = len(binary.function.results)
-        self._fields = binary.slot, context.context()._handle, ops.host().encode(), output_count
+class DirectCaller:
+    """Given `own_seeds`, it has random streams of its own."""
+
+    def __init__(self, slot: int, output_count: int, own_seeds: Sequence[int] = ()) -> None:
+        self._fields = slot, context.context()._handle, ops.host().encode(), output_count
         self._streams = None
-        if owns_streams:
-            seeds = (ctypes.c_int64 * len(binary.seeds))(*binary.seeds)
+        if own_seeds:
+            seeds = (ctypes.c_int64 * len(own_seeds))(*own_seeds)
             if not (streams := core.function("streams_new")(seeds, len(seeds) // 2)):
                 raise MemoryError
             self._streams = streams
@@ -112,9 +113,9 @@ class Program:
         # The op's kernel holds seeded streams, and places the outputs on other devices.
         needs_op = any(binary.seeds) or len(binary.seeds) > 2 * core.EAGER_STREAMS
         if needs_op or not self.is_callable_directly:
-            self._caller: _DirectCaller | _OpCaller = _OpCaller(binary, device, stream_key)
+            self._caller: DirectCaller | _OpCaller = _OpCaller(binary, device, stream_key)
         else:
-            self._caller = _DirectCaller(binary)
+            self._caller = DirectCaller(binary.slot, len(binary.function.results))
         self._once = self._caller.bind(-1, 1)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
@@ -149,7 +150,7 @@ def restarted(program: object) -> Program | None:
     """A copy with random streams of its own, which `tf.random.set_seed` leaves alone."""
     if not (isinstance(program, Program) and program.is_callable_directly):
         return None
-    twin = copy.copy(program)
-    twin._caller = _DirectCaller(program.binary, owns_streams=True)
+    twin, binary = copy.copy(program), program.binary
+    twin._caller = DirectCaller(binary.slot, len(binary.function.results), binary.seeds)
     twin._once = twin._caller.bind(-1, 1)
     return twin

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from stepfuse.graph.devices import Homes
+from stepfuse.graph.devices import Homes, requested
 from stepfuse.graph.model import Function, Node
 from stepfuse.graph.penalties import merge_penalties
 from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import Obstacle, Support
-from stepfuse.native import core, placement
+from stepfuse.native import core, ops, placement
 from stepfuse.native.partitioned import Planner
 from stepfuse.native.rewrites import Role
 from stepfuse.private import context
@@ -36,6 +36,9 @@ def planner_for(function: Function, support: Support, inputs: Sequence[Any], rol
         support.homes = homes.of
         for node in homes.crossings:
             support.ban(Obstacle(node, "device"))
+    elif not gpu:
+        is_here = all(each.device == ops.host() for each in inputs)
+        planner.may_relay = is_here and requested(function) <= {"CPU:0"}
     return planner
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.graph.support import PLAIN_DTYPES
-from stepfuse.native.partitioned import register
 from stepfuse.native.program import NativeFailure
+from stepfuse.native.twins import register
 from stepfuse.native.verify import Verifier
 
 _NATIVE, _BOTH, _STOCK = range(3)
