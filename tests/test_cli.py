@@ -83,6 +83,37 @@ def test_the_collector_rests_during_the_import_alone(
     assert stepfuse_run(f"{folder}/script.py", collector).stdout.split() == expected.split()
 
 
+CYCLES = """
+import gc, weakref
+class Cycle:
+    def __init__(self):
+        self.itself = self
+{importing}
+left_open, late = open("left_open", "w"), weakref.ref(Cycle())
+left_open.write("flushed")
+early = early and weakref.ref(early)
+gc.collect()
+print(gc.get_freeze_count() > 0, early and early(), late())
+"""
+
+
+@pytest.mark.parametrize(
+    ("importing", "is_frozen"),
+    [
+        ("early = None\nimport keras", True),
+        ("early = Cycle()\nimport keras", False),
+        ("def main(made):\n    import keras\n    return made\nearly = main(Cycle())", False),
+    ],
+)
+def test_only_imports_are_exempt_from_collection(python, tmp_path, importing, is_frozen):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "keras.py").touch()
+    path = "import sys\nsys.path.insert(0, 'site-packages')"
+    (tmp_path / "script.py").write_text(path + CYCLES.format(importing=importing))
+    assert python("-m", "stepfuse", "run", "script.py").stdout == f"{is_frozen} None None\n"
+    assert (tmp_path / "left_open").read_text() == "flushed"
+
+
 FINALIZERS = """
 import tensorflow as tf
 class Counted:
