@@ -44,6 +44,7 @@ _NAMES = {
     "iterator_get_next": f"{_PYTHON}.ops.gen_dataset_ops:iterator_get_next",
     "keras2_adapters": "tf_keras.src.engine.data_adapter ALL_ADAPTER_CLS DataHandler"
     " TensorLikeDataAdapter get_data_handler _make_class_weight_map_fn _process_tensorlike",
+    "keras2_backend": "tf_keras.src.backend _assign_value_to_variable",
     "keras2_training": "tf_keras.src.engine.training flatten_metrics_in_order",
     "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order",
     "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator"

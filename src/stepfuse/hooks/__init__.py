@@ -19,6 +19,7 @@ HOOKS: dict[str, tuple[str, ...]] = {
     "stepfuse.hooks.slices": ("tensorflow",),
     "stepfuse.hooks.generators": ("tensorflow",),
     "stepfuse.hooks.session": ("tensorflow",),
+    "stepfuse.hooks.weights": ("tensorflow",),
     # Keras.
     "stepfuse.hooks.keras.keras3": ("tensorflow", "keras"),
     "stepfuse.hooks.keras.keras2": ("tensorflow", "tf_keras"),

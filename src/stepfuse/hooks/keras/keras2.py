@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from stepfuse.hooks import weights
 from stepfuse.hooks.keras import iterators, runs, seams, slices
 from stepfuse.hooks.keras.dialect import Dialect
 from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed
@@ -19,7 +20,7 @@ from stepfuse.hooks.keras.orders import Shuffler
 from stepfuse.hooks.keras.seams import Method
 from stepfuse.hooks.keras.shortcuts import DEFAULT_BATCH_SIZE
 from stepfuse.hooks.tensors import is_numeric, to_tensor
-from stepfuse.private import keras2_adapters, keras2_training
+from stepfuse.private import keras2_adapters, keras2_backend, keras2_training
 
 
 def _forget_history(model: Any) -> None:
@@ -54,6 +55,7 @@ def install() -> None:
     seams.patch(keras2_adapters, "get_data_handler", _without_dataset)
     seams.patch(keras2_adapters.DataHandler, "enumerate_epochs", _with_feeds)
     seams.patch(keras2_adapters.DataHandler, "steps", _running_ahead)
+    seams.patch(keras2_backend, "_assign_value_to_variable", _assigning_arrays)
 
 
 class OneBatch(NamedTuple):
@@ -204,6 +206,14 @@ def _convert(array: Any) -> Any:
     if isinstance(array, np.ndarray):
         return to_tensor(array, tf_keras.backend.floatx() if array.dtype.kind == "f" else None)
     return array
+
+
+def _assigning_arrays(stock: Method) -> Method:
+    def assign(variable: Any, value: Any) -> None:
+        if weights.assigned(variable, value) is None:
+            stock(variable, value)
+
+    return assign
 
 
 def _with_feeds(stock: Method) -> Method:

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from stepfuse.hooks import weights
 from stepfuse.hooks.keras import iterators, runs, seams, slices
 from stepfuse.hooks.keras.dialect import Dialect
 from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
@@ -46,6 +47,7 @@ def install() -> None:
     seams.patch(ArrayDataAdapter, "get_tf_dataset", _without_dataset)
     seams.patch(TFEpochIterator, "_get_iterator", _reading_slices)
     seams.patch(TFEpochIterator, "_enumerate_iterator", _running_ahead)
+    seams.patch(keras.Variable, "assign", _assigning_arrays)
 
 
 class UpdateFunction(StepFunction):
@@ -183,6 +185,14 @@ def _convert(array: Any) -> Any:
         return to_tensor(array, keras.config.floatx())
     converted = convert_to_sliceable(array, target_backend="tensorflow")
     return to_tensor(converted) if is_numeric(converted) else array
+
+
+def _assigning_arrays(stock: Method) -> Method:
+    def assign(self: Any, value: Any) -> Any:
+        tensor = weights.assigned(self._value, value) if type(self) is keras.Variable else None
+        return stock(self, value) if tensor is None else tensor
+
+    return assign
 
 
 def _reading_slices(stock: Method) -> Method:
