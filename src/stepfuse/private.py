@@ -46,6 +46,7 @@ _NAMES = {
     " TensorLikeDataAdapter get_data_handler _make_class_weight_map_fn _process_tensorlike",
     "keras2_backend": "tf_keras.src.backend _assign_value_to_variable",
     "keras2_training": "tf_keras.src.engine.training flatten_metrics_in_order",
+    "KerasOptimizer": "keras.optimizers:Optimizer _backend_apply_gradients",
     "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order",
     "TFEpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _enumerate_iterator"
     " _get_iterator",

@@ -12,14 +12,20 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.hooks import weights
-from stepfuse.hooks.keras import iterators, runs, seams, slices
+from stepfuse.hooks.keras import drafts, iterators, runs, seams, slices
 from stepfuse.hooks.keras.dialect import Dialect
 from stepfuse.hooks.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.hooks.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.hooks.keras.orders import Shuffler
 from stepfuse.hooks.keras.seams import Method
 from stepfuse.hooks.tensors import NotPlain, is_numeric, to_tensor
-from stepfuse.private import ArrayDataAdapter, KerasTrainer, TFEpochIterator, convert_to_sliceable
+from stepfuse.private import (
+    ArrayDataAdapter,
+    KerasOptimizer,
+    KerasTrainer,
+    TFEpochIterator,
+    convert_to_sliceable,
+)
 
 DIALECT = Dialect(
     package="keras",
@@ -48,6 +54,7 @@ def install() -> None:
     seams.patch(TFEpochIterator, "_get_iterator", _reading_slices)
     seams.patch(TFEpochIterator, "_enumerate_iterator", _running_ahead)
     seams.patch(keras.Variable, "assign", _assigning_arrays)
+    seams.patch(KerasOptimizer, "_backend_apply_gradients", drafts.skipping_in_drafts)
 
 
 class UpdateFunction(StepFunction):
@@ -64,7 +71,7 @@ class UpdateFunction(StepFunction):
         self.fetches_blindly = in_graph and model.steps_per_execution == 1
 
     def trace(self, spec: Any) -> Any:
-        return self._one_step.get_concrete_function(spec)
+        return drafts.concrete_function(self._one_step, spec)
 
     def __call__(self, iterator: Any) -> Any:
         if isinstance(iterator, Feed):
