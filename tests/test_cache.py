@@ -123,7 +123,7 @@ def test_least_recently_used_and_abandoned_entries_go(empty_cache, tmp_path, mon
     for name in (cache.LIBRARY, cache.SOURCE):
         (tmp_path / name).write_bytes(bytes(1000))
     monkeypatch.setattr(cache, "SIZE_LIMIT", 5000)
-    first, second, third = (digit * 40 for digit in "123")
+    first, second, third = (digit * 40 for digit in "120")
     for age, key in enumerate((first, second)):
         os.utime(cache.store(key, tmp_path), (age, age))
     for name in ("unfinished-12345678", "notes"):

@@ -23,6 +23,7 @@ SIZE_LIMIT = 256 << 20
 LIBRARY, SOURCE, _CHECKSUM = "program.so", "program.c", "checksum"
 _UNFINISHED = "unfinished-"
 _ABANDONED_AFTER_S = 3600
+_STORES_PER_EVICTION = 16  # On average. Measuring a full cache takes a tenth of a second.
 _OURS = re.compile(rf"[0-9a-f]{{40}}|{_UNFINISHED}\w{{8}}")
 
 
@@ -88,7 +89,8 @@ def store(key: str, built: Path) -> Path | None:
             _write(filled / _CHECKSUM, _checksum(filled))
             with contextlib.suppress(OSError):  # Another process was first.
                 filled.rename(root / key)
-        _evict(keep=root / key)
+        if int(key, 16) % _STORES_PER_EVICTION == 0:
+            _evict(keep=root / key)
     except OSError as error:
         report.warn(f"not using the cache in {folder()}: {error.strerror or error}")
         return None
