@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import assignments, custom_gradients, extents, numpy_draws, watch
+from stepfuse.eager import assignments, custom_gradients, distributions, extents, numpy_draws, watch
 from stepfuse.eager.recording import ATTACHMENTS, Recording
 from stepfuse.eager.refusal import Untraceable
 from stepfuse.eager.values import Data, Outside, is_container, is_library_class, is_library_object
@@ -40,6 +40,8 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
         return _of_data(recording, owner, name)
     if extents.is_loose(owner):
         return _of_loose(recording, owner, name)
+    if distributions.is_known(owner):
+        return distributions.attribute(recording, owner, name)
     if kind is Super:
         instance = owner.instance
         bases = type(instance.actual if type(instance) is Outside else instance).__mro__

@@ -10,7 +10,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.eager import attributes, calls, custom_gradients, sources, syntax, watch
+from stepfuse.eager import (
+    attributes,
+    calls,
+    custom_gradients,
+    distributions,
+    sources,
+    syntax,
+    watch,
+)
 from stepfuse.eager.carried import decided
 from stepfuse.eager.control import Control, Jump
 from stepfuse.eager.expressions import OPERATORS
@@ -46,6 +54,8 @@ class Interpreter(Control):
         recording = self.recording
         if type(function) is MethodType and type(function.__func__) is Outside:
             return self._call(function.__func__, [function.__self__, *args], kwargs)
+        if make := distributions.maker(recording, function):
+            return make(*args, **kwargs)
         if custom_gradients.is_decorated(function):
             inner = custom_gradients.undecorated(recording, function)
             return custom_gradients.decorate(recording, inner)(*args, **kwargs)

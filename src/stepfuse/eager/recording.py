@@ -24,6 +24,7 @@ from stepfuse.eager.values import (
     actual_of,
     call_on_actuals,
     is_container,
+    is_distribution_class,
     is_library_object,
     is_numeric,
     leaf_kinds,
@@ -59,6 +60,7 @@ class Recording:
         self.origins: dict[int, str] = {}  # The expression for each placeholder of a real tensor.
         self.made: dict[int, Any] = {}  # Containers and tapes that only this trace has seen.
         self.homes: dict[int, Any] = {}  # The graph that each was made in, while it may change.
+        self.recipes: dict[int, tuple[type, Any, Any]] = {}  # How each distribution was made.
         self.flow = flow.Flow(self.graph, branches)
         self.writes = Writes(self.guards)
         self.generators: dict[int, Any] = {}  # Copies of NumPy's, by the original's identity.
@@ -330,7 +332,7 @@ def _is_fixed(value: Any) -> bool:
         return watch.is_trusted(value.__globals__)
     if isinstance(value, BuiltinFunctionType) or type(value) is type(np.stack):
         return isinstance(getattr(value, "__self__", None), (ModuleType, type(None)))
-    if is_container(value) or isinstance(value, _BY_PARTS):
+    if is_container(value) or isinstance(value, _BY_PARTS) or is_distribution_class(type(value)):
         return False
     if isinstance(value, tf.Variable):
         return True

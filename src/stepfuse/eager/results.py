@@ -80,6 +80,9 @@ class Results:
         if kind is tf.IndexedSlices:
             parts = self.spell((value.values, value.indices, value.dense_shape))
             return f"{guards.constant(kind)}(*{parts})"
+        if id(value) in recording.recipes:
+            _, args, kwargs = recording.recipes[id(value)]
+            return f"{guards.constant(kind)}(*{self.spell(args)}, **{self.spell(kwargs)})"
         if kind is EagerArray:
             return f"{guards.constant(real_array)}(*{self.spell(value.parts())})"
         if kind is tf.GradientTape and value._tape is None:

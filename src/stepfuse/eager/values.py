@@ -15,6 +15,12 @@ LONGEST_SEQUENCE = 2048
 LIMITS = {int: 2**31, float: 3e38}  # Beyond these, TensorFlow picks a wider type.
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+DISTRIBUTIONS = "tensorflow_probability.python.distributions."
+# None is made of bijectors, which remember their results. Gradients depend on that memory.
+_KNOWN_DISTRIBUTIONS = {
+    "Bernoulli", "Beta", "Categorical", "Dirichlet", "Gamma", "Independent", "Laplace", "Logistic",
+    "MixtureSameFamily", "Normal", "OneHotCategorical", "Poisson", "StudentT", "Uniform",
+}  # fmt: skip
 
 
 class Loader(Protocol):
@@ -171,6 +177,11 @@ def is_library_module(name: Any) -> bool:
 def is_library_object(value: Any) -> bool:
     """Whether this is an instance of a TensorFlow or Keras class, or of a subclass of one."""
     return any(map(is_library_class, type(value).__mro__))
+
+
+def is_distribution_class(value: Any) -> bool:
+    is_theirs = issubclass(type(value), type) and value.__module__.startswith(DISTRIBUTIONS)
+    return is_theirs and value.__name__ in _KNOWN_DISTRIBUTIONS
 
 
 def is_numeric(value: Any) -> bool:

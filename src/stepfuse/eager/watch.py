@@ -1,10 +1,11 @@
 """Sees every Python call that library code makes during a trace, and stops it before an effect."""
 
+import contextlib
 import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -23,6 +24,7 @@ _TRUSTED = sys.stdlib_module_names - {"random", "secrets"} | {
     "optree", "tree", "ml_dtypes", "opt_einsum", "packaging", "typing_extensions", "namex",
     "_frozen_importlib", "_frozen_importlib_external", "_distutils_hack",
 }  # fmt: skip
+_OF_DISTRIBUTIONS = ("tensorflow_probability", "decorator")
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _EFFECTS = {
     ("keras.src.utils.naming", "auto_name"): "a Keras object is created",
@@ -66,9 +68,19 @@ class Watch:
         self.gradients: list[Gradient] = []
         self._graph, self._names = graph, names
         self._harmless: dict[int, CodeType] = {}
+        self._admits_distributions = False
 
     def allow(self, code: CodeType) -> None:
         self._harmless[id(code)] = code
+
+    @contextlib.contextmanager
+    def admitting_distributions(self) -> Iterator[None]:
+        """TensorFlow Probability's code may run, on objects that the caller answers for."""
+        before, self._admits_distributions = self._admits_distributions, True
+        try:
+            yield
+        finally:
+            self._admits_distributions = before
 
     def __call__(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         if id(frame.f_code) not in self._harmless and (effect := self._effect(frame)):
@@ -91,6 +103,8 @@ class Watch:
 
     def _effect(self, frame: FrameType) -> str | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if self._admits_distributions and module.partition(".")[0] in _OF_DISTRIBUTIONS:
+            return None
         if not is_trusted(frame.f_globals):
             return f"library code calls {code.co_name} of {module}"
         if (module, code.co_name) in _EFFECTS:
