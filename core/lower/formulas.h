@@ -31,6 +31,14 @@ static inline Node *sign(Node *x)
     return choose(less(zero, x), like(x, 1), choose(less(x, zero), like(x, -1), otherwise));
 }
 
+/* Halves go away from zero. */
+static inline Node *round_away(Node *x)
+{
+    Node *size = unary(OP_MAGNITUDE, x), *whole = unary(OP_FLOOR, size);
+    whole = add(whole, cast(less_equal(like(x, 0.5), subtract(size, whole)), x->dtype));
+    return choose(less(x, like(x, 0)), unary(OP_NEGATE, whole), whole);
+}
+
 static inline Node *infinity_like(const Node *x)
 {
     return identity_of(program_of(x), OP_MINIMUM, x->dtype);

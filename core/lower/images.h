@@ -46,14 +46,6 @@ static inline Node *nearest_inside(Node *coordinate, Node *extent)
     return maximum(minimum(cast(coordinate, I32), last), like(last, 0));
 }
 
-/* Halves go away from zero. */
-static inline Node *round_away(Node *x)
-{
-    Node *size = unary(OP_MAGNITUDE, x), *whole = unary(OP_FLOOR, size);
-    whole = add(whole, cast(less_equal(like(x, 0.5), subtract(size, whole)), x->dtype));
-    return choose(less(x, like(x, 0)), unary(OP_NEGATE, whole), whole);
-}
-
 static inline Node *interpolate(Node *low, Node *high, Node *share)
 {
     return add(low, multiply(subtract(high, low), share));

@@ -27,6 +27,7 @@
     X(order_rules)                                                                                 \
     X(plumbing_rules)                                                                              \
     X(pooling_rules)                                                                               \
+    X(quantization_rules)                                                                          \
     X(candidate_rules)                                                                             \
     X(ragged_rules)                                                                                \
     X(random_rules)                                                                                \

@@ -267,3 +267,26 @@ INCOMPLETE_GAMMA = [
     )
     for dtype, tolerance in (("float32", 1e-4), ("float64", 1e-11))
 ]
+
+_QUANTIZE = tf.quantization
+_HALFWAY = ((np.arange(-140, 140) + 0.5) * np.float32(3.3 / 255)).astype("float32").reshape(70, 4)
+
+QUANTIZATION = [
+    Case(gradient(partial(_QUANTIZE.fake_quant_with_min_max_args, min=-1.6, max=1.7)), _HALFWAY),
+    Case(
+        gradient(_QUANTIZE.fake_quant_with_min_max_vars),
+        _HALFWAY,
+        np.float32(-1.6),
+        np.float32(1.7),
+    ),
+    Case(
+        gradient(
+            partial(
+                _QUANTIZE.fake_quant_with_min_max_vars_per_channel, num_bits=4, narrow_range=True
+            )
+        ),
+        _HALFWAY,
+        np.float32([-1, 0, 0.25, -3]),
+        np.float32([1, 0, 2, -1]),
+    ),
+]
