@@ -138,14 +138,16 @@ def test_callee_sees_what_the_run_has_bound(agree):
 
 
 def test_a_complex_tensor_may_pass_within_a_statement_but_not_between_them(agree):
-    agree(
+    ran = agree(
         """
         for step in range(6):
-            size = tf.abs(tf.signal.rfft(x * w)) + step
+            size = tf.abs(tf.signal.rfft(x * w)) + 1
             spectrum = tf.signal.rfft(size)
             back = tf.signal.irfft(spectrum * spectrum)
             result = tf.tanh(back / 50) * 2 + 1
             seen.append(result)
         """,
-        least=4,
+        least=8,
+        declines=True,
     )
+    assert {decline.reason for decline in ran.declined} == {"unsupported_dtype"}

@@ -33,7 +33,7 @@ _PURE_MODULES = re.compile(
     r"|sort|embedding|check|random|stateless_random|functional|weak_tensor|bincount)_ops\w*"
     r"|tensorflow\.python\.ops\.(random_crop_ops|confusion_matrix|nn_impl_distribute)"
     r"|tensorflow\.python\.ops\.(nn_impl|numerics|map_fn|state_ops|linalg\.linalg_impl"
-    r"|parallel_for\.control_flow_ops|losses\.losses_impl)"
+    r"|signal\.\w+|gen_spectral_ops|parallel_for\.control_flow_ops|losses\.losses_impl)"
     r"|tensorflow\.python\.(framework\.(constant_op|tensor_conversion|tensor_util)|util\.nest)"
     r"|(tf_)?keras\.src\.(ops|activations|losses|metrics|random)(\.\w+)*"
     r"|keras\.src\.(legacy\.backend|backend\.config)|tf_keras\.src\.backend(_config)?"
@@ -43,9 +43,10 @@ _TENSOR_MODULES = re.compile(r"tensorflow\.python\.ops\.(gen_)?(array|math|nn|em
 _OP_MODULES = re.compile(
     r"_operator|tensorflow\.python\.ops\.\w+_ops\w*|keras\.src\.(ops\.numpy|random\.random)"
 )
-# These have effects, or mean something else in a graph.
+# These have effects, or mean something else in a graph. `tf.signal.rfft` has a private name.
 _IMPURE_NAMES = re.compile(
-    r"_.*|(set|get|clear|reset|enable|disable|print|track|manual|configure|batch_[gs]et)_.*|get"
+    r"_(?!i?rfft).*|get"
+    r"|(set|get|clear|reset|enable|disable|print|track|manual|configure|batch_[gs]et)_.*"
     r"|eval|function|variable|placeholder|learning_phase.*|cond|switch|case|(while|fori)_loop"
     r"|custom_gradient|(de)?serialize|constant_value|is_symbolic_tensor|zeros_like_impl"
 )

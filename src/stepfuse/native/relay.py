@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.graph.legs import Leg, is_plumbing, legs_of
-from stepfuse.graph.model import Function, Node, Value
+from stepfuse.graph.model import Function, Node, Value, reachable
 from stepfuse.graph.partition import Site, entered_callees, standalone
 from stepfuse.native import ops
 from stepfuse.native.program import DirectCaller
@@ -61,15 +61,11 @@ class Relay:
         callees = entered_callees(node)
         is_seeded = any(callee.seeded for callee in callees)  # Each caller has its own kernels.
         is_possible = ("f" in node.callees or _is_simple_if(node)) and not is_seeded
-        holds_regions = any(map(self._holds_regions, callees))
+        holds_regions = any(self._sites.get(each) for each in reachable(callees, _entered_from))
         if holds_regions and not is_possible:
             raise Unsuitable
         has_free_way = any(all(map(is_plumbing, callee.nodes)) for callee in callees)
         return is_possible and (holds_regions or has_free_way)
-
-    def _holds_regions(self, function: Function) -> bool:
-        callees = {callee for node in function.nodes for callee in entered_callees(node)}
-        return bool(self._sites.get(function)) or any(map(self._holds_regions, callees))
 
     def _add(self, course: "_Course", leg: Leg, sites: dict[Any, Site]) -> None:
         if isinstance(leg, Function):
@@ -149,6 +145,10 @@ def _branch(ways: Mapping[str, Call], inputs: Sequence[Any]) -> list[Any]:
     test = np.asarray(inputs[0])
     holds = test.size if test.ndim else test
     return ways["then_branch" if holds else "else_branch"](inputs[1:])
+
+
+def _entered_from(function: Function) -> list[Function]:
+    return [callee for node in function.nodes for callee in entered_callees(node)]
 
 
 def _is_simple_if(node: Node) -> bool:
