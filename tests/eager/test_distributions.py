@@ -45,6 +45,20 @@ seen.append(d.log_prob(value))
     assert agree(IMPORT + script).native_calls in (4, 4 + 3)
 
 
+def test_episodes_of_any_length_share_one_program(agree):
+    script = """
+for length in range(4, 24):
+    states = np.random.default_rng(length).normal(size=(length, 3)).astype("float32")
+    actions = states.argmax(1)
+    with tf.GradientTape() as tape:
+        policy, noise = tfd.Categorical(states * w), tfd.Normal(states * w, 0.5)
+        loss = tf.reduce_mean(policy.log_prob(actions) * noise.sample()[:, 0] + policy.entropy())
+    w.assign_sub(0.01 * tape.gradient(loss, w))
+    seen.append([loss, w.numpy()])
+"""
+    assert 16 <= agree(IMPORT + script).native_calls <= 20
+
+
 def test_distributions_from_outside_and_from_a_layer(agree):
     script = """
 class Policy(keras.layers.Layer):

@@ -7,6 +7,9 @@ import pytest
 import tensorflow as tf
 from session_model import ROWS, Model
 
+from stepfuse.graph.version1 import ARRAY_OPS
+from stepfuse.hooks.session import arrays
+
 v1 = tf.compat.v1
 SEEDS = os.environ.get("STEPFUSE_TEST_SEEDS", "0:2")
 pytestmark = pytest.mark.usefixtures("old_control_flow")
@@ -265,3 +268,7 @@ def test_random_nests(agree, seed):
         return train(model, result)
 
     assert agree(program).native_calls == 3
+
+
+def test_every_array_op_that_is_admitted_can_be_copied():
+    assert arrays._COPIERS.keys() == ARRAY_OPS
