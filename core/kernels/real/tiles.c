@@ -6,61 +6,123 @@ enum { UNROLLED_DEPTHS = 8 / TILE_VECTORS };
 typedef void (*TileFunction)(const Tile *tile, const Panel *panel, const Real *b, Real *c,
                              int64_t strips, int columns);
 
-/* `rows`, `vectors` and `is_narrow` are constants. A strip that is not a whole number of vectors
- * lets its last vector overlap the one before, so only a narrow one, of under a vector, is masked.
- */
-SF_INLINE void multiply_strip(const Tile *tile, const Panel *panel, const Real *strip, Real *c,
-                              int columns, int rows, int vectors, bool is_narrow)
+/* A strip that is not a whole number of vectors lets its last vector overlap the one before, so
+ * only a narrow one, of under a vector, is masked. `rows` and `vectors` are constants. */
+typedef struct {
+    int rows, vectors;
+    int lanes;    /* in use, of each vector */
+    int64_t last; /* the column of the last vector */
+} Strip;
+
+typedef Vector Sums[TILE_ROWS][WIDEST_TILE_VECTORS];
+
+SF_INLINE int64_t column_of(Strip strip, int vector)
 {
-    int64_t last = vectors > 1 ? columns - LANES : 0;
-    int count = is_narrow ? columns : LANES;
-    Vector sums[TILE_ROWS][WIDEST_TILE_VECTORS];
-    FOR_UNROLLED (int row = 0; row < rows; row++)
-        FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
-            sums[row][vector] = vector_splat(0);
+    return vector == strip.vectors - 1 ? strip.last : vector * LANES;
+}
 
-    /* Earlier sums may have left the cache. They can come back while these are made. */
-    if (tile->accumulates) {
-        FOR_UNROLLED (int row = 0; row < rows; row++)
-            FOR_UNROLLED (int column = 0; column < vectors * LANES; column += LINE)
-                __builtin_prefetch(c + row * tile->c_stride + column, 1, 2);
-    }
+/* Earlier sums may have left the cache. They can come back while these are made. */
+SF_INLINE void prefetch_sums(Strip strip, const Real *c, int64_t c_stride)
+{
+    FOR_UNROLLED (int row = 0; row < strip.rows; row++)
+        FOR_UNROLLED (int column = 0; column < strip.vectors * LANES; column += LINE)
+            __builtin_prefetch(c + row * c_stride + column, 1, 2);
+}
 
-    int64_t a_row = tile->a_row_stride, a_step = tile->a_depth_stride;
-    int64_t b_step = panel->depth_stride * tile->b_depth_step;
-    for (int64_t index = 0; index < tile->segment_count; index++) {
-        const Segment *segment = &tile->segments[index];
-        const Real *a = tile->a + segment->a, *b = strip + segment->b * panel->depth_stride;
-        /* The end of a loop of fewer trips is more often predicted. */
-#pragma GCC unroll UNROLLED_DEPTHS
-        for (int32_t left = segment->length; left > 0; left--, a += a_step, b += b_step) {
-            Vector factors[WIDEST_TILE_VECTORS];
-            FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
-                factors[vector] =
-                    vector_load(b + (vector == vectors - 1 ? last : vector * LANES), count);
-            FOR_UNROLLED (int row = 0; row < rows; row++) {
-                Vector value = vector_splat(a[row * a_row]);
-                FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
-                    sums[row][vector] = vector_fma(value, factors[vector], sums[row][vector]);
-            }
-        }
-    }
-
-    int64_t c_stride = tile->c_stride;
-    bool accumulates = tile->accumulates;
-    FOR_UNROLLED (int row = 0; row < rows; row++, c += c_stride) {
-        if (accumulates) {
-            FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
-                sums[row][vector] +=
-                    vector_load(c + (vector == vectors - 1 ? last : vector * LANES), count);
-        }
-        FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
-            vector_store(c + (vector == vectors - 1 ? last : vector * LANES), sums[row][vector],
-                         count);
+SF_INLINE void add_depth(Strip strip, Sums sums, const Real *a, int64_t a_row, const Real *b,
+                         bool is_first)
+{
+    Vector factors[WIDEST_TILE_VECTORS];
+    FOR_UNROLLED (int vector = 0; vector < strip.vectors; vector++)
+        factors[vector] = vector_load(b + column_of(strip, vector), strip.lanes);
+    FOR_UNROLLED (int row = 0; row < strip.rows; row++) {
+        Vector value = vector_splat(a[row * a_row]);
+        FOR_UNROLLED (int vector = 0; vector < strip.vectors; vector++)
+            sums[row][vector] = is_first ? value * factors[vector]
+                                         : vector_fma(value, factors[vector], sums[row][vector]);
     }
 }
 
-/* Every shape that strip_vectors_for allows, as (rows, vectors). No vectors means narrow. */
+SF_INLINE void add_depths(Strip strip, Sums sums, const Tile *tile, const Real *a, const Real *b,
+                          int64_t b_step, int32_t count)
+{
+    int64_t a_row = tile->a_row_stride, a_step = tile->a_depth_stride;
+    /* The end of a loop of fewer trips is more often predicted. */
+#pragma GCC unroll UNROLLED_DEPTHS
+    for (; count > 0; count--, a += a_step, b += b_step)
+        add_depth(strip, sums, a, a_row, b, false);
+}
+
+SF_INLINE void store_sums(Strip strip, Sums sums, Real *c, int64_t c_stride, bool accumulates)
+{
+    FOR_UNROLLED (int row = 0; row < strip.rows; row++, c += c_stride) {
+        if (accumulates) {
+            FOR_UNROLLED (int vector = 0; vector < strip.vectors; vector++)
+                sums[row][vector] += vector_load(c + column_of(strip, vector), strip.lanes);
+        }
+        FOR_UNROLLED (int vector = 0; vector < strip.vectors; vector++)
+            vector_store(c + column_of(strip, vector), sums[row][vector], strip.lanes);
+    }
+}
+
+SF_INLINE void multiply_strip(Strip strip, const Tile *tile, const Panel *panel, const Real *b,
+                              Real *c)
+{
+    Sums sums;
+    FOR_UNROLLED (int row = 0; row < strip.rows; row++)
+        FOR_UNROLLED (int vector = 0; vector < strip.vectors; vector++)
+            sums[row][vector] = vector_splat(0);
+    if (tile->accumulates)
+        prefetch_sums(strip, c, tile->c_stride);
+    int64_t b_step = panel->depth_stride * tile->b_depth_step;
+    for (int64_t index = 0; index < tile->segment_count; index++) {
+        const Segment *segment = &tile->segments[index];
+        add_depths(strip, sums, tile, tile->a + segment->a, b + segment->b * panel->depth_stride,
+                   b_step, segment->length);
+    }
+    store_sums(strip, sums, c, tile->c_stride, tile->accumulates);
+}
+
+/* Most of a matrix product is whole strips of one segment. With nothing to look up or to clear, one
+ * strip's arithmetic starts while the last one's sums are being stored. */
+SF_INLINE void multiply_plain_strips(Strip strip, Tile tile, const Panel *panel, const Real *b,
+                                     Real *c, int64_t strips, bool accumulates)
+{
+    Segment segment = *tile.segments;
+    const Real *a = tile.a + segment.a;
+    int64_t b_step = panel->depth_stride * tile.b_depth_step, strip_stride = panel->strip_stride;
+    b += segment.b * panel->depth_stride;
+    for (; strips > 0; strips--, b += strip_stride, c += strip.vectors * LANES) {
+        Sums sums;
+        if (accumulates)
+            prefetch_sums(strip, c, tile.c_stride);
+        add_depth(strip, sums, a, tile.a_row_stride, b, true);
+        add_depths(strip, sums, &tile, a + tile.a_depth_stride, b + b_step, b_step,
+                   segment.length - 1);
+        store_sums(strip, sums, c, tile.c_stride, accumulates);
+    }
+}
+
+/* `rows` and `vectors` are constants. No vectors means narrow. */
+SF_INLINE void multiply_strips(const Tile *tile, const Panel *panel, const Real *b, Real *c,
+                               int64_t strips, int columns, int rows, int vectors)
+{
+    bool is_plain = rows >= TILE_ROWS - 1 && vectors == TILE_VECTORS &&
+                    columns == vectors * LANES && tile->segment_count == 1 &&
+                    tile->segments->length > 0;
+    Strip whole = {rows, vectors, LANES, (vectors - 1) * LANES};
+    Strip strip = {rows, vectors + !vectors, vectors ? LANES : columns,
+                   vectors > 1 ? columns - LANES : 0};
+    if (is_plain && tile->accumulates)
+        multiply_plain_strips(whole, *tile, panel, b, c, strips, true);
+    else if (is_plain)
+        multiply_plain_strips(whole, *tile, panel, b, c, strips, false);
+    else
+        for (; strips > 0; strips--, b += panel->strip_stride, c += columns)
+            multiply_strip(strip, tile, panel, b, c);
+}
+
+/* Every shape that strip_vectors_for allows, as (rows, vectors). */
 #define EVERY_HEIGHT(X, vectors)                                                                   \
     X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #if SF_VECTOR_BYTES == 64 || defined(SF_NEON)
@@ -76,8 +138,7 @@ SF_INLINE void multiply_strip(const Tile *tile, const Panel *panel, const Real *
     static void tile_##rows##x##vectors(const Tile *tile, const Panel *panel, const Real *b,       \
                                         Real *c, int64_t strips, int columns)                      \
     {                                                                                              \
-        for (; strips > 0; strips--, b += panel->strip_stride, c += columns)                       \
-            multiply_strip(tile, panel, b, c, columns, rows, vectors + !vectors, !vectors);        \
+        multiply_strips(tile, panel, b, c, strips, columns, rows, vectors);                        \
     }
 SHAPES(AS_TILE_FUNCTION)
 
