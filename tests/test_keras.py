@@ -243,6 +243,9 @@ def test_unseeded_shuffles_of_slices_keep_to_their_buffer():
     for fixed in (numbers.shuffle(10).cache(), numbers.shuffle(10, reshuffle_each_iteration=False)):
         assert array_feed(fixed.batch(100)) is None
     assert array_feed(numbers.shuffle(10).batch(100).cache()) is None
+    tf.random.set_seed(1)
+    assert array_feed(data) is None
+    tf.random.set_seed(None)
 
 
 @pytest.mark.parametrize("keras", ["keras"], indirect=True)

@@ -1,5 +1,6 @@
 """Sources of batches. A feed stands where Keras's loops expect an iterator."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -114,6 +115,12 @@ class ArrayFeed(Feed):
         self._is_in_order = False
         self._table: Any = None
         self.position = 0  # In batches, within this pass.
+
+    def in_orders(self, orders: Iterator[Any]) -> "ArrayFeed":
+        """A copy of this feed, which is unread. Making a feed anew would slow a short epoch."""
+        twin = copy.copy(self)
+        twin._orders, twin.ready = orders, []
+        return twin
 
     @property
     def full_batches_left(self) -> int:  # type: ignore[override]

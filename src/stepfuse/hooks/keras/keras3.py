@@ -1,6 +1,7 @@
 """The seams of Keras 3: its step functions, its array adapter and its epoch iterator."""
 
 import copy
+import functools
 import inspect
 import itertools
 import math
@@ -142,11 +143,14 @@ class Arrays:
         self._make_dataset = make_dataset
         self._orders = _orders(adapter)
 
+    @functools.cached_property
+    def _feed(self) -> ArrayFeed:
+        return ArrayFeed(self._adapter._inputs, self._adapter._batch_size, iter(()))
+
     def __iter__(self) -> Any:
         if running_function() is None:
             return iter(self._make_dataset(self._adapter))
-        one_pass = itertools.islice(self._orders, 1)
-        return ArrayFeed(self._adapter._inputs, self._adapter._batch_size, one_pass)
+        return self._feed.in_orders(itertools.islice(self._orders, 1))
 
 
 def _orders(adapter: Any) -> Iterator[Any]:

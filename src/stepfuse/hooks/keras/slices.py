@@ -14,24 +14,28 @@ from stepfuse.private import context, is_op_determinism_enabled
 
 def array_feed(dataset: Any) -> ArrayFeed | None:
     """One pass over the dataset, if it is of that kind, and no seed determines its order."""
+    if "_stepfuse_rows" not in vars(dataset):
+        vars(dataset)["_stepfuse_rows"] = _read(dataset)
+    if (found := dataset._stepfuse_rows) is None:
+        return None
+    pipeline, feed = found
+    if pipeline.shuffled and not _shuffles_freely(pipeline.shuffled):
+        return None
+    return feed.in_orders(_one_order(pipeline))
+
+
+def _read(dataset: Any) -> tuple[Pipeline, ArrayFeed] | None:
     pipeline = reading.read(dataset)
-    if (
-        not pipeline
-        or not pipeline.batch_size
-        or not pipeline.row_count
-        or not sources.is_plain(pipeline)
-    ):
+    if not (pipeline and pipeline.batch_size and pipeline.row_count and sources.is_plain(pipeline)):
         return None
     if pipeline.cycle or pipeline.laps:
         return None
-    if pipeline.shuffled and not _shuffles_freely(pipeline.shuffled):
-        return None
     data = tf.nest.pack_sequence_as(dataset.element_spec, pipeline.source.tensors)
-    feed = ArrayFeed(data, pipeline.batch_size, _one_order(pipeline), pipeline.row_count)
+    feed = ArrayFeed(data, pipeline.batch_size, iter(()), pipeline.row_count)
     feed.declared_shapes = tuple(
         tuple(spec.shape) for spec in tf.nest.flatten(dataset.element_spec)
     )
-    return feed
+    return pipeline, feed
 
 
 def _shuffles_freely(stage: Any) -> bool:
