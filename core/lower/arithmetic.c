@@ -1,5 +1,6 @@
 /* Elementwise arithmetic, comparisons and logic. */
 #include "lower/formulas.h"
+#include "lower/joined_products.h"
 #include "lower/rewrites.h"
 
 static bool is_float(const Node *x)
@@ -105,10 +106,14 @@ static void lower_arithmetic(Site *site)
         return;
     }
     Node *fused = site->variant == OP_SUBTRACT ? fused_difference(site) : NULL;
-    if (fused)
+    if (fused) {
         output(site, 0, fused);
-    else
-        output_value(site, 0, regrouped(site, (Op)site->variant));
+        return;
+    }
+    Value *result = regrouped(site, (Op)site->variant);
+    Node *joined = site->variant == OP_ADD ? joined_product(site) : NULL;
+    result->node = joined ? joined : result->node;
+    output_value(site, 0, result);
 }
 
 static void lower_log(Site *site)

@@ -17,22 +17,6 @@ static bool may_replace(const Site *site)
            !int_attribute(site, "_fetched", false);
 }
 
-static const GraphNode *maker_of(const Value *value)
-{
-    const Origin *origin = value->origin;
-    return origin && origin->invocation
-               ? origin->invocation->function->nodes.items[origin->node_number]
-               : NULL;
-}
-
-static bool has_one_reader(const Site *site, const Value *value)
-{
-    const Origin *origin = value->origin;
-    return !origin->invocation ||
-           !has_several_readers(site->context, site->lowering->graph, origin->invocation,
-                                (Reference){origin->node_number, 0});
-}
-
 /* ---- Constants move toward the leaves of sums and products ---- */
 
 typedef struct {

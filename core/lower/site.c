@@ -109,6 +109,22 @@ Node *shape_tensor(Program *program, const Shape *shape, Dtype dtype)
     return pack(program, dtype, SHAPE(index_constant(program, shape->rank)), scalars);
 }
 
+const GraphNode *maker_of(const Value *value)
+{
+    const Origin *origin = value->origin;
+    return origin && origin->invocation
+               ? origin->invocation->function->nodes.items[origin->node_number]
+               : NULL;
+}
+
+bool has_one_reader(const Site *site, const Value *value)
+{
+    const Origin *origin = value->origin;
+    return !origin->invocation ||
+           !has_several_readers(site->context, site->lowering->graph, origin->invocation,
+                                (Reference){origin->node_number, 0});
+}
+
 void output_value(Site *site, int index, Value *value)
 {
     if (index >= site->node->output_count)

@@ -79,6 +79,10 @@ int axis_input(const Site *site, int index, int rank);
 void expect_rank(const Node *node, int rank);
 /* Scalars as a vector of the given dtype. */
 Node *shape_tensor(Program *program, const Shape *shape, Dtype dtype);
+/* The graph node whose result this is, or NULL. */
+const GraphNode *maker_of(const Value *value);
+/* Whether one op at most needs the value, which has an origin. */
+bool has_one_reader(const Site *site, const Value *value);
 
 void output_value(Site *site, int index, Value *value);
 void output(Site *site, int index, Node *node);
