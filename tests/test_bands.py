@@ -144,15 +144,37 @@ def test_scalars_leave_a_banded_loop_and_checks_stop_it():
     check_failure(run, (*MATRICES, 3), (*MATRICES, 10**6))
 
 
-def test_a_variable_is_updated_in_bands():
+def loans(compiled, *inputs):
+    return compiled.source(inputs).count("__builtin_memcpy(scratch")
+
+
+@pytest.mark.parametrize(("trips", "is_lent"), [(6, False), (9, True)])
+def test_a_variable_is_updated_in_bands(trips, is_lent):
     state = tf.Variable(MATRICES[0])
 
     def run(w):
-        for _ in tf.range(6):
+        for _ in tf.range(trips):
             state.assign(tf.tanh(state @ w / 8))
         return state[0]
 
-    assert banded_loops(check(run, MATRICES[1]), MATRICES[1]) == 1
+    compiled = check(run, MATRICES[1])
+    assert banded_loops(compiled, MATRICES[1]) == 1
+    assert bool(loans(compiled, MATRICES[1])) == is_lent
+
+
+@pytest.mark.parametrize("threads", [2, 3, 4], indirect=True)
+def test_lent_state_comes_back_after_each_run_of_an_inner_loop():
+    def run(x, w, trips):
+        y = x * 2
+        for _ in tf.range(3):
+            for _ in tf.range(trips):
+                x, y = tf.tanh(y @ w / 8), x
+            x = tf.transpose(x) + y[::-1]
+        return x, y
+
+    compiled = check(run, *MATRICES, 5)
+    assert loans(compiled, *MATRICES, 5) >= 2
+    compiled.check((*MATRICES, 0))
 
 
 @pytest.mark.parametrize(

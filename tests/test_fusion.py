@@ -189,3 +189,12 @@ def test_narrow_layer_reads_swapped_rows_where_they_lie(units):
 
     x = random(60, 14, 32, dtype="float64")
     assert (scratch_bytes(check(step, x), [x]) < x.nbytes) == (units < 32)
+
+
+def test_a_bias_is_added_where_slices_of_the_product_are_used():
+    def gated(x, w, bias):
+        values, gates = tf.split(x @ w + bias, 2, axis=1)
+        return values * tf.sigmoid(gates)
+
+    inputs = random(9, 20), random(20, 50), random(50)
+    assert "sf_epilogue" not in check(gated, *inputs).source(inputs)

@@ -23,6 +23,7 @@ static void (*const passes[])(Plan *) = {
     mark_additions,    /* which products go straight into a total */
     parallelize_loops, /* which loops share the cores by their trips */
     band_loops,        /* and which by their rows */
+    mark_uncached,     /* which stores go past the caches */
     pack_memory,       /* offsets */
 };
 

@@ -55,13 +55,31 @@ static void print_loop(Scope *scope, const Step *step)
     line(scope, "}");
 }
 
+static void move_loans(Scope *scope, const Bands *bands, bool is_start)
+{
+    scope->borrower = NULL;
+    FOR_EACH (Loan, loan, bands->loans) {
+        long long bytes = loan->bytes;
+        const char *own =
+                       formatted(scope->context, "scratch + %lld", (long long)loan->frame_offset),
+                   *shared = formatted(scope->context, "%s + %s * %lld",
+                                       storage_text(scope, loan->storage),
+                                       scalar_text(scope, bands->number), bytes);
+        line(scope, "__builtin_memcpy(%s, %s, %lld);", is_start ? own : shared,
+             is_start ? shared : own, bytes);
+    }
+    scope->borrower = is_start ? bands : NULL;
+}
+
 /* Every band comes to the same scalars, so the first hands them back. */
 static void print_some_bands(Scope *scope, const Step *step)
 {
     const char *band = declare(scope, step->bands->number);
     line(scope, "/* bands */");
     line(scope, "for (sf_int64 %s = first; %s < end; %s++) {", band, band, band);
+    move_loans(scope, step->bands, true);
     print_loop(scope, step);
+    move_loans(scope, step->bands, false);
     line(scope, "if (%s == 0) {", band);
     print_results(scope, step, &((Block *)step->node->bodies.items[0])->parameters);
     line(scope, "}");

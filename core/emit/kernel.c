@@ -13,10 +13,8 @@ static const char *extent_text(const Nest *nest, int first_level, int end_level)
 /* The innermost extent, or -1 when it is known only at run time. */
 static int64_t innermost_extent(const Nest *nest)
 {
-    Shape inner = {0};
-    shape_extend(&inner, &nest->kernel->domain, nest->kernel->levels[nest->innermost].first_axis,
-                 nest->kernel->domain.rank);
-    return static_size(&inner) / (nest->step->cut && !nest->innermost ? nest->step->cut->count : 1);
+    return innermost_size(nest->kernel) /
+           (nest->step->cut && !nest->innermost ? nest->step->cut->count : 1);
 }
 
 /* Whether the loop runs from `first` to `end`, over a block of its axis. */
@@ -142,5 +140,6 @@ Scope *print_kernel(Emitter *emitter, const Step *step)
     move_held_totals(&nest, true);
     print_level(&nest, 0);
     move_held_totals(&nest, false);
+    await_uncached(&nest);
     return nest.scope;
 }

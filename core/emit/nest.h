@@ -31,5 +31,7 @@ void open_totals(const Nest *nest, int level);
 void close_totals(const Nest *nest, int level);
 /* Moves short rows of totals into locals, which the C compiler keeps in registers, or back. */
 void move_held_totals(const Nest *nest, bool is_start);
+/* Waits for any uncached stores, which other threads could otherwise miss. */
+void await_uncached(const Nest *nest);
 
 #endif

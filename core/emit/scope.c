@@ -83,10 +83,23 @@ const char *buffer_text(Scope *scope, Storage *storage)
     return formatted(scope->context, "(buffers + %lld)", (long long)storage->number);
 }
 
-static const char *storage_text(Scope *scope, Storage *storage)
+static const Loan *loan_of(const Scope *scope, const Storage *storage)
+{
+    if (scope->borrower)
+        FOR_EACH (Loan, loan, scope->borrower->loans)
+            if (loan->storage == storage)
+                return loan;
+    return NULL;
+}
+
+const char *storage_text(Scope *scope, Storage *storage)
 {
     Context *context = scope->context;
     long long number = storage->number;
+    const Loan *loan = loan_of(scope, storage);
+    if (loan)
+        return formatted(context, "(scratch + %lld - %s * %lld)", (long long)loan->frame_offset,
+                         scalar_text(scope, scope->borrower->number), (long long)loan->bytes);
     if (storage->kind == STORAGE_BUFFER)
         return formatted(context, "%s->data", buffer_text(scope, storage));
     if (!is_local(scope, storage))

@@ -40,7 +40,8 @@ typedef struct {
     int local_count;
     int result_count; /* arguments before the imports, through which scalars are returned */
     List imports;
-    int widest_call; /* of the entry, whose calls share their arrays of arguments; else -1 */
+    const Bands *borrower; /* while it prints a loop whose state is on loan to these bands */
+    int widest_call;       /* of the entry, whose calls share their arrays of arguments; else -1 */
 } Scope;
 
 /* ---- Scopes and functions (scope.c) ---- */
@@ -55,6 +56,8 @@ const char *scalar_text(Scope *scope, Node *node);
 const char *size_text(Scope *scope, const Shape *shape, int first, int end);
 /* The sf_buffer of a storage whose size is known at run time. */
 const char *buffer_text(Scope *scope, Storage *storage);
+/* Where a storage starts. */
+const char *storage_text(Scope *scope, Storage *storage);
 /* A typed pointer to an element, in a function that runs steps. `offset` may be NULL. */
 const char *address_text(Scope *scope, Node *tensor, Node *offset);
 /* The same in a kernel, whose caller computes it. */

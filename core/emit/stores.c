@@ -93,7 +93,9 @@ static void print_store(const Nest *nest, const Store *store)
                           : formatted(nest->context, "*(%s)", address);
     if (store->combiner != OP_NONE)
         value = combined(nest, store, dtype, as_vector, old, value);
-    if (as_vector)
+    if (store->is_uncached)
+        line(nest->scope, "sf_store_uncached_%s(%s, %s, %s);", name, address, value, lanes);
+    else if (as_vector)
         line(nest->scope, "sf_store_%s(%s, %s, %s);", name, address, value, lanes);
     else
         line(nest->scope, "%s = %s;", old, value);
@@ -104,23 +106,28 @@ static bool is_in_registers(const Nest *nest, const Store *store)
     return store->is_reduction && store->total_level <= nest->innermost;
 }
 
-static void print_stores(const Nest *nest)
-{
-    FOR_EACH (Store, store, nest->kernel->stores) {
-        if (is_in_registers(nest, store))
-            print_total_update(nest, store, store_index);
-        else if (store->tensor->note->is_stored)
-            print_store(nest, store);
-    }
-}
-
+/* The strands of one store come together, so that each line of memory is filled at once. */
 void print_point(const Nest *nest, int strand_count)
 {
     int first_local = nest->scope->local_count;
     print_nodes(nest, nest->innermost, strand_count);
-    for (Nest each = *nest; each.strand < strand_count; each.strand++)
-        print_stores(&each);
+    FOR_EACH (Store, store, nest->kernel->stores)
+        for (Nest each = *nest; each.strand < strand_count; each.strand++) {
+            if (is_in_registers(nest, store))
+                print_total_update(&each, store, store_index);
+            else if (store->tensor->note->is_stored)
+                print_store(&each, store);
+        }
     nest->scope->local_count = first_local;
+}
+
+void await_uncached(const Nest *nest)
+{
+    bool has_any = false;
+    FOR_EACH (Store, store, nest->kernel->stores)
+        has_any |= store->is_uncached;
+    if (has_any)
+        line(nest->scope, "SF_AWAIT_UNCACHED();");
 }
 
 void open_totals(const Nest *nest, int level)

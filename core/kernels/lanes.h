@@ -117,6 +117,27 @@ SF_DECLARE_STRIDED(u32, sf_uint32, sf_u32, SF_EACH_LANE, +)
 SF_DECLARE_STRIDED(u64, sf_uint64, sf_u64, SF_EACH_WIDE_LANE, +)
 SF_DECLARE_STRIDED(bool, sf_uint8, sf_i32, SF_EACH_LANE, -)
 
+/* A store past the caches. The instruction takes only a whole, aligned vector. */
+#if defined(SF_AVX512) || defined(SF_AVX2)
+#define SF_STORE_UNCACHED(target, value) __asm__("vmovntps %1, %0" : "=m"(*(target)) : "v"(value))
+#define SF_AWAIT_UNCACHED() __asm__ volatile("sfence" ::: "memory")
+#else
+#define SF_STORE_UNCACHED(target, value) (*(target) = (value))
+#define SF_AWAIT_UNCACHED()
+#endif
+#define SF_DECLARE_UNCACHED(name, scalar)                                                          \
+    SF_INLINE void sf_store_uncached_##name(scalar target[], sf_##name value, int count)           \
+    {                                                                                              \
+        if (count * sizeof(scalar) == SF_VECTOR_BYTES &&                                           \
+            __builtin_expect((__UINTPTR_TYPE__)target % SF_VECTOR_BYTES == 0, 1))                  \
+            SF_STORE_UNCACHED((sf_##name *)target, value);                                         \
+        else                                                                                       \
+            sf_store_##name(target, value, count);                                                 \
+    }
+
+SF_DECLARE_UNCACHED(f32, float)
+SF_DECLARE_UNCACHED(f64, double)
+
 /* A sum of float32 vectors, carried in float64. */
 typedef struct {
     sf_f64 low, high;

@@ -16,6 +16,9 @@ enum {
     FEWEST_ROWS = 2,
     MOST_CACHED_BYTES = 512 << 10,
     MANY_ROWS = 48,
+    /* State that is worth a copy to the band's frame, and one back. */
+    FEWEST_LOAN_TRIPS = 8,
+    MOST_LOAN_BYTES = 256 << 10,
 };
 
 enum { FIRST_FACTOR = 4 }; /* among a product's inputs, after its four sizes */
@@ -24,6 +27,7 @@ typedef struct {
     Plan *plan;
     int count;
     List cut_steps;
+    List written;           /* of Storage */
     const Step *inner_loop; /* whose trips are cut, while its steps are looked at */
 } Search;
 
@@ -48,6 +52,8 @@ static void mark_written(Search *search, const Sequence *sequence)
         if (step->kind == STEP_COMPUTE)
             FOR_EACH (Node, tensor, step->defines) {
                 Storage *storage = storage_of(search->plan, tensor);
+                if (storage->writer != search)
+                    list_push(search->plan->context, &search->written, storage);
                 storage->writer = search;
                 storage->band_length = 0;
             }
@@ -231,6 +237,24 @@ static bool repays_bands(const Step *loop, const Sequence *body, int count)
            !(leaves_cores_idle && work > MOST_IDLING_TRIP_WORK);
 }
 
+/* Where bands lie side by side, each core prefetches lines that the next one is writing. */
+static void lend_state(const Search *search, Step *loop)
+{
+    if (estimate_trips(loop->node) < FEWEST_LOAN_TRIPS)
+        return;
+    FOR_EACH (Storage, storage, search->written) {
+        int64_t bytes = storage->band_length * dtype_info[storage->tensor->dtype].bytes;
+        if (storage->kind == STORAGE_BUFFER ||
+            storage->home->block->depth > loop->sequence->block->depth || !bytes ||
+            bytes > MOST_LOAN_BYTES ||
+            static_size(&storage->tensor->shape) != storage->band_length * search->count)
+            continue;
+        Loan *loan = NEW(search->plan->context, Loan, 1);
+        *loan = (Loan){storage, bytes};
+        list_push(search->plan->context, &loop->bands->loans, loan);
+    }
+}
+
 static void try_bands(Plan *plan, Step *loop, int count)
 {
     const Sequence *body = ((Block *)loop->node->bodies.items[0])->sequence;
@@ -245,6 +269,7 @@ static void try_bands(Plan *plan, Step *loop, int count)
     loop->bands = NEW(plan->context, Bands, 1);
     *loop->bands = (Bands){
         count, intern(plan->program, (Node){.op = OP_PARAMETER, .dtype = I64}, PLACE_UNIQUE)};
+    lend_state(search, loop);
     FOR_EACH (Step, step, search->cut_steps) {
         step->cut = loop->bands;
         step->is_parallel = false;

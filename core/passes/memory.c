@@ -2,6 +2,8 @@
  * that its code does not depend on where it is called from. */
 #include "passes/plan.h"
 
+enum { PAGE_BYTES = 4096 };
+
 /* Something that needs `size` units from `first` to `last`. */
 typedef struct {
     Span span;
@@ -69,12 +71,25 @@ static void add_tenant(Context *context, List *tenants, Tenant tenant)
 
 /* Large tensors are often multiples of a page: a few more lines spread them over the cache's sets.
  */
-static int64_t padded_bytes(const Node *tensor)
+static int64_t padded(int64_t bytes)
 {
-    enum { PAGE_BYTES = 4096 };
-    int64_t bytes = static_size(&tensor->shape) * dtype_info[tensor->dtype].bytes;
     return ((bytes + SF_ALIGNMENT - 1) & -SF_ALIGNMENT) +
            (bytes >= PAGE_BYTES ? 5 * SF_ALIGNMENT : 0);
+}
+
+static int64_t padded_bytes(const Node *tensor)
+{
+    return padded(static_size(&tensor->shape) * dtype_info[tensor->dtype].bytes);
+}
+
+/* A page at the end keeps a core's prefetching out of the next band's frame. */
+static void place_loans(Step *loop)
+{
+    FOR_EACH (Loan, loan, loop->bands->loans) {
+        loan->frame_offset = loop->frame_bytes;
+        loop->frame_bytes += padded(loan->bytes);
+    }
+    loop->frame_bytes += PAGE_BYTES;
 }
 
 static void pack_sequence(Plan *plan, const Sequence *sequence, int64_t *bytes,
@@ -87,6 +102,8 @@ static void pack_sequence(Plan *plan, const Sequence *sequence, int64_t *bytes,
             continue;
         FOR_EACH (Block, body, step->node->bodies)
             pack_sequence(plan, body->sequence, &step->frame_bytes, &step->buffer_count);
+        if (step->bands)
+            place_loans(step);
         int copies = step->is_parallel ? plan->program->options.thread_count : 1;
         copies = step->bands ? step->bands->count : copies;
         Span span = {step->start, step->end};

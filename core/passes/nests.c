@@ -39,6 +39,14 @@ static void join_axes(const Step *step)
     }
 }
 
+int64_t innermost_size(const Kernel *kernel)
+{
+    Shape inner = {0};
+    shape_extend(&inner, &kernel->domain, kernel->levels[kernel->level_count - 1].first_axis,
+                 kernel->domain.rank);
+    return static_size(&inner);
+}
+
 static bool is_indirect_along(const Node *load, int axis)
 {
     return load->inputs[LOAD_VARYING]->index_mask >> axis & 1;

@@ -22,6 +22,7 @@ struct Note {
     bool is_repeated; /* some user reads its elements more than once, or wants them in memory */
     bool is_fresh;    /* made from a routine's result alone, which need not be stored if this is */
     int use_count;
+    int sliced_count;         /* the uses that take only a slice of it */
     int cost, depth, streams; /* of recomputing it: cycles, nodes deep, and whole tensors read */
     Step *step;
     Node *alias; /* of a scalar taken from a tensor: the expression that reads it */
@@ -43,9 +44,10 @@ typedef struct {
     Node *expression; /* of INDEX, LOAD and elementwise nodes, and scalars */
     Op combiner;
     bool is_reduction;
-    int total_level; /* a reduction stays in registers through the loops from this one inward */
-    Node *partials;  /* each worker's totals, when they cannot go straight to `tensor` */
-    int held_count;  /* how many of those stay in locals while the kernel runs: all, or none */
+    bool is_uncached; /* it goes to memory past the caches */
+    int total_level;  /* a reduction stays in registers through the loops from this one inward */
+    Node *partials;   /* each worker's totals, when they cannot go straight to `tensor` */
+    int held_count;   /* how many of those stay in locals while the kernel runs: all, or none */
 } Store;
 
 /* Adjacent axes of the domain that run as one loop. */
@@ -91,10 +93,17 @@ typedef struct {
     bool carries_data;
 } Edge;
 
+/* A band's part of the loop's state, which it keeps in its own frame while the loop runs. */
+typedef struct {
+    Storage *storage;
+    int64_t bytes, frame_offset;
+} Loan;
+
 /* A loop that each worker runs from end to end, on a band of the rows of its tensors. */
 typedef struct {
     int count;
     Node *number; /* of the band at hand: a scalar that the loop's function declares */
+    List loans;
 } Bands;
 
 struct Step {
@@ -199,6 +208,7 @@ void share_storage(Plan *plan);
 void mark_additions(Plan *plan);
 void parallelize_loops(Plan *plan);
 void band_loops(Plan *plan);
+void mark_uncached(Plan *plan);
 void pack_memory(Plan *plan);
 
 /* ---- Shared by the passes ---- */
@@ -253,6 +263,8 @@ bool are_disjoint_updates(const Node *a, const Node *b);
 /* Nests (nests.c) */
 /* Whether the node is a load of a tensor that another step made. */
 bool is_memory_load(const Step *step, const Node *node);
+/* The extent of the innermost loop, or -1 when it is known only at run time. */
+int64_t innermost_size(const Kernel *kernel);
 /* The type in which a reduction is carried. */
 Dtype total_dtype(const Store *store);
 /* Whether each worker's partial totals are one row, which is padded to whole vectors. */
@@ -260,6 +272,8 @@ bool has_padded_row(const Kernel *kernel, const Store *store);
 
 /* Threads (threads.c) */
 double estimate_trips(const Node *loop);
+/* Whether each trip only writes its own row of the slot, where it lies. */
+bool writes_own_row(Plan *plan, Node *parameter);
 /* Whether the step is, or lies in, a loop that already shares the cores. */
 bool is_in_shared_loop(const Step *step);
 

@@ -50,8 +50,12 @@ static void count_uses_by(Node *node)
             !note_of(node_at(&((Block *)node->bodies.items[0])->parameters, i - 1))->is_live;
         bool is_repeated = node->op == OP_BROADCAST || node->op == OP_CALL ||
                            (node->op == OP_GATHER && i == 0) || (passes_on && note->is_repeated);
-        if (!is_dead_slot && !is_repeat_of_earlier(node, i))
-            count_use(node->inputs[i], node->block, passes_on ? note->use_count : 1, is_repeated);
+        if (is_dead_slot || is_repeat_of_earlier(node, i))
+            continue;
+        int count = passes_on ? note->use_count : 1;
+        count_use(node->inputs[i], node->block, count, is_repeated);
+        Note *used = node->inputs[i]->note;
+        used->sliced_count += passes_on && node->op == OP_SLICE ? count : 0;
     }
 }
 
@@ -86,7 +90,9 @@ static void decide(Node *node)
         note->depth = input->depth >= note->depth ? input->depth + 1 : note->depth;
     }
     bool is_work = !is_transparent(node) && node->op != OP_RANGE && node->op != OP_UNDEFINED;
-    bool is_cheap = note->cost <= CHEAP_COST && note->streams <= 1 && !note->is_fresh;
+    /* An epilogue would be one more pass than the users of slices make between them. */
+    bool suits_epilogue = note->is_fresh && note->sliced_count < note->use_count;
+    bool is_cheap = note->cost <= CHEAP_COST && note->streams <= 1 && !suits_epilogue;
     note->is_stored |= is_always_stored(node->op) || note->cost > MOST_COST ||
                        note->depth > MOST_DEPTH ||
                        (is_work && (note->is_repeated || (note->use_count > 1 && !is_cheap)));

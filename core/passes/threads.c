@@ -126,8 +126,7 @@ void plan_threads(Plan *plan)
     weigh(plan, plan->program->root->sequence, 1);
 }
 
-/* Whether each iteration only writes its own row of the slot, where it lies. */
-static bool writes_own_row(Plan *plan, Node *parameter)
+bool writes_own_row(Plan *plan, Node *parameter)
 {
     Node *next = row_update(parameter);
     return next && parameter->note->use_count == 1 && next->note->use_count == 1 &&
