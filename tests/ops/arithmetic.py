@@ -37,7 +37,8 @@ ZERO_AWARE = "DivNoNan MulNoNan Xdivy Xlogy Xlog1py"
 FLOAT_FUNCTIONS = [
     *(Case(unary(f"{ROUNDING} {SIGNS} IsNan IsInf IsFinite"), edges(dtype)) for dtype in FLOATS),
     *(Case(unary(f"{TRANSCENDENTAL} {LIBRARY}"), edges(dtype)) for dtype in FLOATS),
-    Case(unary("Erf"), edges("float32"), tame=True),
+    # Stock's erf of a float64 infinity is NaN.
+    Case(unary("Erf"), edges("float32"), tame=True, avoids=lambda x: x.dtype == "float64"),
     Case(unary("Erf"), edges("float64")[3:], tame=True),
     *(Case(unary("Exp Tanh Abs"), random(*shape)) for shape in ((), (1,), (7,), (0, 3))),
     Case(each(*(partial(tf.pow, y=y) for y in (0, 1, 2, 3, -1, 0.5, -0.5, 2.5))), edges("float32")),

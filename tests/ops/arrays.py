@@ -21,6 +21,7 @@ SHAPES = [
     Case(
         each(lambda x: raw.Size(input=x), lambda x: raw.Rank(input=x), lambda x: raw.OnesLike(x=x)),
         BLOCK,
+        avoids=lambda x: x.dtype in ("uint32", "uint64"),  # In a graph, stock's ones are zeros.
     ),
     Case(
         lambda x: (raw.ZerosLike(x=x), raw.Empty(shape=tf.shape(x), dtype=x.dtype, init=True)), ROWS

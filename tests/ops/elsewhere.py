@@ -18,6 +18,11 @@ def normalize(op):
     return gradient(lambda x, scale: op(x=x, scale=scale, offset=scale, mean=[], variance=[])[0])
 
 
+def has_no_filters(_, filters):
+    """Stock's gradient for the input is then unwritten memory."""
+    return not filters.size
+
+
 WINDOWS = [
     Case(
         gradient(partial(tf.nn.conv2d, strides=1, padding="SAME")),
@@ -25,6 +30,7 @@ WINDOWS = [
         random(2, 2, 3, 2),
         fixed=True,
         tame=True,
+        avoids=has_no_filters,
     ),
     Case(
         gradient(

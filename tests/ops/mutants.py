@@ -58,6 +58,8 @@ class Mutator:
                 array = np.resize(array, shape).astype(dtypes[array.dtype.name])
             is_variable = isinstance(value, Variable)
             mutant.inputs.append(Variable(self.values(array, case.tame)) if is_variable else array)
+        if case.avoids and case.avoids(*mutant.inputs):
+            raise ValueError("stock is no oracle here")
         mutant.function = self.choose(SURROUNDINGS)(case.function)
         return mutant
 

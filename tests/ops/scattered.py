@@ -175,6 +175,8 @@ RAGGED = [
         random(6),
         ints(0, 0, 2, 2, 2, 4, dtype="int64"),
         ints(0, 0, 1, 3, 3, dtype="int64"),
+        # Row numbers out of order corrupt stock's heap.
+        avoids=lambda _, *rows: any((each[1:] < each[:-1]).any() for each in rows),
     ),
     Case(
         gradient(ragged(lambda x: tf.concat([x[:, 1:], x - tf.reduce_mean(x, 1, True)], 1))),

@@ -28,11 +28,20 @@ class Case:
     `bad` maps an input's place to values for it, each of which TensorFlow refuses. `fixed` keeps
     the inputs' first extents known, even when the table is run with run-time extents. Clear
     `fuzzed` if stock's results could differ from run to run, as a random stream's do. `tame` keeps
-    the fuzzer near these values, since on wilder ones stock has no one answer.
+    the fuzzer near these values, since on wilder ones stock has no one answer. `avoids` takes a
+    mutant's inputs, and says whether stock has a known fault on them.
     """
 
     def __init__(
-        self, function, *inputs, bad=None, fixed=False, tolerance=None, fuzzed=True, tame=False
+        self,
+        function,
+        *inputs,
+        bad=None,
+        fixed=False,
+        tolerance=None,
+        fuzzed=True,
+        tame=False,
+        avoids=None,
     ):
         caller = inspect.currentframe().f_back
         self.line = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
@@ -43,6 +52,7 @@ class Case:
         self.tolerance = tolerance
         self.fuzzed = fuzzed
         self.tame = tame
+        self.avoids = avoids
 
 
 def gradient(function):
