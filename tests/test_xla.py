@@ -57,7 +57,9 @@ OUTER = {
     "guarded": lambda x, y: x + 1e-10,
     "shifted back": lambda x, y: x - 1e8,
     "biased back": lambda x, y: tf.nn.bias_add(x, tf.fill([len(EDGES)], -1e8)),
-    "summed back": lambda x, y: tf.add_n([x, tf.fill(A.shape, -1e8)]),
+    "summed back": lambda x, y: tf.add_n([x, tf.fill(A.shape, -1e8), y]),
+    "sum": lambda x, y: x + y,
+    "subtracted": lambda x, y: flag(y) - x,
     "scaled back": lambda x, y: x / 1e30,
     "divide_no_nan": tf.math.divide_no_nan,
     "xlogy": tf.math.xlogy,
@@ -74,6 +76,9 @@ REPLAYED = {
     "cast": lambda a, b: tf.cast(a, tf.int32),
     "crossentropy": lambda a, b: tf.nn.softmax_cross_entropy_with_logits(flag(b), a),
     "flag behind a view": lambda a, b: tf.transpose(a) * tf.transpose(flag(b)),
+    "product with two readers": lambda a, b: (lambda p: (p + a) * tf.tanh(p))(a * b),
+    "product behind a slice": lambda a, b: (a * 1e30)[::-1] - b * 1e30,
+    "difference of exponentials": lambda a, b: exp(a) - exp(b),
     "power behind a view": lambda a, b: log(tf.reshape(a**b, [-1])),
 }
 

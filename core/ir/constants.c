@@ -155,7 +155,7 @@ static Node *evaluate_reals(Op op, Dtype dtype, Node *first, Node *second)
 Node *evaluate(Op op, Dtype dtype, Node *const *operands)
 {
     Node *first = operands[0], *last = operands[op_info[op].arity - 1];
-    if (op == OP_SELECT || !is_constant(first) || !is_constant(last))
+    if (op_info[op].arity > 2 || !is_constant(first) || !is_constant(last))
         return NULL;
     if (dtype_in(first->dtype, FLOATS))
         return evaluate_reals(op, dtype, first, last);

@@ -77,6 +77,7 @@ static inline bool dtype_in(Dtype dtype, int set)
     X(MAXIMUM, 2, NUMBERS, 2, "SF_MAXIMUM($0, $1)", "sf_maximum_$t($0, $1)")                       \
     X(MINIMUM, 2, NUMBERS, 2, "SF_MINIMUM($0, $1)", "sf_minimum_$t($0, $1)")                       \
     X(SELECT, 3, ANY_DTYPE, 1, "$0 ? $1 : $2", "SF_SELECT_$w($0, $1, $2)")                         \
+    X(MULTIPLY_ADD, 3, FLOATS, 1, "sf_scalar_fma_$t($0, $1, $2)", "sf_fma_$t($0, $1, $2)")         \
     X(NEGATE, 1, NUMBERS, 1, "-$0", "-$0")                                                         \
     X(MAGNITUDE, 1, FLOATS, 1, "__builtin_fabs$f($0)", "sf_magnitude_$t($0)")                      \
     X(CAST, 1, NUMBERS, 1, "$0", NULL)                                                             \

@@ -58,4 +58,7 @@ SF_DECLARE_SCALAR(erfc)
 SF_DECLARE_SCALAR(sin)
 SF_DECLARE_SCALAR(cos)
 
+#define sf_scalar_fma_f32(a, b, c) sf_fma_f32(sf_splat_f32(a), sf_splat_f32(b), sf_splat_f32(c))[0]
+#define sf_scalar_fma_f64(a, b, c) sf_fma_f64(sf_splat_f64(a), sf_splat_f64(b), sf_splat_f64(c))[0]
+
 #endif

@@ -212,7 +212,9 @@ static int compare_order(const void *a, const void *b)
 /* Terms are added as they become available, so that a running sum can move into branches. */
 static void lower_add_n(Site *site)
 {
-    List terms = {(void **)site->inputs, site->node->input_count, 0};
+    List terms = {0}; /* a copy, since XLA's rule goes on to read the inputs in their order */
+    for (int i = 0; i < site->node->input_count; i++)
+        list_push(site->context, &terms, site->inputs[i]);
     Value *sum = input_value(site, 0);
     FOR_EACH (Value, term, terms)
         if (!term->node)

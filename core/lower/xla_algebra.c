@@ -227,7 +227,72 @@ static Value *zero_where_zero(const Value *tested, const Value *value)
     return tensor_value(choose(equal(tested->node, zero), zero, value->node));
 }
 
+/* ---- Fused multiply-add ---- */
+
+/* Whether this op alone reads the value, and whatever the value is merely another name for. */
+static bool is_only_read_here(const Site *site, const Value *value)
+{
+    for (; value && value->origin; value = viewed(value))
+        if (!has_one_reader(site, value))
+            return false;
+    return true;
+}
+
+/* XLA's exponential ends in a product too. */
+static bool may_be_product(const Node *node)
+{
+    while (is_view(node->op) || node->op == OP_GATHER)
+        node = node->inputs[0];
+    return node->op == OP_MULTIPLY || node->op == OP_EXP;
+}
+
+/* Whether XLA fuses such a product depends on how it groups the ops. That changes only a last bit,
+ * unless the product has overflowed and the other term is large enough to bring it back. */
+static void guard_overflow(Node *term, Node *other, Op op)
+{
+    double large = term->dtype == F32 ? 1e30 : 1e290;
+    Node *against = multiply(other, op == OP_ADD ? unary(OP_NEGATE, sign(term)) : sign(term));
+    Node *has_overflowed = equal(magnitude(term), infinity_like(term));
+    require(logical_not(both(has_overflowed, less(like(term, large), against))),
+            "a product has overflowed");
+}
+
+/* XLA rounds a product and the sum that alone reads it once, where the processor can. */
+static Value *contracted(const Site *site, Value *result)
+{
+    Op op = result->origin ? result->origin->op : OP_NONE;
+    if ((op != OP_ADD && op != OP_SUBTRACT) || is_folded(result))
+        return result;
+    Value *const *terms = result->origin->operands;
+    for (int side = 0; side < 2; side++) {
+        Value *term = terms[side], *other = terms[!side];
+        Value *const *factors = operands_of(OP_MULTIPLY, term, other);
+        if (factors && term->node != other->node && is_only_read_here(site, term)) {
+            Node *operands[] = {factors[0]->node, factors[1]->node, other->node};
+            Node **subtracted = &operands[side ? 0 : 2];
+            if (op == OP_SUBTRACT)
+                *subtracted = unary(OP_NEGATE, *subtracted);
+            Node *fused = elementwise(OP_MULTIPLY_ADD, result->node->dtype, operands);
+            return tensor_from(fused, *result->origin);
+        }
+        if (may_be_product(term->node) && !is_folded(term))
+            guard_overflow(term->node, other->node, op);
+    }
+    return result;
+}
+
 /* ---- The ops ---- */
+
+/* Makes the value this op's result, whose readers can then be counted. */
+static void output_formula(Site *site, Value *value)
+{
+    if (value->origin && !value->origin->invocation) {
+        value = tensor_from(value->node, *value->origin);
+        value->origin->invocation = site->invocation;
+        value->origin->node_number = site->node_number;
+    }
+    output_value(site, 0, value);
+}
 
 /* Defines the lowering of an op on floats from its operands `x` and, if it has two, `y`. */
 #define XLA_FORMULA(name, expression)                                                              \
@@ -236,7 +301,7 @@ static Value *zero_where_zero(const Value *tested, const Value *value)
         Value *x = input_of_kind(site, 0, VALUE_TENSOR);                                           \
         Value *y = input_of_kind(site, site->node->input_count > 1, VALUE_TENSOR);                 \
         if (dtype_in(x->node->dtype, FLOATS) && y->node->dtype == x->node->dtype)                  \
-            output_value(site, 0, expression);                                                     \
+            output_formula(site, expression);                                                      \
         else                                                                                       \
             lower_as_usual(site);                                                                  \
     }
@@ -261,16 +326,14 @@ static Value *squared(Value *x)
     return product(x, x);
 }
 
-/* Without a constant there is nothing to rewrite, and the usual row may join two matrix products.
- */
-XLA_FORMULA(lower_sum, is_folded(x) || is_folded(y) ? sum(x, y) : usual_result(site, OP_ADD))
-XLA_FORMULA(lower_difference, difference(x, y))
+XLA_FORMULA(lower_sum, contracted(site, sum(x, y)))
+XLA_FORMULA(lower_difference, contracted(site, difference(x, y)))
 XLA_FORMULA(lower_product, product(x, y))
 XLA_FORMULA(lower_quotient, quotient(x, y))
 XLA_FORMULA(lower_floor_quotient, plain(OP_FLOOR, quotient(x, y), NULL))
 XLA_FORMULA(lower_reciprocal, quotient(constant_like(x, 1), x))
 XLA_FORMULA(lower_square, squared(x))
-XLA_FORMULA(lower_squared_difference, squared(difference(x, y)))
+XLA_FORMULA(lower_squared_difference, squared(contracted(site, difference(x, y))))
 XLA_FORMULA(lower_exponential, plain(OP_EXP, x, NULL))
 XLA_FORMULA(lower_logarithm, logarithm(x))
 XLA_FORMULA(lower_root, root(x))
@@ -284,18 +347,20 @@ XLA_FORMULA(lower_xlogy, zero_where_zero(x, product(x, logarithm(y))))
 static void lower_long_sum(Site *site)
 {
     lower_as_usual(site); /* It checks the shapes. */
-    bool has_constant = false;
-    for (int i = 0; i < site->node->input_count; i++)
-        has_constant |= is_folded(site->inputs[i]);
     const Value *usual = site->outputs[0];
-    if (!has_constant || usual->kind != VALUE_TENSOR || !dtype_in(usual->node->dtype, FLOATS))
+    if (usual->kind != VALUE_TENSOR || !dtype_in(usual->node->dtype, FLOATS))
         return;
-    if (string_attribute(site, "data_format", "NHWC")[1] == 'C')
-        decline(site->context, DECLINE_VALUE, "XLA may join a constant bias with other constants");
+    if (string_attribute(site, "data_format", "NHWC")[1] == 'C') {
+        if (is_folded(site->inputs[0]) || is_folded(site->inputs[1]))
+            decline(site->context, DECLINE_VALUE, "XLA may join a constant bias with others");
+        if (may_be_product(site->inputs[0]->node))
+            required_finite(site->inputs[0]->node);
+        return;
+    }
     Value *total = site->inputs[0];
     for (int i = 1; i < site->node->input_count; i++)
-        total = sum(total, site->inputs[i]);
-    output_value(site, 0, total);
+        total = contracted(site, sum(total, site->inputs[i]));
+    output_formula(site, total);
 }
 
 const Rule xla_algebra_rules[] = {
