@@ -110,3 +110,43 @@ def test_ctrl_c_in_a_native_call_leaves_its_names_bound(agree, compiled):
             assert step(lambda: signal.setitimer(signal.ITIMER_REAL, 0.02)) == (6, 6)
     finally:
         signal.signal(signal.SIGALRM, stock)
+
+
+def test_a_signal_never_falls_between_a_native_call_and_its_names(agree, compiled):
+    """On stock, `after` lags behind `count` only while the statement that sets it is running."""
+    script = """
+    count = tf.Variable(0.0)
+    def spin(trips):
+        before = after = tf.identity(count)
+        try:
+            for _ in range(trips):
+                before = tf.tanh(count) * 0 + count
+                count.assign_add(1.0)
+                after = before + 1
+                float(after)
+        except KeyboardInterrupt:
+            pass
+        return float(count) - float(before), float(count) - float(after)
+    seen += [spin(9) for _ in range(3)]
+    """
+    spin = agree(script).spin
+
+    def interrupt(_number, frame):
+        while frame and frame.f_code is not spin.__code__:
+            frame = frame.f_back
+        if frame and "_" in frame.f_locals:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    stock = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with compiled():
+            lags = set()
+            for attempt in range(200):
+                signal.setitimer(signal.ITIMER_REAL, 1e-3 + attempt * 1e-6, 1e-3)
+                lags.add(spin(1 << 20))
+        assert signal.getsignal(signal.SIGALRM) is interrupt
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, stock)
+    assert lags <= {(1, 0), (0, 0), (1, 1)}

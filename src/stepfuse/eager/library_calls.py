@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.eager import signals
 from stepfuse.eager.markers import is_due, start_over
 from stepfuse.eager.sites import Site, object_visits
 from stepfuse.eager.tracer import Need
@@ -79,8 +80,7 @@ def _hooked(stock: Callable[..., Any], name: str) -> Callable[..., Any]:
                         args = (list(args[0]), *args[1:])
                     call = {"method": MethodType(stock, self), "args": args, "kwargs": kwargs}
                     if result := site.attempt(_GLOBALS, call):
-                        if interrupt := result[3]:
-                            raise interrupt
+                        signals.resume(sys._getframe(1))
                         return result[2]
             return stock(self, *args, **kwargs)
         except BaseException as error:

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, ClassVar
 
-from stepfuse.eager import foresight
+from stepfuse.eager import foresight, signals
 from stepfuse.settings import settings
 
 HOT = 50  # Tracing an op costs about as much as running it eagerly this many times.
@@ -35,7 +35,6 @@ class Progress:
     pending: list["Marker"]  # The markers still to be passed, last first.
     bound: dict[str, Any]  # The local names that the run has bound.
     value: Any  # Of the expression with which the run ends, if it does.
-    interrupt: BaseException | None  # What a signal raised during the native call.
 
 
 covered: dict[FrameType, Progress] = {}
@@ -119,8 +118,7 @@ class Marker(Switch):
         progress = covered[frame := sys._getframe(1)]
         if not progress.pending:
             del covered[frame]
-            if progress.interrupt:
-                raise progress.interrupt
+            signals.resume(frame)
         return progress.value
 
     def is_inside(self, other: "Marker") -> bool:
@@ -175,7 +173,8 @@ class LiveMarker(Marker):
             if progress.pending and progress.pending[-1] is self:
                 progress.pending.pop()
                 return True
-            del covered[frame]  # A signal's exception cut that run short.
+            del covered[frame]  # Another thread's asynchronous exception cut that run short.
+            signals.resume(frame)
         if not (settings and settings.enabled):  # At exit, a finalizer may find globals gone.
             return False
         if self.site is None:

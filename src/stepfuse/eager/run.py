@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.eager import graph as graphs
+from stepfuse.eager import signals
 from stepfuse.eager.taped import Taped
 from stepfuse.native.function import NativeFunction
-from stepfuse.native.program import Interrupts, Program
 from stepfuse.native.rewrites import Role
 from stepfuse.native.runner import Runner
 from stepfuse.private import variable_accessed
@@ -47,7 +47,6 @@ class Run:
         self.work = graphs.work(graph.get_operations())
         self.hits = self.failures = 0
         self.use, self.probation = Use(), 0  # It stays eager for so many matches.
-        self.interrupts = Interrupts()
         self._draws = graph.draws
         self._has_draws, self._output_count = bool(graph.draws), len(outputs)
         inputs, outputs = [*inputs, *self._draws.inputs()], [*outputs, *self._draws.outputs()]
@@ -61,10 +60,12 @@ class Run:
         self._program: Runner | None = None  # Of any shapes that the guards let through.
 
     def execute(self, inputs: list[Any]) -> list[Any]:
+        """Defers signals. Whoever binds the results, or meets an exception, resumes them."""
         self.use.matches += 1
         if self.use.matches <= self.probation:
             raise NotYet
         program = self._program or self.program(self.operands(inputs))
+        signals.defer()
         if self._has_draws:
 
             def run(drawn: list[Any]) -> list[Any]:
@@ -95,7 +96,5 @@ class Run:
             raise NotCompiled
         if self._taped and program.operation_count > _MOST_ARITHMETIC_PER_TAPED_OP * self.work:
             raise NotCompiled
-        if isinstance(program, Program):
-            program.hold_interrupts(self.interrupts)
         self._program = program
         return program

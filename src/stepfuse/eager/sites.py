@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from stepfuse import report
-from stepfuse.eager import ambient, frames, patches, rehearsal, syntax, tracer
+from stepfuse.eager import ambient, frames, patches, rehearsal, signals, syntax, tracer
 from stepfuse.eager.history import History
 from stepfuse.eager.markers import HOT, MOST_IDLE_VISITS, Marker, Progress, covered
 from stepfuse.eager.refusal import PYTHON_STATEMENT, Untraceable
@@ -24,8 +24,8 @@ _SPARE_FAILURES = 8
 _LEAST_WORK = 3  # Ops. With fewer, a native call saves nothing.
 _PAYING_WORK = 1500  # Eager ops to be run before even a small run is worth a compile.
 
-# How many statements a run did, the locals that it bound, its value, and what a signal raised.
-_Done = tuple[int, dict[str, Any], Any, BaseException | None]
+# How many statements a run did, the locals that it bound, and its value.
+_Done = tuple[int, dict[str, Any], Any]
 
 _tracing = threading.Lock()
 # The eager calls of each method, for each layer, optimizer and the like.
@@ -94,7 +94,7 @@ class Site:
         self._by_ambient: dict[Any, _Runs] = {}
 
     def attempt(self, globals_: Any, locals_: Any) -> _Done | None:
-        """Run natively if we can."""
+        """Run natively if we can. After that, the caller must call `signals.resume`."""
         if (surroundings := ambient.current()) is None:
             self.idle_visits += 1
             return None
@@ -107,20 +107,25 @@ class Site:
         for run in known.runs:
             try:
                 result = run.step(globals_, locals_, run.execute)
-            except NativeFailure:
-                known.note_failure(run)
-                return None  # Nothing has changed, and eager code now raises TensorFlow's error.
             except NotYet:
                 return None
             except NotCompiled:
                 self._shorten(known, run)
                 return None
+            except NativeFailure:
+                known.note_failure(run)
+                break  # Nothing has changed, and eager code now raises TensorFlow's error.
+            except BaseException:
+                signals.resume(None)
+                raise
             if result:
                 run.hits += 1
                 known.credit += known.credit < _PATIENCE
-                return run.length, result[0], result[1], run.interrupts.take()
-        if not known.is_over:
-            self._miss(known, surroundings[0], globals_, locals_)
+                return run.length, result[0], result[1]
+        else:
+            if not known.is_over:
+                self._miss(known, surroundings[0], globals_, locals_)
+        signals.resume(None)
         return None
 
     def _miss(self, known: _Runs, is_taped: bool, globals_: Any, locals_: Any) -> None:
@@ -242,13 +247,13 @@ def statement_site(marker: Marker, first: FrameType) -> Callable[[FrameType], bo
             elif site.idle_visits > MOST_IDLE_VISITS:
                 marker.rest()
             return False
-        length, bound, value, interrupt = done
+        length, bound, value = done
         if length not in pending:
             marker.hold_gates()
             for follower in followers[: length - 1]:
                 follower.cover()
             pending[length] = followers[: length - 1][::-1]
-        covered[frame] = Progress(pending[length].copy(), bound, value, interrupt)
+        covered[frame] = Progress(pending[length].copy(), bound, value)
         return True
 
     return visit

@@ -4,7 +4,6 @@ import copy
 import ctypes
 import functools
 import re
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -48,17 +47,6 @@ class Binary:
 
 # Takes the inputs. Returns a list of outputs, or a message that says why it failed.
 _Bound = Callable[[list[Any]], Any]
-
-
-class Interrupts(threading.local):
-    """What a signal's handler, such as Ctrl-C's, raised as a native call returned."""
-
-    raised: BaseException | None = None
-
-    def take(self) -> BaseException | None:
-        if (raised := self.raised) is not None:
-            self.raised = None
-        return raised
 
 
 class Streams:
@@ -177,22 +165,6 @@ class Program:
         if type(outputs) is list:
             return outputs
         raise NativeFailure(outputs)
-
-    def hold_interrupts(self, interrupts: Interrupts) -> None:
-        """From now on, `run` returns the outputs of a call that has written to its variables."""
-        once = self._once
-
-        def call(inputs: list[Any]) -> Any:
-            results: list[Any] = []
-            try:
-                results.extend(map(once, (inputs,)))  # No handler runs before this has stored it.
-            except BaseException as raised:
-                if not (results and type(results[0]) is list):
-                    raise
-                interrupts.raised = raised
-            return results[0]
-
-        self._once = call
 
     def _arrange(self, inputs: Sequence[Any]) -> list[Any]:
         for place, first in self._aliases:
