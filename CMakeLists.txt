@@ -21,16 +21,16 @@ if(STEPFUSE_SANITIZE)
   add_link_options(-fsanitize=${STEPFUSE_SANITIZE})
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS core/*/*.c)
-list(FILTER sources EXCLUDE REGEX "/core/(kernels|tests)/[^/]*$")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR} core/*.c)
+list(FILTER sources EXCLUDE REGEX "^core/(cpu/kernels|tests)/")
 add_library(core OBJECT ${sources})
 set(objects $<TARGET_OBJECTS:core>)
 
 # The routines are built once for each instruction set; the runtime picks one by the CPU.
-file(GLOB kernel_sources CONFIGURE_DEPENDS core/kernels/*.c)
-file(GLOB real_sources CONFIGURE_DEPENDS core/kernels/real/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS core/cpu/kernels/*.c)
+file(GLOB real_sources CONFIGURE_DEPENDS core/cpu/kernels/real/*.c)
 # Instrumenting the unrolled tiles takes minutes; their tests put guard pages around each operand.
-set_source_files_properties(core/kernels/real/tiles.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-g1")
+set_source_files_properties(core/cpu/kernels/real/tiles.c PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-g1")
 function(add_kernels set vector_bytes)
   add_library(kernels_${set} OBJECT EXCLUDE_FROM_ALL ${kernel_sources})
   foreach(bits 32 64)
@@ -58,8 +58,8 @@ endif()
 add_library(stepfuse MODULE ${objects})
 install(TARGETS stepfuse DESTINATION stepfuse)
 # Generated C includes these.
-install(FILES core/runtime/abi.h DESTINATION stepfuse/include/runtime)
-install(DIRECTORY core/kernels DESTINATION stepfuse/include FILES_MATCHING PATTERN "*.h")
+install(FILES core/runtime/abi.h core/runtime/routines.h DESTINATION stepfuse/include/runtime)
+install(DIRECTORY core/cpu/kernels DESTINATION stepfuse/include/cpu FILES_MATCHING PATTERN "*.h")
 
 if(NOT SKBUILD)
   enable_testing()

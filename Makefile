@@ -3,7 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-C_FILES = $(wildcard core/*/*.c core/*/*.h core/kernels/real/* core/tests/*/*.c bench/*.c)
+C_FILES = $(shell find core bench -name '*.[ch]')
+COMPILER_FILES = $(filter-out core/cpu/kernels/% core/runtime/% core/tf/% core/tests/% bench/%,$(C_FILES))
 ARM_CC = aarch64-linux-gnu-gcc
 CONFIGURE = cmake -G Ninja --log-level=WARNING
 # Most of TensorFlow's modules are never imported, so each is byte-compiled when it first is.
@@ -103,7 +104,7 @@ FUZZ_SECONDS ?= 300
 fuzz:
 	mkdir -p build-fuzz/corpus
 	clang -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Icore -D_GNU_SOURCE \
-	    core/tests/fuzz/graph_text.c $(wildcard $(patsubst %,core/%/*.c,ir lower passes emit compiler)) \
+	    core/tests/fuzz/graph_text.c $(filter %.c,$(COMPILER_FILES)) \
 	    -o build-fuzz/fuzz
 	cd build-fuzz && ./fuzz -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=4096 corpus ../core/tests/graphs
 

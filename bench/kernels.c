@@ -11,7 +11,7 @@
 
 #include <string.h>
 
-#include "kernels/kernel.h"
+#include "cpu/kernels/kernel.h"
 #include "runtime/pool.h"
 #include "runtime/processor.h"
 

@@ -1,5 +1,7 @@
 """Holds compiled functions against stock TensorFlow."""
 
+import re
+
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port
@@ -50,8 +52,12 @@ class Compiled:
     def stock(self, inputs):
         return self.function.stock(self.operands(inputs))
 
-    def source(self, inputs):
-        return self.program(inputs).binary.source_path.read_text()
+    def plan(self, inputs):
+        return self.program(inputs).binary.compilation.plan_text
+
+    def figure(self, inputs, name):
+        """One of those in the plan's first line."""
+        return int(re.search(rf" {name}=(\d+)", self.plan(inputs))[1])
 
     def effects(self, run, inputs):
         """The outputs and the variables after a run, which is then undone."""

@@ -53,7 +53,7 @@ def test_unrolled_calls_are_emitted_once():
             return tf.concat([row(x[i : i + 1]) for i in range(count)], 0)
 
         x = random(count, 9)
-        return check(with_gradients(rows, *kernels), x).source([x]).count("\n{\n")
+        return check(with_gradients(rows, *kernels), x).figure([x], "functions")
 
     assert functions(24) <= functions(8) + 2
 

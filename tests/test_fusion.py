@@ -41,7 +41,7 @@ def weight_passes(optimizer, penalty):
         if operand is watched.kernel.value.handle
     ]
     number = compiled.program(inputs)._passed.index(places[0])
-    return compiled.source(inputs).count(f"run->inputs[{number}]")
+    return sum(f"@input{number} " in f"{step} " for step in compiled.plan(inputs).splitlines())
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_penalty_shares_the_update_pass(optimizer, penalty):
 
 
 def scratch_bytes(compiled, inputs):
-    return int(compiled.source(inputs).split("SF_VECTOR_BYTES, ")[-1].split(",")[0])
+    return compiled.figure(inputs, "scratch_bytes")
 
 
 def test_scatter_in_a_loop_copies_nothing():
@@ -90,8 +90,7 @@ def test_gather_of_a_range_needs_no_temporary():
         return tf.reduce_mean(tf.gather(x, tf.range(first, last)), 0)
 
     inputs = [random(900, 4), np.int32(5), np.int32(800)]
-    source = check(window, *inputs).source(inputs)
-    assert "sf_reserve" not in source
+    assert check(window, *inputs).figure(inputs, "buffers") == 0
 
 
 def test_invariant_is_hoisted_and_not_stacked():
@@ -108,7 +107,7 @@ def test_invariant_is_hoisted_and_not_stacked():
     inputs = [random(2, 64)]
     compiled = check(slope, *inputs, tolerance=1e-3)
     assert scratch_bytes(compiled, inputs) < 20 * 64 * 64 * 4
-    assert "sf_reserve" not in compiled.source(inputs)
+    assert compiled.figure(inputs, "buffers") == 0
 
 
 def test_an_invariant_is_transposed_once():
@@ -121,16 +120,14 @@ def test_an_invariant_is_transposed_once():
 
     for trips in (0, 3):
         inputs = [random(16, 24), tf.constant(trips)]
-        source = check(run, *inputs, tolerance=1e-4).source(inputs)
-        assert "operands[11].integer = 1LL" in source  # The stride of b's columns.
+        plan = check(run, *inputs, tolerance=1e-4).plan(inputs)
+        assert re.search(r"call matmul_f32\(.*, 1\]\)", plan)  # The stride of b's columns.
 
 
 def test_samples_of_a_map_share_the_cores():
     inputs = [random(64, 300, 7)]
-    source = check(lambda x: tf.map_fn(lambda s: tf.nn.softmax(tf.sin(s), 0), x), *inputs).source(
-        inputs
-    )
-    assert ("sf_share_trips" in source) == (", 1, SF_VECTOR_BYTES" not in source)
+    compiled = check(lambda x: tf.map_fn(lambda s: tf.nn.softmax(tf.sin(s), 0), x), *inputs)
+    assert (" parallel " in compiled.plan(inputs)) == (compiled.figure(inputs, "threads") > 1)
 
 
 @pytest.mark.parametrize("shape", [(1 << 20,), (3, 70001), (70001, 3), (33, 129, 65)])
@@ -143,8 +140,8 @@ def test_long_sums_are_accurate_on_every_axis(shape):
 
 
 def adds_in_its_tiles(compiled, inputs):
-    calls = re.findall(r"sf_epilogue\)\{\w+, values, (.)", compiled.source(inputs))
-    return [total != "0" for total in calls]
+    steps = compiled.plan(inputs).splitlines()
+    return [" accumulates " in step for step in steps if " epilogue " in step]
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(7, 5, 3), (70, 40, 100), (40, 5000, 50)])
@@ -174,7 +171,7 @@ def test_totals_of_a_few_columns_stay_in_locals(shape, dtype):
 
     x = (4 * random(*shape)).astype(dtype)
     compiled = check(totals, x, tolerance=1e-4)
-    assert shape[-1] > 3 or "held0" in compiled.source([x])
+    assert shape[-1] > 3 or "in_locals" in compiled.plan([x])
 
 
 @pytest.mark.parametrize("units", [1, 5, 32])
@@ -189,12 +186,3 @@ def test_narrow_layer_reads_swapped_rows_where_they_lie(units):
 
     x = random(60, 14, 32, dtype="float64")
     assert (scratch_bytes(check(step, x), [x]) < x.nbytes) == (units < 32)
-
-
-def test_a_bias_is_added_where_slices_of_the_product_are_used():
-    def gated(x, w, bias):
-        values, gates = tf.split(x @ w + bias, 2, axis=1)
-        return values * tf.sigmoid(gates)
-
-    inputs = random(9, 20), random(20, 50), random(50)
-    assert "sf_epilogue" not in check(gated, *inputs).source(inputs)

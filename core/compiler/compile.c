@@ -1,31 +1,10 @@
-/* The compiler from end to end. */
+/* The compiler's public entry. pipeline.c lists its passes. */
 #include <stdlib.h>
 
-#include "emit/emit.h"
-#include "lower/lower.h"
-#include "lower/site.h"
-
-static void (*const passes[])(Plan *) = {
-    mark_live,         /* which nodes matter */
-    simplify_slots,    /* loop state that need not be filled, or carried */
-    mark_live,         /* which still matter */
-    choose_stored,     /* which tensors go to memory */
-    make_steps,        /* a kernel for each of those, and a step for each scalar */
-    connect_steps,     /* what must come before what */
-    schedule_steps,    /* a first order, which the next two passes keep valid */
-    order_overwrites,  /* readers before writers, so that updates can be in place */
-    fuse_steps,        /* kernels into one another, and into routines */
-    schedule_steps,    /* the final order */
-    nest_loops,        /* each kernel's loops and vectors */
-    plan_threads,      /* which kernels share the cores */
-    place_totals,      /* where reductions accumulate */
-    share_storage,     /* which tensors share memory, and so which copies vanish */
-    mark_additions,    /* which products go straight into a total */
-    parallelize_loops, /* which loops share the cores by their trips */
-    band_loops,        /* and which by their rows */
-    mark_uncached,     /* which stores go past the caches */
-    pack_memory,       /* offsets */
-};
+#include "compiler/pipeline.h"
+#include "cpu/emit/emit.h"
+#include "frontend/lower.h"
+#include "frontend/tf_op.h"
 
 typedef struct {
     StepfuseCompilation result;
@@ -72,37 +51,35 @@ static void compile(Compilation *compilation, const char *text, size_t length,
     Context *context = &compilation->context;
     StepfuseCompilation *result = &compilation->result;
     check_options(context, options);
-    Plan plan = {.program = program_new(context, options), .context = context};
-    lower_graph(plan.program, read_graph(context, text, length));
-    describe_outputs(plan.program, result);
-    verify_program(plan.program);
-    for (size_t i = 0; i < sizeof passes / sizeof *passes; i++)
-        passes[i](&plan);
-    emit_program(&plan, result);
+    Plan *plan = plan_graph(context, text, length, options);
+    describe_outputs(plan->program, result);
+    emit_program(plan, result);
 
-    StepfuseSeed *seeds = NEW(context, StepfuseSeed, plan.program->seeds.count);
-    FOR_EACH (StepfuseSeed, seed, plan.program->seeds)
+    StepfuseSeed *seeds = NEW(context, StepfuseSeed, plan->program->seeds.count);
+    FOR_EACH (StepfuseSeed, seed, plan->program->seeds)
         seeds[seed_index] = *seed;
     result->seeds = seeds;
-    result->seed_count = plan.program->seeds.count;
-    result->ir_text = print_program(plan.program, &plan.live);
-    result->operation_count = plan.operation_count;
-    result->byte_count = plan.byte_count;
-    result->huge_product_operations = plan.huge_product_operations;
+    result->seed_count = plan->program->seeds.count;
+    if (options->prints_text) {
+        result->ir_text = print_program(plan->program, &plan->live);
+        result->plan_text = print_plan(plan);
+    }
+    result->operation_count = plan->operation_count;
+    result->byte_count = plan->byte_count;
+    result->huge_matmul_operations = plan->huge_matmul_operations;
 }
 
 static void compile_or_decline(Compilation *compilation, const char *text, size_t length,
                                const StepfuseOptions *options)
 {
     Context *context = &compilation->context;
-    context->origin = context->entry_origin = -1;
+    context->origin = -1;
     if (setjmp(context->escape) == 0)
         compile(compilation, text, length, options);
     else
         compilation->result = (StepfuseCompilation){.decline_reason = context->reason,
                                                     .decline_detail = context->detail};
     compilation->result.decline_origin = context->origin;
-    compilation->result.decline_entry_origin = context->entry_origin;
 }
 
 StepfuseCompilation *stepfuse_compile(const char *graph_text, size_t length,

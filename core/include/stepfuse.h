@@ -20,15 +20,10 @@ typedef struct {
     int32_t skipped_rewrites; /* the kinds that are left out even so */
     int32_t uses_xla;         /* nonzero: give the results of XLA, which would compile the graph */
     int32_t tensorflow_release; /* whose results to give, as 222 for 2.22 */
-    int32_t most_lowered; /* if positive, decline as "over_budget" after lowering so many nodes */
+    int32_t most_lowered;  /* if positive, decline as "over_budget" after lowering so many nodes */
+    int32_t prints_text;   /* nonzero: give the IR and the plan as text */
+    int32_t verifies_plan; /* nonzero: decline as "internal_error" unless the plan is sound */
 } StepfuseOptions;
-
-/* A condition that the program tests as it runs. A failure names it by its index. */
-typedef struct {
-    int32_t code;        /* TensorFlow's status code */
-    int32_t origin;      /* the graph node that it guards */
-    const char *message; /* each "{}" stands for the next of the failure's values */
-} StepfuseCheck;
 
 /* The seed attributes of one stateful random op. Both zero means entropy. */
 typedef struct {
@@ -45,20 +40,17 @@ typedef struct {
 typedef struct {
     const char *decline_reason; /* NULL when compiled; else one of the names in ir/decline.h */
     const char *decline_detail;
-    int32_t decline_origin;       /* the node at fault, or -1 */
-    int32_t decline_entry_origin; /* the entry function's node that leads to it, or -1 */
+    int32_t decline_origin; /* the node at fault, or -1 */
 
     const char *source; /* compile once for each -DSF_PART=0 ... part_count - 1, and link */
     int32_t part_count;
-    const char *ir_text; /* the simplified program, for people */
-    const StepfuseCheck *checks;
-    int32_t check_count;
-    const StepfuseSeed *seeds; /* the same list for every specialization of one graph */
+    const char *ir_text, *plan_text; /* for people; NULL unless the options ask for them */
+    const StepfuseSeed *seeds;       /* the same list for every specialization of one graph */
     int32_t seed_count;
     double operation_count; /* arithmetic of one call, estimated */
     double byte_count;      /* memory traffic of one call, estimated */
     /* Of that arithmetic, the matrix products that are so large that TensorFlow's are faster. */
-    double huge_product_operations;
+    double huge_matmul_operations;
     const StepfuseKnownOutput *outputs;
     int32_t output_count;
 } StepfuseCompilation;
@@ -81,12 +73,12 @@ typedef struct {
 
 STEPFUSE_API void stepfuse_describe_processor(StepfuseProcessor *processor);
 
-/* A slot holds the specializations of one graph. The op names a slot by its number, and runs the
- * first program there that fits its inputs. Returns zero when memory runs out. */
-STEPFUSE_API int64_t stepfuse_slot_new(void);
+/* A program set holds the specializations of one graph. The op names a program set by its number,
+ * and runs the first program there that fits its inputs. Returns zero when memory runs out. */
+STEPFUSE_API int64_t stepfuse_program_set_new(void);
 
-/* Adds a compiled library to a slot. Returns NULL, or why it could not. */
-STEPFUSE_API const char *stepfuse_slot_load(int64_t number, const char *path);
+/* Adds a compiled library to a program set. Returns NULL, or why it could not. */
+STEPFUSE_API const char *stepfuse_program_set_load(int64_t number, const char *path);
 
 /* One input of a call, as the op saw it. A resource that is no assigned variable has dtype zero. */
 typedef struct {
@@ -96,13 +88,14 @@ typedef struct {
 
 /* Returns how many calls no program has fitted since this was last asked. If there were any, it
  * describes the `count` inputs of the last one. */
-STEPFUSE_API int64_t stepfuse_slot_take_misses(int64_t number, StepfuseInput *inputs,
-                                               int32_t count);
+STEPFUSE_API int64_t stepfuse_program_set_take_misses(int64_t number, StepfuseInput *inputs,
+                                                      int32_t count);
 
-/* Whenever so many misses have piled up, the op calls the slot's watcher, with no lock held. */
+/* Whenever so many misses have piled up, the op calls the program set's watcher, with no lock held.
+ */
 enum { STEPFUSE_WATCHED_MISSES = 128 };
 typedef void (*StepfuseWatcher)(int64_t number);
-STEPFUSE_API void stepfuse_slot_watch(int64_t number, StepfuseWatcher watcher);
+STEPFUSE_API void stepfuse_program_set_watch(int64_t number, StepfuseWatcher watcher);
 
 /* Frees the scratch memory that no call is using. */
 STEPFUSE_API void stepfuse_release_memory(void);
@@ -123,15 +116,15 @@ STEPFUSE_API int32_t stepfuse_exports_variable_api(void);
 enum { STEPFUSE_EAGER_STREAMS = 256 }; /* unseeded ones, which all programs share */
 
 typedef struct {
-    int64_t slot;
+    int64_t program_set;
     void *context;      /* the PyCapsule of the eager context */
     const char *device; /* the first CPU, where every variable must be */
     int32_t output_count;
     int32_t counter; /* the scalar int64 input that goes up after each run, or -1 */
     int64_t run_count;
-    void *streams;        /* from one of the functions below, or null for the unseeded ones */
-    int32_t first_stream; /* the one of those that the program numbers zero */
-    void *found_slot;     /* starts null */
+    void *streams;           /* from one of the functions below, or null for the unseeded ones */
+    int32_t first_stream;    /* the one of those that the program numbers zero */
+    void *found_program_set; /* starts null */
 } StepfuseEagerCall;
 
 /* Streams at their start, for a compilation's seeds. NULL when memory or entropy runs out. */
@@ -146,7 +139,7 @@ STEPFUSE_API void stepfuse_streams_free(void *streams);
 STEPFUSE_API const char *stepfuse_prepare_eager_calls(const char *path);
 
 /* Needs the GIL, and releases it while the program runs. Takes a list of eager tensors. Returns a
- * new list of them, or a str that says why the program failed. */
+ * new list of them. If a run fails, it returns an int: how many runs finished before that one. */
 STEPFUSE_API void *stepfuse_call_eagerly(StepfuseEagerCall *request, void *inputs);
 
 /* Both need the GIL. Watches a Python dict, which must then live for good. Returns zero on failure.

@@ -5,7 +5,7 @@
 #define STEPFUSE_IR_BUILD_H
 
 #include "ir/ir.h"
-#include "kernels/routines.h"
+#include "runtime/routines.h"
 
 /* ---- Constants (constants.c) ---- */
 
@@ -151,7 +151,7 @@ typedef struct {
     Shape shape; /* of rank 1 or more */
 } ResultType;
 
-/* Calls a routine of kernels/routines.h. Its results are in the returned node's `results`. */
+/* Calls a routine of runtime/routines.h. Its results are in the returned node's `results`. */
 Node *call_results(Routine routine, Node *const *inputs, int input_count, const ResultType *types,
                    int result_count);
 Node *call_routine(Routine routine, Node *const *inputs, int input_count, Dtype dtype, Shape shape);
@@ -165,17 +165,14 @@ void check_same_dtype(const Node *a, const Node *b);
 /* Multiplies the last two axes; the others broadcast. */
 Node *matmul(Node *a, Node *b);
 /* Whether the call is of the matrix product. */
-bool is_product(const Node *call);
+bool is_matmul(const Node *call);
 
 /* ---- Checks and control flow (control.c) ---- */
 
-enum { INVALID_ARGUMENT = 3, OUT_OF_RANGE = 11, INTERNAL = 13 }; /* TensorFlow's status codes */
-
-/* The program fails with INVALID_ARGUMENT unless every element of `condition` is true. Nodes made
- * afterwards that could touch memory out of bounds wait for the check. */
+/* The program fails unless every element of `condition` is true, and TensorFlow then replays the
+ * call. Nodes made afterwards that could touch memory out of bounds wait for the check. The message
+ * appears only in the IR's text. */
 void require(Node *condition, const char *message);
-/* The same, with a status code and two integer scalars, or NULL, for each "{}" in the message. */
-void require_that(Node *condition, int code, const char *message, Node *first, Node *second);
 /* Requires every element of `positions` to lie in [0, limit). */
 void require_within(Node *positions, Node *limit, const char *what);
 
@@ -186,7 +183,7 @@ Node *branch_result(Node *branch, Node *const *choices);
 /* `sum + result` computed inside the branch, if some body yields zeros for it; else NULL. */
 Node *add_inside_branch(Node *sum, Node *result);
 Node *parameter_new(Block *body, Dtype dtype, Shape shape);
-/* What a loop's parameter is in the following trip. */
+/* What a loop's parameter is in the following iteration. */
 Node *next_value(const Node *parameter);
 /* Takes `blocks` Philox blocks of a stream. The results are the key and the counter's halves. */
 Node *stream_advance(int stream, Node *blocks);
@@ -196,12 +193,13 @@ Node *stream_advance(int stream, Node *blocks);
 /* What a counter gains in each iteration, or NULL if the node is not one. */
 Node *counter_step(const Node *parameter);
 /* Whether an integer scalar is a counter of the loop's body, give or take an invariant. */
-bool differs_each_trip(const Node *node, const Block *body);
-/* The UPDATE by which each trip writes a row of its own in the slot, or NULL. */
+bool differs_each_iteration(const Node *node, const Block *body);
+/* The UPDATE by which each iteration writes a row of its own in the carried value, or NULL. */
 Node *row_update(const Node *parameter);
-/* Whether that many trips overwrite every element of the slot. */
-bool overwrites_slot(const Node *parameter, const Node *trips);
-/* The trips of a LOOP with this body and these inputs, as an extent; NULL unless it only counts. */
-Node *count_trips(const Block *body, Node *const *inputs);
+/* Whether that many iterations overwrite every element of the carried value. */
+bool overwrites_carried(const Node *parameter, const Node *iterations);
+/* The iterations of a LOOP with this body and these inputs, as an extent; NULL unless it only
+ * counts. */
+Node *count_iterations(const Block *body, Node *const *inputs);
 
 #endif

@@ -18,8 +18,7 @@ typedef struct {
     jmp_buf escape; /* where decline() lands; the arena makes unwinding leak-free */
     const char *reason;
     char detail[200];
-    int origin;       /* the graph node being lowered, or -1 */
-    int entry_origin; /* the entry function's node that leads to it */
+    int origin; /* the graph node being lowered, or -1 */
 } Context;
 
 /* Zeroed memory that lives until context_release(). Declines when memory runs out. */

@@ -1,28 +1,17 @@
 /* Builds checks, branches and loops. */
 #include "ir/build.h"
 
-void require_that(Node *condition, int code, const char *message, Node *first, Node *second)
+void require(Node *condition, const char *message)
 {
     Program *program = program_of(condition);
     condition = reduce_all(OP_AND, condition);
     if (is_filled_with(condition, 1))
         return;
-    Node *zero = index_constant(program, 0);
-    Node *inputs[] = {condition, first ? cast(first, I64) : zero,
-                      second ? cast(second, I64) : zero};
     int known_nodes = program->nodes.count;
-    Node *check = intern(
-        program,
-        (Node){
-            .op = OP_CHECK, .input_count = 3, .inputs = inputs, .number = code, .message = message},
-        PLACE_GUARDED);
+    Node draft = {.op = OP_CHECK, .input_count = 1, .inputs = &condition, .message = message};
+    Node *check = intern(program, draft, PLACE_GUARDED);
     if (check->id >= known_nodes)
         program->current->last_check = check;
-}
-
-void require(Node *condition, const char *message)
-{
-    require_that(condition, INVALID_ARGUMENT, message, NULL, NULL);
 }
 
 void require_within(Node *positions, Node *limit, const char *what)
@@ -40,9 +29,8 @@ void require_within(Node *positions, Node *limit, const char *what)
         highest = as_index(reduce_all(OP_MAXIMUM, positions));
     }
     Node *is_low = less(lowest, like(limit, 0));
-    require_that(either(is_empty, both(logical_not(is_low), less(highest, limit))),
-                 INVALID_ARGUMENT, formatted(context_of(limit), "%s = {} is not in [0, {})", what),
-                 choose(is_low, lowest, highest), limit);
+    require(either(is_empty, both(logical_not(is_low), less(highest, limit))),
+            formatted(context_of(limit), "%s out of range", what));
 }
 
 Node *control_new(Op op, Node *const *inputs, int input_count, const List *bodies)

@@ -1,4 +1,4 @@
-/* Recognizes counters: the rows that they write, and the trips that they allow. */
+/* Recognizes counters: the rows that they write, and the iterations that they allow. */
 #include "ir/build.h"
 
 enum { MOST_BOUNDS = 8 };
@@ -14,7 +14,7 @@ Node *counter_step(const Node *parameter)
     return counts ? next->inputs[1] : NULL;
 }
 
-bool differs_each_trip(const Node *node, const Block *body)
+bool differs_each_iteration(const Node *node, const Block *body)
 {
     while (node->block == body && node->op != OP_PARAMETER) {
         if (!is_elementwise(node->op))
@@ -36,13 +36,13 @@ Node *row_update(const Node *parameter)
     Node *next = next_value(parameter);
     bool is_row = next->op == OP_UPDATE && next->inputs[0] == parameter &&
                   is_filled_with(next->inputs[1]->shape.extents[0], 1);
-    return is_row && differs_each_trip(next->inputs[2], parameter->block) ? next : NULL;
+    return is_row && differs_each_iteration(next->inputs[2], parameter->block) ? next : NULL;
 }
 
-bool overwrites_slot(const Node *parameter, const Node *trips)
+bool overwrites_carried(const Node *parameter, const Node *iterations)
 {
     const Node *update = row_update(parameter);
-    if (!update || update->combiner != OP_NONE || trips != parameter->shape.extents[0])
+    if (!update || update->combiner != OP_NONE || iterations != parameter->shape.extents[0])
         return false;
     /* As many different rows as there are, each checked to lie inside, are all of them. */
     for (int axis = 1; axis < update->shape.rank; axis++)
@@ -51,12 +51,12 @@ bool overwrites_slot(const Node *parameter, const Node *trips)
     return true;
 }
 
-/* The trips that a condition of the form `counter + 1 < invariant and ...` allows, or NULL. */
-static Node *allowed_trips(const Block *body, Node *const *inputs, Node *condition, int depth)
+/* The iterations that a condition of the form `counter + 1 < invariant and ...` allows, or NULL. */
+static Node *allowed_iterations(const Block *body, Node *const *inputs, Node *condition, int depth)
 {
     if (condition->op == OP_AND && depth < MOST_BOUNDS) {
-        Node *first = allowed_trips(body, inputs, condition->inputs[0], depth + 1);
-        Node *second = allowed_trips(body, inputs, condition->inputs[1], depth + 1);
+        Node *first = allowed_iterations(body, inputs, condition->inputs[0], depth + 1);
+        Node *second = allowed_iterations(body, inputs, condition->inputs[1], depth + 1);
         return first && second ? minimum(first, second) : NULL;
     }
     if (condition->op != OP_LESS || condition->inputs[1]->block == body)
@@ -68,8 +68,8 @@ static Node *allowed_trips(const Block *body, Node *const *inputs, Node *conditi
     return subtract(as_index(condition->inputs[1]), as_index(inputs[1 + counter->number]));
 }
 
-Node *count_trips(const Block *body, Node *const *inputs)
+Node *count_iterations(const Block *body, Node *const *inputs)
 {
-    Node *allowed = allowed_trips(body, inputs, body->yields.items[0], 0);
+    Node *allowed = allowed_iterations(body, inputs, body->yields.items[0], 0);
     return allowed ? choose(inputs[0], maximum(allowed, like(allowed, 1)), like(allowed, 0)) : NULL;
 }

@@ -29,9 +29,9 @@ struct Node {
     int input_count;
     Node **inputs;
     int64_t number;
-    const char *message; /* of a CHECK */
+    const char *message; /* of a CHECK: what has gone wrong if it fails */
     List bodies;         /* of a BRANCH or LOOP */
-    Node *trips;         /* of a LOOP, if they are known before it starts */
+    Node *iterations;    /* of a LOOP, if they are known before it starts */
     List results;        /* the RESULT nodes of a node that has several */
 
     Block *block;
@@ -113,5 +113,8 @@ static inline bool is_constant(const Node *node)
 void verify_program(Program *program);
 /* Prints the given nodes, which are in id order, and the blocks that they own. */
 const char *print_program(Program *program, const List *nodes);
+/* A constant as its number, and any other node as `%id`. Several are separated by commas. */
+void print_value(Text *text, const Node *node);
+void print_values(Text *text, Node *const *nodes, int count);
 
 #endif

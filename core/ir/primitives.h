@@ -132,7 +132,7 @@ static inline bool dtype_in(Dtype dtype, int set)
     X(CHECK)     /* condition, two values for the message; number is the status code */            \
     X(BRANCH)    /* the number of the body to run */                                               \
     X(LOOP)      /* whether to start, first values. Its body yields whether to go on, then next */ \
-    X(PARAMETER) /* number is the loop's slot */                                                   \
+    X(PARAMETER) /* number is the carried value */                                                 \
     X(RESULT)    /* a CALL, STREAM, BRANCH or LOOP; number says which result */                    \
     X(INDEX)     /* in kernels: the position along axis `number` of the domain */                  \
     X(LOAD)      /* in kernels: tensor, offset, varying offset, a stride for each domain axis */   \

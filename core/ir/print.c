@@ -6,7 +6,7 @@ typedef struct {
     List *members; /* for each node that owns blocks, by id: the nodes in them */
 } Printer;
 
-static void print_value(Text *text, const Node *node)
+void print_value(Text *text, const Node *node)
 {
     if (!is_constant(node))
         append(text, "%%%d", node->id);
@@ -16,7 +16,7 @@ static void print_value(Text *text, const Node *node)
         append(text, "%lld", (long long)node->number);
 }
 
-static void print_values(Text *text, Node *const *nodes, int count)
+void print_values(Text *text, Node *const *nodes, int count)
 {
     for (int i = 0; i < count; i++) {
         append(text, "%s", i ? ", " : "");
@@ -44,6 +44,8 @@ static void print_node(Text *text, const Node *node)
         print_values(text, node->shape.extents, node->shape.rank);
         append(text, "]");
     }
+    if (node->message)
+        append(text, " else \"%s\"", node->message);
     if (node->after)
         append(text, " after %%%d", node->after->id);
     append(text, "\n");

@@ -1,7 +1,7 @@
 /* Matrix products. */
 #include "ir/build.h"
 
-bool is_product(const Node *call)
+bool is_matmul(const Node *call)
 {
     return call->number == ROUTINE_MATMUL_F32 || call->number == ROUTINE_MATMUL_F64;
 }

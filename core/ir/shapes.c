@@ -130,7 +130,7 @@ Node *divide_extents(Node *a, Node *b)
     return product_node(program_of(a), &top);
 }
 
-/* The i64 twin of an i32 expression made of extents and constants alone, or NULL. */
+/* The i64 form of an i32 expression made of extents and constants alone, or NULL. */
 static Node *widen_extents(Node *node, int depth)
 {
     if (is_constant(node))
@@ -167,8 +167,7 @@ static Node *broadcast_extents(Node *a, Node *b)
     if (a->id > b->id)
         return broadcast_extents(b, a);
     Node *one = like(a, 1);
-    require_that(either(equal(a, b), either(equal(a, one), equal(b, one))), INVALID_ARGUMENT,
-                 "Incompatible shapes: extents {} and {}", a, b);
+    require(either(equal(a, b), either(equal(a, one), equal(b, one))), "shapes do not match");
     if (is_constant(a) || is_constant(b))
         return is_constant(a) ? a : b;
     /* The extent that a and another already broadcast to needs no second choice. */

@@ -49,7 +49,7 @@ static void verify_bodies(const Node *node)
         }
         FOR_EACH (Node, parameter, body->parameters)
             expect(node, same_type(parameter, node->inputs[1 + parameter_index]),
-                   "starts a slot with a value of the wrong type");
+                   "starts a carried value with the wrong type");
     }
 }
 

@@ -130,7 +130,7 @@ Node *conform(Node *source, Shape shape)
         if (a != b && is_constant(a) && is_constant(b))
             decline(context_of(source), DECLINE_SHAPE, "extents %lld and %lld differ",
                     (long long)a->number, (long long)b->number);
-        require_that(equal(a, b), INVALID_ARGUMENT, "Incompatible shapes: extents {} and {}", a, b);
+        require(equal(a, b), "shapes do not match");
     }
     return reshape(source, shape);
 }

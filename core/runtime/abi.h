@@ -15,7 +15,6 @@ typedef __UINT64_TYPE__ sf_uint64;
 enum {
     SF_MAX_RANK = 12,
     SF_ALIGNMENT = 64,
-    SF_FAILURE_VALUES = 2,
     SF_WORKSPACE_BYTES = 2 << 20,
 };
 
@@ -66,12 +65,6 @@ typedef struct {
     sf_uint64 key, counter_high, position;
 } sf_stream;
 
-typedef struct {
-    sf_int32 raised; /* set atomically by the first worker to fail */
-    sf_int32 check;
-    sf_int64 values[SF_FAILURE_VALUES];
-} sf_failure;
-
 typedef struct sf_run sf_run;
 
 /* A prebuilt routine. It never fails and never allocates. With an epilogue, which only routines
@@ -84,13 +77,12 @@ typedef void (*sf_task)(const sf_run *run, const void *context, sf_int32 share,
                         sf_int32 share_count);
 
 struct sf_run {
-    void *const *inputs;     /* each input's elements; for a variable, its own buffer */
-    const sf_int64 *extents; /* the run-time extents of the inputs, by symbol */
-    char *scratch;           /* sf_program.scratch_bytes, aligned to SF_ALIGNMENT */
-    sf_buffer *buffers;      /* sf_program.buffer_count of them */
-    sf_stream *streams;      /* one for each seed of the compilation */
-    sf_failure *failure;
-    const sf_routine *routines; /* indexed as in kernels/routines.h */
+    void *const *inputs;        /* each input's elements; for a variable, its own buffer */
+    const sf_int64 *extents;    /* the run-time extents of the inputs, by symbol */
+    char *scratch;              /* sf_program.scratch_bytes, aligned to SF_ALIGNMENT */
+    sf_buffer *buffers;         /* sf_program.buffer_count of them */
+    sf_stream *streams;         /* one for each seed of the compilation */
+    const sf_routine *routines; /* indexed as in runtime/routines.h */
     char *workspace;            /* SF_WORKSPACE_BYTES, aligned, for this worker's routines */
     sf_int32 thread_count;      /* the most shares that `parallel` takes; 1 inside a task */
 

@@ -8,7 +8,11 @@
 #include "tests/expect.h"
 
 enum { MOST_TEXT = 1 << 20 };
-static const StepfuseOptions options = {.vector_bytes = 32, .thread_count = 2, .graph_rewrites = 1};
+static const StepfuseOptions options = {.vector_bytes = 32,
+                                        .thread_count = 2,
+                                        .graph_rewrites = 1,
+                                        .prints_text = 1,
+                                        .verifies_plan = 1};
 
 #define INPUT(index) "node _Input 0 1 0 1 index ints 1 " #index "\n"
 #define ARGUMENT(index) "node _Argument 0 1 0 1 index ints 1 " #index "\n"
@@ -44,7 +48,7 @@ static void test_folding_and_sharing(void)
                                                              "return 1 5:0\n");
     EXPECT(count_of(result->ir_text, "EXP(") == 1 && count_of(result->ir_text, "MULTIPLY(") == 1);
     EXPECT(!count_of(result->ir_text, "RESHAPE") && !count_of(result->ir_text, "TANH"));
-    EXPECT(result->check_count == 0 && count_of(result->source, "sf_block *block)\n") == 1);
+    EXPECT(!count_of(result->plan_text, "check") && count_of(result->plan_text, "lanes=") == 1);
     stepfuse_compilation_free(result);
 }
 
@@ -59,9 +63,9 @@ static void test_update_is_an_epilogue(void)
                                                 "node AddV2 4 1 2 5:0 3:0 0\n"
                                                 "node AssignSubVariableOp 5 0 2 0:0 6:0 0\n"
                                                 "return 1 4:0\n");
-    EXPECT(count_of(result->source, "sf_block *block)\n") == 1);
-    EXPECT(count_of(result->source, "sf_epilogue") == 1);
-    EXPECT(count_of(result->source, "run->inputs[0]") == 1);
+    EXPECT(count_of(result->plan_text, "[300, 64]") == 1);
+    EXPECT(count_of(result->plan_text, "epilogue") == 1);
+    EXPECT(count_of(result->plan_text, "@input0") == 2); /* one step reads it and writes it */
     stepfuse_compilation_free(result);
 }
 
@@ -72,7 +76,7 @@ static void test_declines_name_their_node(void)
            "function\n" INPUT(0) "node PartitionedCall 9 1 1 0:0 1 f functions 1 0\n"
                                  "return 1 1:0\n");
     EXPECT(!strcmp(result->decline_reason, "unsupported_op"));
-    EXPECT(result->decline_origin == 7 && result->decline_entry_origin == 9);
+    EXPECT(result->decline_origin == 7);
     stepfuse_compilation_free(result);
     EXPECT(is_declined("", "malformed_graph"));
     EXPECT(is_declined("function\nreturn 1 0:0\n", "malformed_graph"));

@@ -1,5 +1,5 @@
 /* Runs a routine as a program would, on every instruction set that this CPU has, and compares its
- * result with an obvious twin's. Tensors hold small whole numbers, so that sums in any order are
+ * result with that of plain loops. Tensors hold small whole numbers, so that sums in any order are
  * exact, and lie against a page that may not be touched. */
 #ifndef SF_ROUTINE_HARNESS_H
 #define SF_ROUTINE_HARNESS_H
@@ -12,9 +12,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernels/routines.h"
 #include "runtime/abi.h"
 #include "runtime/processor.h"
+#include "runtime/routines.h"
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define PICK(array) ((array)[draw(COUNT_OF(array))])
@@ -164,7 +164,7 @@ static void receive_block(const sf_argument *arguments, const sf_block *block)
 }
 
 typedef struct {
-    Routine routine; /* the float32 one, which its float64 twin follows */
+    Routine routine; /* the float32 one, which its float64 form follows */
     size_t element_bytes;
     sf_argument *arguments;
     int result_argument;

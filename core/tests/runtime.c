@@ -1,11 +1,11 @@
-/* Frames, slots and streams, without TensorFlow. */
+/* Frames, program sets and streams, without TensorFlow. */
 #include <stdint.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "runtime/frame.h"
-#include "runtime/slot.h"
+#include "runtime/program_set.h"
 #include "runtime/streams.h"
 #include "tests/expect.h"
 
@@ -98,31 +98,31 @@ static void test_fitting(void)
         EXPECT(!program_fits(&program, (StepfuseInput[]){tensor, wrong[i]}, 2, extents));
 }
 
-static void test_slots(void)
+static void test_program_sets(void)
 {
-    int64_t number = stepfuse_slot_new();
-    EXPECT(!slot_find(number + 1) && !slot_first(slot_find(number)));
-    EXPECT(stepfuse_slot_load(number, "/no/such/library.so") != NULL);
+    int64_t number = stepfuse_program_set_new();
+    EXPECT(!program_set_find(number + 1) && !program_set_first(program_set_find(number)));
+    EXPECT(stepfuse_program_set_load(number, "/no/such/library.so") != NULL);
     StepfuseInput missed = {3, 1, 0, {7}}, seen = {0};
-    slot_record_miss(slot_find(number), &missed, 1);
-    slot_record_miss(slot_find(number), &missed, 1);
-    EXPECT(stepfuse_slot_take_misses(number, &seen, 1) == 2 && seen.extents[0] == 7);
-    EXPECT(stepfuse_slot_take_misses(number, &seen, 1) == 0);
+    program_set_record_miss(program_set_find(number), &missed, 1);
+    program_set_record_miss(program_set_find(number), &missed, 1);
+    EXPECT(stepfuse_program_set_take_misses(number, &seen, 1) == 2 && seen.extents[0] == 7);
+    EXPECT(stepfuse_program_set_take_misses(number, &seen, 1) == 0);
 }
 
 static int64_t misses_taken;
 
 static void take_misses(int64_t number)
 {
-    misses_taken += stepfuse_slot_take_misses(number, &(StepfuseInput){0}, 1);
+    misses_taken += stepfuse_program_set_take_misses(number, &(StepfuseInput){0}, 1);
 }
 
 static void test_a_watcher_takes_misses_as_they_pile_up(void)
 {
-    int64_t number = stepfuse_slot_new();
-    stepfuse_slot_watch(number, take_misses);
+    int64_t number = stepfuse_program_set_new();
+    stepfuse_program_set_watch(number, take_misses);
     for (int i = 1; i < 3 * STEPFUSE_WATCHED_MISSES; i++)
-        slot_record_miss(slot_find(number), &(StepfuseInput){0}, 1);
+        program_set_record_miss(program_set_find(number), &(StepfuseInput){0}, 1);
     EXPECT(misses_taken == 2LL * STEPFUSE_WATCHED_MISSES);
 }
 
@@ -175,7 +175,7 @@ int main(void)
     test_programs_that_take_turns_share_a_frame();
     test_a_child_of_fork_forgets_the_calls_of_other_threads();
     test_fitting();
-    test_slots();
+    test_program_sets();
     test_a_watcher_takes_misses_as_they_pile_up();
     test_streams();
     test_a_failed_run_has_drawn_nothing();

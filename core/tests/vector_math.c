@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/vector_math.h"
+#include "cpu/kernels/vector_math.h"
 #include "runtime/processor.h"
 
 enum { SKIPPED = 77, VECTORS = 4000 };

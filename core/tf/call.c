@@ -1,9 +1,7 @@
 #include "tf/call.h"
 
-#include <inttypes.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -127,7 +125,8 @@ static bool suits(const Call *call, const sf_program *program)
 /* On success the variables are left locked. */
 static bool choose_program(Call *call)
 {
-    for (const Specialization *next = slot_first(call->slot); next; next = next->next) {
+    for (const Specialization *next = program_set_first(call->program_set); next;
+         next = next->next) {
         if (!suits(call, next->program))
             continue;
         lock_variables(call, next->program);
@@ -176,7 +175,6 @@ static sf_int32 run_program(Call *call)
     sf_run run = {.inputs = call->data,
                   .extents = call->extents,
                   .streams = call->streams->items + call->first_stream,
-                  .failure = &call->failure,
                   .allocate_output = allocate_output,
                   .host = call};
     Frame *frame = frame_acquire(call->program, &run);
@@ -209,21 +207,13 @@ sf_int32 call_execute(Call *call)
     return result;
 }
 
-void call_describe_failure(const Call *call, sf_int32 result, char *text, size_t size)
-{
-    const char *what = result == CALL_FITS_NOTHING ? "the inputs fit no program"
-                       : result == SF_CHECK_FAILED ? "a check failed"
-                                                   : "out of memory";
-    snprintf(text, size, "stepfuse: %s after %" PRId64 " runs", what, call->runs_completed);
-}
-
 void call_end(Call *call)
 {
     tf.DeleteStatus(call->status);
     if (!call->types)
         return;
-    if (call->missed) /* No lock is held now, so the slot's watcher may run. */
-        slot_record_miss(call->slot, call->types, call->input_count);
+    if (call->missed) /* No lock is held now, so the program set's watcher may run. */
+        program_set_record_miss(call->program_set, call->types, call->input_count);
     for (int32_t i = 0; i < call->hold_count; i++)
         variable_release(call->holds[i].variable);
     for (int32_t i = 0; i < call->input_count; i++)

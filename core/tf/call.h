@@ -2,7 +2,7 @@
 #ifndef SF_TF_CALL_H
 #define SF_TF_CALL_H
 
-#include "runtime/slot.h"
+#include "runtime/program_set.h"
 #include "runtime/streams.h"
 #include "tf/api.h"
 #include "tf/variable.h"
@@ -14,7 +14,7 @@ typedef struct Hold Hold;
 
 typedef struct {
     /* The caller sets these. */
-    Slot *slot;
+    ProgramSet *program_set;
     Streams *streams;
     int32_t first_stream; /* the one that the program numbers zero */
     int32_t input_count, output_count;
@@ -28,7 +28,6 @@ typedef struct {
 
     const sf_program *program;
     bool missed; /* no program fitted the inputs */
-    sf_failure failure;
     int32_t hold_count;
     /* These share one allocation with `outputs`, and have a place for each input. */
     StepfuseInput *types;
@@ -48,10 +47,7 @@ void call_set_variable(Call *call, int32_t input, Variable *variable);
 /* The caller keeps this one locked for writing. Set them in the order of the inputs. */
 void call_set_locked_variable(Call *call, int32_t input, TF_Tensor *view);
 
-/* Runs the first program of the slot that fits the inputs, with its variables locked. */
+/* Runs the first program of the program set that fits the inputs, with its variables locked. */
 sf_int32 call_execute(Call *call);
-
-/* Says what went wrong, and after how many runs. */
-void call_describe_failure(const Call *call, sf_int32 result, char *text, size_t size);
 
 #endif

@@ -16,7 +16,7 @@ typedef struct EagerHandle EagerHandle;
     X(list_item, "PyList_GetItem", PyObject *, PyObject *, ssize_t)                                \
     X(new_list, "PyList_New", PyObject *, ssize_t)                                                 \
     X(set_list_item, "PyList_SetItem", int, PyObject *, ssize_t, PyObject *)                       \
-    X(new_string, "PyUnicode_FromString", PyObject *, const char *)                                \
+    X(new_integer, "PyLong_FromLongLong", PyObject *, long long)                                   \
     X(capsule_pointer, "PyCapsule_GetPointer", void *, PyObject *, const char *)                   \
     X(capsule_name, "PyCapsule_GetName", const char *, PyObject *)                                 \
     X(drop_reference, "Py_DecRef", void, PyObject *)                                               \
@@ -115,9 +115,9 @@ static PyObject *wrap_outputs(Call *call, void *context)
 
 void *stepfuse_call_eagerly(StepfuseEagerCall *request, void *inputs)
 {
-    if (!request->found_slot)
-        request->found_slot = slot_find(request->slot);
-    Call call = {.slot = request->found_slot,
+    if (!request->found_program_set)
+        request->found_program_set = program_set_find(request->program_set);
+    Call call = {.program_set = request->found_program_set,
                  .streams = request->streams ? request->streams : unseeded,
                  .first_stream = request->first_stream,
                  .input_count = (int32_t)host.list_size(inputs),
@@ -135,9 +135,7 @@ void *stepfuse_call_eagerly(StepfuseEagerCall *request, void *inputs)
         const char *name = host.capsule_name(request->context);
         answer = wrap_outputs(&call, host.capsule_pointer(request->context, name));
     } else {
-        char message[128];
-        call_describe_failure(&call, result, message, sizeof message);
-        answer = host.new_string(message);
+        answer = host.new_integer(call.runs_completed);
     }
     call_end(&call);
     return answer;

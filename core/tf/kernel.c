@@ -7,11 +7,12 @@
 #include "tf/variable_api.h"
 
 typedef struct {
-    Slot *slot;
+    ProgramSet *program_set;
     Streams *streams;
     /* If not negative: the last input is a number of runs, and this input goes up after each. */
     int64_t counter;
-    /* The last output says whether the call succeeded, and a failure raises nothing. */
+    /* A failure raises nothing. The last output says how many runs finished: as an int64, or for
+     * a single run as a bool. */
     TF_Bool guarded;
 } Kernel;
 
@@ -51,7 +52,7 @@ void *kernel_create(TF_OpKernelConstruction *node)
     TF_Status *status = tf.NewStatus();
     Kernel *kernel = calloc(1, sizeof *kernel);
     if (kernel) {
-        kernel->slot = slot_find(integer_attribute(node, "slot", status));
+        kernel->program_set = program_set_find(integer_attribute(node, "program_set", status));
         kernel->counter = integer_attribute(node, "counter", status);
         tf.OpKernelConstruction_GetAttrBool(node, "guarded", &kernel->guarded, status);
         kernel->streams = acquire_streams(node, status);
@@ -59,7 +60,7 @@ void *kernel_create(TF_OpKernelConstruction *node)
     if (!kernel || !kernel->streams) {
         tf.SetStatus(status, TF_RESOURCE_EXHAUSTED, "stepfuse: out of memory");
         tf.OpKernelConstruction_Failure(node, status);
-    } else if (!kernel->slot) {
+    } else if (!kernel->program_set) {
         tf.SetStatus(status, TF_INVALID_ARGUMENT, "stepfuse: this op belongs to another process");
         tf.OpKernelConstruction_Failure(node, status);
     }
@@ -102,24 +103,22 @@ static sf_int32 execute(Call *call, TF_OpKernelContext *context)
     return result;
 }
 
-/* After a failure the other outputs are empty. Returns false when memory runs out. */
-static bool set_guard(Call *call, TF_OpKernelContext *context, bool succeeded)
+/* After a failure the other outputs are empty, or unset if memory runs out. */
+static void set_guard(Call *call, TF_OpKernelContext *context, TF_Tensor *guard, bool succeeded)
 {
     for (int32_t i = 0; !succeeded && i < call->output_count; i++) {
-        TF_DataType dtype = tf.ExpectedOutputDataType(context, i);
-        TF_Tensor *empty = api_new_tensor(dtype, &(int64_t){0}, 1);
-        if (!empty)
-            return false;
-        tf.SetOutput(context, i, empty, call->status);
-        tf.DeleteTensor(empty);
+        TF_Tensor *empty = api_new_tensor(tf.ExpectedOutputDataType(context, i), &(int64_t){0}, 1);
+        if (empty) {
+            tf.SetOutput(context, i, empty, call->status);
+            tf.DeleteTensor(empty);
+        }
     }
-    TF_Tensor *guard = api_new_tensor(TF_BOOL, NULL, 0);
-    if (!guard)
-        return false;
-    *(bool *)tf.TensorData(guard) = succeeded;
+    if (tf.TensorType(guard) == TF_BOOL)
+        *(bool *)tf.TensorData(guard) = succeeded;
+    else
+        *(int64_t *)tf.TensorData(guard) = call->runs_completed;
     tf.SetOutput(context, call->output_count, guard, call->status);
     tf.DeleteTensor(guard);
-    return true;
 }
 
 void kernel_compute(void *kernel, TF_OpKernelContext *context)
@@ -128,19 +127,22 @@ void kernel_compute(void *kernel, TF_OpKernelContext *context)
     int32_t input_count = tf.NumInputs(context), output_count = tf.NumOutputs(context);
     bool repeats = settings->counter >= 0 && input_count > 0;
     bool guarded = settings->guarded && output_count > 0;
-    Call call = {.slot = settings->slot,
+    Call call = {.program_set = settings->program_set,
                  .streams = settings->streams,
                  .input_count = input_count - repeats,
                  .output_count = output_count - guarded,
                  .counter = repeats ? settings->counter : -1};
-    sf_int32 result = call_begin(&call) ? execute(&call, context) : SF_OUT_OF_MEMORY;
-    if (guarded)
-        result = set_guard(&call, context, result == SF_OK) ? SF_OK : SF_OUT_OF_MEMORY;
-    if (result != SF_OK) {
-        char message[128];
-        call_describe_failure(&call, result, message, sizeof message);
+    /* The guard is allocated first, so that a call that has run can always say so. */
+    TF_Tensor *guard =
+        guarded ? api_new_tensor(tf.ExpectedOutputDataType(context, call.output_count), NULL, 0)
+                : NULL;
+    bool is_ready = call_begin(&call) && (guard || !guarded);
+    sf_int32 result = is_ready ? execute(&call, context) : SF_OUT_OF_MEMORY;
+    if (guard) {
+        set_guard(&call, context, guard, result == SF_OK);
+    } else if (result != SF_OK) {
         TF_Code code = result == SF_OUT_OF_MEMORY ? TF_RESOURCE_EXHAUSTED : TF_INVALID_ARGUMENT;
-        tf.SetStatus(call.status, code, message);
+        tf.SetStatus(call.status, code, "stepfuse: the program failed, and changed nothing");
         tf.OpKernelContext_Failure(context, call.status);
     }
     call_end(&call);

@@ -1,4 +1,4 @@
-/* The kernel of StepfuseCall and of its stateless twin. */
+/* The kernel of StepfuseCall and of StepfuseStatelessCall. */
 #ifndef SF_TF_KERNEL_H
 #define SF_TF_KERNEL_H
 

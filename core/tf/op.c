@@ -22,7 +22,7 @@ static bool register_op(const char *name, TF_OpDefinitionBuilder *op, TF_KernelB
 static bool register_call(const char *name, bool is_stateful)
 {
     static const char *const attributes[] = {
-        "Tin: list(type) >= 0",  "Tout: list(type) >= 0",        "slot: int",
+        "Tin: list(type) >= 0",  "Tout: list(type) >= 0",        "program_set: int",
         "seeds: list(int) = []", "stream_key: int = 0",          "counter: int = -1",
         "guarded: bool = false", "shares_streams: bool = false",
     };

@@ -43,11 +43,7 @@ int main(void)
         if (fread(inputs[i].data, 1, inputs[i].bytes, stdin) != inputs[i].bytes)
             return 1;
     }
-    sf_failure failure = {0};
-    sf_run run = {.inputs = pointers,
-                  .failure = &failure,
-                  .allocate_output = allocate_output,
-                  .host = outputs};
+    sf_run run = {.inputs = pointers, .allocate_output = allocate_output, .host = outputs};
     if (!frame_acquire(program, &run))
         return 1;
     run.routines = ROUTINE_TABLE;

@@ -127,7 +127,7 @@ class Partition:
         _set_list(call, "Tin", type=[tensor.dtype for tensor in site.constants] + input_dtypes)
         _set_list(call, "Tout", type=[*output_dtypes, _BOOL])
         _set_list(call, "seeds", i=site.seeds)
-        call.attr["slot"].i = site.slot
+        call.attr["program_set"].i = site.slot
         call.attr["stream_key"].i = site.stream_key
         call.attr["guarded"].b = True
 

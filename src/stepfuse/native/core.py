@@ -28,23 +28,23 @@ _Options = _structure(
     uses_xla=c_int32,
     tensorflow_release=c_int32,
     most_lowered=c_int32,
+    prints_text=c_int32,
+    verifies_plan=c_int32,
 )
 _KnownOutput = _structure(rank=c_int32, count=c_int32, values=c_int64 * 12)
 _Compilation = _structure(
     decline_reason=c_char_p,
     decline_detail=c_char_p,
     decline_origin=c_int32,
-    decline_entry_origin=c_int32,
     source=c_char_p,
     part_count=c_int32,
     ir_text=c_char_p,
-    checks=ctypes.c_void_p,
-    check_count=c_int32,
+    plan_text=c_char_p,
     seeds=POINTER(c_int64),
     seed_count=c_int32,
     operation_count=c_double,
     byte_count=c_double,
-    huge_product_operations=c_double,
+    huge_matmul_operations=c_double,
     outputs=POINTER(_KnownOutput),
     output_count=c_int32,
 )
@@ -70,10 +70,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "compilation_free": (None, POINTER(_Compilation)),
     "op_name": (c_char_p, c_int32),
     "describe_processor": (None, POINTER(_Processor)),
-    "slot_new": (c_int64,),
-    "slot_load": (c_char_p, c_int64, c_char_p),
-    "slot_take_misses": (c_int64, c_int64, POINTER(Input), c_int32),
-    "slot_watch": (None, c_int64, Watcher),
+    "program_set_new": (c_int64,),
+    "program_set_load": (c_char_p, c_int64, c_char_p),
+    "program_set_take_misses": (c_int64, c_int64, POINTER(Input), c_int32),
+    "program_set_watch": (None, c_int64, Watcher),
     "release_memory": (None,),
     "register_ops": (c_char_p, c_char_p, c_char_p),
     "exports_variable_api": (c_int32,),
@@ -152,8 +152,9 @@ class Compilation:
     seeds: tuple[int, ...]  # Two for each stateful random op.
     operation_count: float
     byte_count: float
-    huge_product_operations: float = 0.0
+    huge_matmul_operations: float = 0.0
     known_outputs: tuple[int | list[int] | None, ...] = ()
+    plan_text: str = ""
 
 
 def _known_value(output: Any) -> int | list[int] | None:
@@ -173,7 +174,7 @@ def compile_graph(
     most_lowered: int = 0,
 ) -> Compilation:
     rewrites = graph_rewrites, call_rewrites, skipped_rewrites, uses_xla, tensorflow_release
-    options = _Options(processor().vector_bytes, thread_count, *rewrites, most_lowered)
+    options = _Options(processor().vector_bytes, thread_count, *rewrites, most_lowered, 1, 1)
     pointer = function("compile")(text, len(text), options)
     if not pointer:
         raise Declined("too_large", "the compiler ran out of memory")
@@ -189,8 +190,9 @@ def compile_graph(
             seeds,
             result.operation_count,
             result.byte_count,
-            result.huge_product_operations,
+            result.huge_matmul_operations,
             tuple(map(_known_value, result.outputs[: result.output_count])),
+            result.plan_text.decode(),
         )
     finally:
         function("compilation_free")(pointer)

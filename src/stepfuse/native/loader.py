@@ -19,7 +19,7 @@ _askers: Counter[str] = Counter()  # How many functions have been lowered to eac
 
 
 def new_slot() -> int:
-    if slot := core.function("slot_new")():
+    if slot := core.function("program_set_new")():
         return slot
     raise MemoryError
 
@@ -78,5 +78,5 @@ def _fill(slot: int, key: str, compilation: core.Compilation, failures: list[str
 
 def _add(slot: int, folder: Path) -> str:
     """Returns what went wrong, if anything."""
-    problem = core.function("slot_load")(slot, os.fsencode(folder / cache.LIBRARY))
+    problem = core.function("program_set_load")(slot, os.fsencode(folder / cache.LIBRARY))
     return os.fsdecode(problem or b"")

@@ -63,7 +63,7 @@ class NativeRegion:
         count = len(self.region.body.arguments)
         if self._seen is None:
             self._seen = (core.Input * (len(self.specializer.export.constants) + count))()
-        misses = core.function("slot_take_misses")(self.slot, self._seen, len(self._seen))
+        misses = core.function("program_set_take_misses")(self.slot, self._seen, len(self._seen))
         if not misses:
             return None
         seen = self._seen[len(self._seen) - count :]
@@ -188,7 +188,7 @@ class Partitioned:
         for region in self._regions:
             if region.runs > 1:
                 _watchers[region.slot] = self
-                core.function("slot_watch")(region.slot, _on_misses)
+                core.function("program_set_watch")(region.slot, _on_misses)
 
     def learn_during_call(self, slot: int) -> None:
         try:

@@ -38,7 +38,7 @@ MOST_HUGE_PRODUCT_SHARE = 0.9
 
 def is_faster_on_stock(compilation: core.Compilation) -> bool:
     limit = MOST_HUGE_PRODUCT_SHARE * compilation.operation_count
-    return compilation.huge_product_operations > limit
+    return compilation.huge_matmul_operations > limit
 
 
 def lowering_budget(node_count: int, calls: float) -> int:

@@ -25,8 +25,7 @@ class NativeFailure(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        count = re.search(r"after (\d+) runs", message)
-        self.completed = int(count[1]) if count else 0  # The runs of `repeat` that finished.
+        self.completed = message if type(message) is int else 0  # The runs of `repeat` that finished.
 
 
 @dataclass(eq=False)
@@ -40,6 +39,7 @@ class Binary:
     seeds: tuple[int, ...]
     operation_count: float
     byte_count: float
+    compilation: Any
 
     def __post_init__(self) -> None:
         weakref.finalize(self, core.function("release_memory")).atexit = False
@@ -92,7 +92,7 @@ class OpCaller:
     ) -> None:
         self._execute = functools.partial(execute, context.context()._handle, device, STATEFUL_OP)
         self._output_dtypes = output_dtypes
-        self._attributes = ("slot", slot, "Tout", output_dtypes, "seeds", list(seeds))
+        self._attributes = ("program_set", slot, "Tout", output_dtypes, "seeds", list(seeds))
         self._sharing = ("stream_key", stream_key, "shares_streams", bool(stream_key))
 
     def bind(self, counter: int, steps: int) -> _Bound:

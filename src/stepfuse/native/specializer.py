@@ -203,4 +203,5 @@ class Specializer:
             compilation.seeds,
             compilation.operation_count,
             compilation.byte_count,
+            compilation,
         )

@@ -65,7 +65,7 @@ def _fingerprint(compiler: tuple[str, ...], flags: tuple[str, ...]) -> bytes:
     stamps = [(status.st_size, status.st_mtime_ns) for status in files]
     digest = hashlib.sha256(repr((compiler, flags, stamps)).encode())
     digest.update(bytes(core.processor().identity))
-    for header in [INCLUDE / "runtime/abi.h", *sorted(INCLUDE.glob("kernels/*.h"))]:
+    for header in sorted([*INCLUDE.glob("runtime/*.h"), *INCLUDE.glob("cpu/kernels/*.h")]):
         digest.update(header.read_bytes())
     return digest.digest()
 

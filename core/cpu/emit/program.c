@@ -1,0 +1,130 @@
+/* Prints the whole source: the functions, dealt into parts that compile side by side, the entry,
+ * and the description that the runtime loads. */
+#include <string.h>
+
+#include "cpu/emit/emit.h"
+#include "cpu/emit/scope.h"
+
+enum {
+    PART_BYTES = 6000,        /* less than this does not repay starting another compiler */
+    LONG_ENTRY_BYTES = 12000, /* straight-line code runs once a call, and is slow to optimize */
+    UNOPTIMIZED_DISCOUNT = 4,
+};
+
+static const char *print_entry(Emitter *emitter)
+{
+    Scope *scope = scope_new(emitter);
+    scope->widest_call = 1;
+    line(scope, "char *const scratch = run->scratch;");
+    line(scope, "sf_buffer *const buffers = run->buffers;");
+    FOR_EACH (Node, output, emitter->plan->outputs)
+        if (!needs_allocation(emitter->plan, output))
+            print_output_allocation(scope, output_index);
+    print_sequence(scope, emitter->plan->program->root->sequence);
+    line(scope, "return SF_OK;");
+    return formatted(emitter->context, "    sf_argument values[%d], operands[%d];\n%s",
+                     scope->widest_call, scope->widest_call, text_string(&scope->body));
+}
+
+/* Each function that can stand apart goes to the part with the least text so far. */
+static int deal_parts(const Emitter *emitter, size_t entry_bytes)
+{
+    size_t total =
+        entry_bytes > LONG_ENTRY_BYTES ? entry_bytes / UNOPTIMIZED_DISCOUNT : entry_bytes;
+    size_t fixed = total;
+    FOR_EACH (Function, function, emitter->functions) {
+        total += strlen(function->text);
+        fixed += function->is_apart ? 0 : strlen(function->text);
+    }
+    size_t most = (size_t)emitter->plan->program->options.thread_count,
+           wanted = 1 + (total - fixed) / PART_BYTES;
+    int count = (int)(wanted < most ? wanted : most);
+    size_t *sizes = NEW(emitter->context, size_t, count);
+    sizes[0] = fixed;
+    FOR_EACH (Function, function, emitter->functions) {
+        for (int part = 1; function->is_apart && part < count; part++)
+            function->part = sizes[part] < sizes[function->part] ? part : function->part;
+        sizes[function->part] += function->is_apart ? strlen(function->text) : 0;
+    }
+    return count;
+}
+
+static void print_functions(Text *source, const Emitter *emitter, int part)
+{
+    FOR_EACH (Function, function, emitter->functions) {
+        if (function->part == part)
+            append(source, "%s%s %s%s\n", part ? "" : "static ", function->result, function->name,
+                   function->text);
+        else if (part == 0)
+            append(source, "%s %s%.*s;\n\n", function->result, function->name,
+                   (int)strcspn(function->text, "\n"), function->text);
+    }
+}
+
+static void print_constants(Text *source, const Emitter *emitter)
+{
+    FOR_EACH (Storage, storage, emitter->constants) {
+        const Node *table = storage->tensor;
+        append(source, "static %s constant%d[] = {", c_type(table->dtype), storage_index);
+        for (int i = 0; i < table->input_count; i++)
+            append(source, "%s, ", literal(table->inputs[i]));
+        append(source, "};\n\n");
+    }
+}
+
+static void print_tensor_type(Text *source, Dtype dtype, const Shape *shape, const Input *input)
+{
+    append(source, "    {%d, %d, %d, %d, {", dtype_info[dtype].tensorflow_number, shape->rank,
+           input && input->is_variable, input && input->final_value);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        const Node *extent = shape->extents[axis];
+        append(source, "%lld, ",
+               (long long)(is_constant(extent) ? extent->number
+                           : input             ? -1 - extent->number
+                                               : -1));
+    }
+    append(source, "%s}},\n", shape->rank ? "" : "0");
+}
+
+static void print_description(Text *source, const Plan *plan)
+{
+    const Program *program = plan->program;
+    append(source, "static const sf_tensor_type types[] = {\n");
+    FOR_EACH (Input, input, program->inputs)
+        print_tensor_type(source, input->node->dtype, &input->shape, input);
+    FOR_EACH (Node, output, program->root->yields)
+        print_tensor_type(source, output->dtype, &output->shape, NULL);
+    append(source, "    {0},\n};\n\n");
+    append(source,
+           "__attribute__((visibility(\"default\"))) const sf_program stepfuse_program = {\n"
+           "    entry, types, types + %d, %d, %d, %d, %lld, %d, %d, SF_VECTOR_BYTES, %lld,\n};\n",
+           program->inputs.count, program->inputs.count, program->root->yields.count,
+           program->symbol_count, (long long)plan->buffer_count, program->seeds.count,
+           program->options.thread_count, (long long)plan->frame_bytes);
+}
+
+void emit_program(Plan *plan, StepfuseCompilation *compilation)
+{
+    Emitter *emitter = NEW(plan->context, Emitter, 1);
+    emitter->plan = plan;
+    emitter->context = plan->context;
+    const char *entry = print_entry(emitter);
+    compilation->part_count = deal_parts(emitter, strlen(entry));
+
+    Text source = {.context = plan->context};
+    append(&source,
+           "#define SF_VECTOR_BYTES %d\n#include \"cpu/kernels/prelude.h\"\n\n#if SF_PART == 0\n",
+           plan->program->options.vector_bytes);
+    print_constants(&source, emitter);
+    print_functions(&source, emitter, 0);
+    append(&source, "%sstatic sf_int32 entry(const sf_run *run)\n{\n%s}\n\n",
+           strlen(entry) > LONG_ENTRY_BYTES ? "SF_UNOPTIMIZED " : "", entry);
+    print_description(&source, plan);
+    for (int part = 1; part < compilation->part_count; part++) {
+        append(&source, "#elif SF_PART == %d\n", part);
+        print_functions(&source, emitter, part);
+    }
+    append(&source, "#endif\n");
+    compilation->source = text_string(&source);
+    plan->function_count = emitter->functions.count;
+}
