@@ -94,6 +94,7 @@ lint:
 	ruff check .
 	ruff format --check .
 	mypy
+	PYTHONPATH=src lint-imports --no-cache
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- \
 	    -std=c11 -Icore -D_GNU_SOURCE -DSF_VECTOR_BYTES=16 -DSF_KERNEL_SET=16 -DSF_REAL_BITS=32 \

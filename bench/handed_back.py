@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 import stepfuse
-from stepfuse.native import placement
+from stepfuse.devices import placement
 from stepfuse.settings import settings
 
 SCRIPT = Path(__file__).with_name("regularized_resnet.py")

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 import stepfuse
-from stepfuse import report
+from stepfuse.diagnostics import report
 from stepfuse.settings import settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.pop("STEPFUSE", None)
+settings.verifies_plans = True
 
 # The arguments with which a slow test is marked `thorough`.
 _LATER_SEEDS, _SECOND_KIND = ("seed", range(4, 1 << 32)), ("agree", ["resource"])

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port
 
-from stepfuse import report
-from stepfuse.native.function import NativeFunction
-from stepfuse.native.program import NativeFailure
+from stepfuse.backend.fallback import NativeFailure
+from stepfuse.diagnostics import report
+from stepfuse.jit.function import NativeFunction
 from stepfuse.settings import settings
 
 TOLERANCES = {np.dtype("float32"): 2e-5, np.dtype("float64"): 1e-11}
@@ -53,7 +53,7 @@ class Compiled:
         return self.function.stock(self.operands(inputs))
 
     def plan(self, inputs):
-        return self.program(inputs).binary.compilation.plan_text
+        return self.program(inputs).binary.compilation.plan_text.decode()
 
     def figure(self, inputs, name):
         """One of those in the plan's first line."""

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from differential import check, check_failure, random, with_gradients
 
-from stepfuse.native import ops
+from stepfuse.backend import ops
 
 SEEDS = range(*map(int, os.environ.get("STEPFUSE_TEST_SEEDS", "0:10").split(":")))
 SIDE = 72  # Square, so that rows and columns can be mistaken for one another.

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from stepfuse import report
-from stepfuse.native import cache, loader, toolchain
+from stepfuse.backend import cache, loader, toolchain
+from stepfuse.diagnostics import report
 
 _factors = itertools.count(1000)
 
@@ -33,7 +33,7 @@ def run(compiled, empty_cache, monkeypatch, capsys):
     factor = next(_factors)
 
     def call():
-        monkeypatch.setattr(loader, "_shared_slots", {})
+        monkeypatch.setattr(loader, "_shared_sets", {})
         monkeypatch.setattr(report, "_warned", set())
         with compiled(native=False, declines=True) as seen:
             assert int(tf.function(lambda x: x * factor)(tf.constant(2))) == 2 * factor
@@ -159,7 +159,7 @@ def test_parts_are_linked(tmp_path):
 def test_a_function_goes_native_at_the_same_call_from_any_cache(compiled, empty_cache, monkeypatch):
     counts = []
     for _ in range(2):
-        monkeypatch.setattr(loader, "_shared_slots", {})
+        monkeypatch.setattr(loader, "_shared_sets", {})
         monkeypatch.setattr(loader, "_askers", Counter())
         function, x = tf.function(lambda x: x * 0.75), tf.constant(1.0)
         with compiled(always=False) as seen:

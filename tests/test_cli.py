@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stepfuse.native import toolchain
+from stepfuse.backend import toolchain
 
 FACTS = """
 import sys

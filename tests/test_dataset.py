@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.native import core, ops
-from stepfuse.private import context
+from stepfuse.backend import core, ops
+from stepfuse.compat.private import context
 
 Dataset = tf.data.Dataset
 
@@ -34,7 +34,7 @@ def test_calls_side_by_side_take_one_core_each(compiled, monkeypatch, parallel, 
     asked, compile_graph = set(), core.compile_graph
     monkeypatch.setattr(ops, "thread_count", lambda: 2)
     monkeypatch.setattr(
-        core, "compile_graph", lambda *args: asked.add(args[1]) or compile_graph(*args)
+        core, "compile_graph", lambda *a, **k: asked.add(a[1]) or compile_graph(*a, **k)
     )
     with compiled():
         contents(Dataset.range(4).map(polish, parallel))

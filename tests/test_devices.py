@@ -9,9 +9,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from stepfuse import explain
-from stepfuse.native import choice, mirrored, ops, placement
-from stepfuse.native.choice import CPU, GPU, Work
+from stepfuse.backend import ops
+from stepfuse.devices import choice, mirrored, placement
+from stepfuse.devices.choice import CPU, GPU, Work
+from stepfuse.diagnostics import explain
 from stepfuse.settings import settings
 
 STAND_IN = "/job:localhost/replica:0/task:0/device:CPU:1"

@@ -11,12 +11,13 @@ import pytest
 import tensorflow as tf
 
 import stepfuse
+from stepfuse.backend import core
+from stepfuse.backend.fallback import NativeFailure
+from stepfuse.frontends.function.dispatch_cache import CALLS_BEFORE_LEARNING
 from stepfuse.graph import signature as signatures
 from stepfuse.graph.signature import InputType
-from stepfuse.hooks.shortcut import CALLS_BEFORE_LEARNING
-from stepfuse.native import core, policy
-from stepfuse.native.function import NativeFunction
-from stepfuse.native.program import NativeFailure
+from stepfuse.jit import policy
+from stepfuse.jit.function import NativeFunction
 
 ONES = np.ones(4, np.float32)
 
@@ -130,7 +131,7 @@ def test_large_constants_are_inputs(compiled):
     with compiled():
         np.testing.assert_array_equal([function(one) for function in functions], tables)
         natives = [NativeFunction.of(f.get_concrete_function(one)) for f in functions]
-        assert len({native.program_for([one]).binary.slot for native in natives}) == 1
+        assert len({native.program_for([one]).binary.program_set for native in natives}) == 1
 
 
 def seeded_draws():
@@ -199,7 +200,7 @@ def test_repeat_counts_up_and_stops_at_a_failure(compiled, seed):
         assert seen.native_calls == 1
         with pytest.raises(NativeFailure) as raised:
             program.repeat(inputs, 0, 9)
-        with pytest.raises(NativeFailure, match="fit no program"):
+        with pytest.raises(NativeFailure):
             program.run([tf.constant(1.0), *inputs[1:]])
     assert (raised.value.completed, float(total), int(inputs[0])) == (3, 20, 1)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.hooks.direct import DirectIterator
+from stepfuse.frontends.data.iterator import DirectIterator
 
 Dataset, Spec = tf.data.Dataset, tf.TensorSpec
 X = np.random.default_rng(0).normal(size=(22, 3))

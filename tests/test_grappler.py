@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.compatibility import release_of
+from stepfuse.compat.private import release_of
 
 log, softmax = tf.math.log, tf.nn.softmax
 

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from differential import check, random
 
-from stepfuse.native import ops
+from stepfuse.backend import ops
 
 
 @pytest.fixture(autouse=True)

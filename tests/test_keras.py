@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.hooks.keras import iterators
-from stepfuse.hooks.keras.feeds import DatasetFeed
-from stepfuse.hooks.keras.orders import Shuffler
-from stepfuse.hooks.keras.slices import array_feed
-from stepfuse.native.program import Program
+from stepfuse.backend.program import Program
+from stepfuse.frontends.keras import iterators
+from stepfuse.frontends.keras.feeds import DatasetFeed
+from stepfuse.frontends.keras.orders import Shuffler
+from stepfuse.frontends.keras.slices import array_feed
 
 BATCH = 4
 X = np.random.default_rng(0).normal(size=(43, 3))
@@ -116,7 +116,7 @@ def test_an_epoch_is_a_few_native_calls_and_builds_no_dataset(keras, compiled, d
 
 
 def test_an_epochs_last_step_needs_no_program_of_its_own(keras, compiled, monkeypatch):
-    monkeypatch.setattr("stepfuse.hooks.keras.step.MOST_STEPS_PER_CALL", 3)
+    monkeypatch.setattr("stepfuse.frontends.keras.step.MOST_STEPS_PER_CALL", 3)
     model = classifier(keras)
     with compiled():
         model.fit(*EVEN, **QUIET)
@@ -127,7 +127,7 @@ def test_an_epochs_last_step_needs_no_program_of_its_own(keras, compiled, monkey
 
 
 def test_ctrl_c_arrives_between_bounded_calls(keras, compiled, monkeypatch):
-    monkeypatch.setattr("stepfuse.hooks.keras.step.MOST_STEPS_PER_CALL", 3)
+    monkeypatch.setattr("stepfuse.frontends.keras.step.MOST_STEPS_PER_CALL", 3)
     stock = Program.repeat
 
     def interrupted(*arguments):
@@ -268,7 +268,7 @@ def test_an_epochs_iterator_is_freed_by_another_thread(keras, compiled, monkeypa
 
 @pytest.mark.parametrize("keras", ["keras"], indirect=True)
 def test_an_epoch_makes_one_feed(keras, compiled, monkeypatch):
-    made, name = [], "stepfuse.hooks.keras.slices.array_feed"
+    made, name = [], "stepfuse.frontends.keras.slices.array_feed"
     monkeypatch.setattr(name, lambda data: made.append(array_feed(data)) or made[-1])
     data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(16)
     with compiled():
@@ -398,7 +398,7 @@ def test_calls_on_a_few_rows(keras, agree, datasets_made):
 
 
 def test_fit_again_and_again(keras, agree, monkeypatch):
-    monkeypatch.setattr("stepfuse.hooks.keras.metrics.CALLS_BEFORE_TRACING", 2)
+    monkeypatch.setattr("stepfuse.jit.policy.CALLS_TO_TRACE_METRICS", 2)
 
     def script():
         model = classifier(keras)
@@ -408,7 +408,7 @@ def test_fit_again_and_again(keras, agree, monkeypatch):
 
 
 def test_a_metric_with_python_state_is_never_traced_by_us(keras, agree, monkeypatch):
-    monkeypatch.setattr("stepfuse.hooks.keras.metrics.CALLS_BEFORE_TRACING", 1)
+    monkeypatch.setattr("stepfuse.jit.policy.CALLS_TO_TRACE_METRICS", 1)
 
     class Scaled(keras.metrics.SparseCategoricalCrossentropy):
         scale = 1.0

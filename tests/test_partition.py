@@ -8,15 +8,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.native import partitioned, relay
+from stepfuse.jit import partitioned
+from stepfuse.partition import from_python
 
 SEEDS = range(*map(int, os.environ.get("STEPFUSE_TEST_SEEDS", "0:2").split(":")))
 
 
-@pytest.fixture(autouse=True, params=["relay", "graph"])
+@pytest.fixture(autouse=True, params=["python", "graph"])
 def form(request, monkeypatch):
     """A split function is run from Python where it can be, or always as one graph."""
-    monkeypatch.setattr(relay, "MOST_TENSORFLOW_CALLS", 99 if request.param == "relay" else -1)
+    monkeypatch.setattr(
+        from_python, "MOST_TENSORFLOW_CALLS", 99 if request.param == "python" else -1
+    )
     return request.param
 
 
@@ -179,8 +182,13 @@ def test_ctrl_c_while_a_loop_learns_arrives_after_the_call(compiled, monkeypatch
 
 
 def test_a_step_that_prints_now_and_then(compiled, form, monkeypatch, capfd):
-    count, calls, call_twin = tf.Variable(0), [], relay.call_twin
-    monkeypatch.setattr(relay, "call_twin", lambda *a, **k: calls.append(1) or call_twin(*a, **k))
+    count, calls, call = tf.Variable(0), [], from_python.DerivedFunction
+
+    def counted(body):
+        derived = call(body)
+        return lambda inputs: calls.append(1) or derived(inputs)
+
+    monkeypatch.setattr(from_python, "DerivedFunction", counted)
 
     @tf.function
     def step(x):
@@ -191,7 +199,7 @@ def test_a_step_that_prints_now_and_then(compiled, form, monkeypatch, capfd):
     with compiled(declines=True):
         assert [int(step(tf.constant(n))) for n in range(7)] == [*range(1, 8)]
     assert "at 3 4\nat 6 10\n" in capfd.readouterr().err
-    assert len(calls) == (2 if form == "relay" else 0)
+    assert len(calls) == (2 if form == "python" else 0)
 
 
 def test_an_argument_that_is_returned_is_a_new_tensor(compiled):

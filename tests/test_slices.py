@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.hooks.direct import DirectIterator
+from stepfuse.frontends.data.iterator import DirectIterator
 from stepfuse.settings import settings
 
 Dataset = tf.data.Dataset

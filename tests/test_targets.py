@@ -14,9 +14,9 @@ import tensorflow as tf
 from differential import Compiled, assert_agree
 from ops.batch import TABLES, Batch
 
+from stepfuse.backend import core, toolchain
 from stepfuse.graph import signature
 from stepfuse.graph.export import Export
-from stepfuse.native import core, toolchain
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse import explain
-from stepfuse.native import core
-from stepfuse.native.verify import compare
+from stepfuse.backend import core
+from stepfuse.diagnostics import explain
+from stepfuse.diagnostics.verify import compare
 from stepfuse.settings import settings
 
 
@@ -27,7 +27,9 @@ def wrong_kernel(monkeypatch):
     """Native code computes a cosine for every tanh."""
     right = core.compile_graph
     monkeypatch.setattr(
-        core, "compile_graph", lambda text, *rest: right(text.replace(b" Tanh ", b" Cos "), *rest)
+        core,
+        "compile_graph",
+        lambda text, *a, **k: right(text.replace(b" Tanh ", b" Cos "), *a, **k),
     )
 
 

@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 import stepfuse
-from stepfuse.compatibility import NEWEST_TESTED, release_of
+from stepfuse.compat.private import release_of
+from stepfuse.startup.versions import NEWEST_TESTED
 
 X = np.random.default_rng(0).normal(size=(48, 3)).astype("float32")
 Y = (X[:, :1] > 0).astype("float32")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.private import ResourceVariable
+from stepfuse.compat.private import ResourceVariable
 
 
 def aligned(*shape):

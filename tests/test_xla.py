@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from differential import Compiled
 
-from stepfuse.native.program import NativeFailure
+from stepfuse.backend.fallback import NativeFailure
 
 exp, log, sqrt, raw = tf.exp, tf.math.log, tf.sqrt, tf.raw_ops
 EDGES = np.array([np.nan, np.inf, -np.inf, 0, 1, -2.5, 1e-25, 1e25, 30, -140, 140, 1e-9], "float32")

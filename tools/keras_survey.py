@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from stepfuse.backend import core, ops
 from stepfuse.graph import model, signature
 from stepfuse.graph.export import Export
 from stepfuse.graph.support import Support
-from stepfuse.native import core, ops
 
 # Values for the arguments that Keras's classes require, by name.
 ARGUMENTS = {

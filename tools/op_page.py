@@ -8,8 +8,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from stepfuse.backend import core
 from stepfuse.graph.complex_numbers import COMPLEX_FORM
-from stepfuse.native import core
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 

@@ -5,16 +5,16 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from stepfuse import compatibility, hooks, importing
-from stepfuse.eager import loading
+from stepfuse.frontends.eager.instrument import loading
 from stepfuse.settings import settings
+from stepfuse.startup import hooks, importing, versions
 
 __all__ = ["disable", "disabled", "enable"]
 
 
 def enable() -> None:
     """Compile hot TensorFlow code from now on, unless STEPFUSE=off is in the environment."""
-    if not compatibility.is_switched_off():
+    if not versions.is_switched_off():
         settings.enabled = True
         hooks.install()
         importing.install()

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import stepfuse
-from stepfuse import report
+from stepfuse.diagnostics import report
 from stepfuse.settings import settings
 
 _ROWS = np.linspace(-1, 1, 1200, dtype="float32").reshape(300, 4)

@@ -9,6 +9,7 @@ class Settings:
     always: bool = False  # Compile at the first call, whether or not it pays.
     verify: bool = False
     explain: bool = False
+    verifies_plans: bool = False  # The compiler checks its own plans, as in the tests.
     main_module: str | None = None  # What `stepfuse run -m` names.
     self_test: bool = False  # This process is trying a TensorFlow that we have not tested.
     traces_eager_code: bool = True  # False if Keras keeps its state where we cannot see it.

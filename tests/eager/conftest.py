@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.eager import loading
+from stepfuse.frontends.eager.instrument import loading
 
 PRELUDE = """\
 import collections, functools, math, types

@@ -13,7 +13,8 @@ import types
 import pytest
 import tensorflow as tf
 
-from stepfuse.eager import instrument, markers, tracer
+from stepfuse.frontends.eager.instrument import markers, marking
+from stepfuse.frontends.eager.interpret import tracer
 
 STEP = """
     def step(t):
@@ -126,8 +127,8 @@ def test_every_kind_of_block_compiles():
         with open(path) as file:  # noqa: PTH123
             tree = ast.parse(file.read())
         for scope in [tree, *(node for node in ast.walk(tree) if type(node) is ast.FunctionDef)]:
-            instrument.mark(scope, lambda _: True)
-        code = instrument.compiled(tree, lambda tree: compile(tree, "sample", "exec"))
+            marking.mark(scope, lambda _: True)
+        code = marking.compiled(tree, lambda tree: compile(tree, "sample", "exec"))
         assert b"stepfuse switch" not in marshal.dumps(code)
 
 

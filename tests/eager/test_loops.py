@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepfuse.eager import loops
+from stepfuse.frontends.eager.control import loops
 
 TRAINING = """
 v = tf.Variable([1.0, 0.5, -0.5])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stepfuse import explain
+from stepfuse.diagnostics import explain
 from stepfuse.settings import settings
 
 # Far more lengths than a place has traces. Rows of one or none need traces of their own.

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from ops.batch import TABLES, Batch, describe
 from ops.mutants import Mutator
-from stepfuse import report
-from stepfuse.native.program import NativeFailure
+from stepfuse.backend.fallback import NativeFailure
+from stepfuse.diagnostics import report
 
 SEEDS = range(*map(int, os.environ.get("STEPFUSE_TEST_SEEDS", "0:25").split(":")))
 DRAWS = 8

@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 from ops.batch import TABLES, Batch
+from stepfuse.backend import core
+from stepfuse.backend.fallback import NativeFailure
 from stepfuse.graph.complex_numbers import COMPLEX_FORM, rule_name
-from stepfuse.native import core
-from stepfuse.native.program import NativeFailure
 
 LOWERED = {name for name in core.lowered_ops() if not name.startswith("_")}
 COMPLEX_FORMS = {name for name in core.lowered_ops() if name.startswith(COMPLEX_FORM)}

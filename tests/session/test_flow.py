@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 from session_model import ROWS, Model
 
+from stepfuse.frontends.session.convert import arrays
 from stepfuse.graph.version1 import ARRAY_OPS
-from stepfuse.hooks.session import arrays
 
 v1 = tf.compat.v1
 SEEDS = os.environ.get("STEPFUSE_TEST_SEEDS", "0:2")

@@ -8,7 +8,7 @@ import tensorflow as tf
 from session_model import ROWS, Model
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
-from stepfuse.hooks.session.ledger import Ledger
+from stepfuse.frontends.session.ledger import Ledger
 
 v1 = tf.compat.v1
 

@@ -2,8 +2,8 @@
 
 import argparse
 
-from stepfuse import report
-from stepfuse.native import cache
+from stepfuse.backend import cache
+from stepfuse.diagnostics import report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,10 +7,11 @@ import shlex
 import tempfile
 
 import stepfuse
-from stepfuse import compatibility, report
+from stepfuse.backend import cache, core, toolchain
 from stepfuse.cli import cache as cache_command
-from stepfuse.native import cache, core, toolchain
+from stepfuse.diagnostics import report
 from stepfuse.settings import settings
+from stepfuse.startup import versions
 
 
 class Problem(Exception):
@@ -42,7 +43,7 @@ def _cache() -> str:
 def _tensorflow() -> str:
     import tensorflow as tf
 
-    if cause := compatibility.problem(tf):
+    if cause := versions.problem(tf):
         raise Problem(f"{cause}, so `stepfuse run` is off")
     return f"{tf.__version__}, Keras {tf.keras.__version__}"
 
@@ -50,9 +51,9 @@ def _tensorflow() -> str:
 def _trial() -> str:
     import tensorflow as tf
 
-    if compatibility.is_switched_off():
+    if versions.is_switched_off():
         raise Problem("STEPFUSE=off is set, so `stepfuse run` is off")
-    if compatibility.problem(tf):
+    if versions.problem(tf):
         raise Problem("not tried with this TensorFlow")
     settings.always = True
     stepfuse.enable()

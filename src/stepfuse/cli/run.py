@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import stepfuse
-from stepfuse import explain, report
 from stepfuse.cli import script
+from stepfuse.diagnostics import explain, report
 from stepfuse.settings import settings
 
 
@@ -58,7 +58,9 @@ def _conclude(process: int, report_path: Path | None) -> None:
 
 def _has_gpu() -> bool:
     """Asked of another process, since the script may yet set variables that TensorFlow reads."""
-    probe = "from stepfuse.native.placement import accelerator; raise SystemExit(not accelerator())"
+    probe = (
+        "from stepfuse.devices.placement import accelerator; raise SystemExit(not accelerator())"
+    )
     probed = subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False)
     return probed.returncode == 0
 

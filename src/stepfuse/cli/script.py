@@ -10,8 +10,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 
-from stepfuse import report
-from stepfuse.eager import loading
+from stepfuse.diagnostics import report
+from stepfuse.frontends.eager.instrument import loading
 from stepfuse.settings import settings
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep

@@ -5,9 +5,10 @@ import os
 import shlex
 import sys
 
-from stepfuse import compatibility, report
+from stepfuse.backend import toolchain
 from stepfuse.cli import script
-from stepfuse.native import toolchain
+from stepfuse.diagnostics import report
+from stepfuse.startup import versions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     # Here, so that no other command pays for the imports.
-    from stepfuse.why.publish import publish
-    from stepfuse.why.watch import Watch
+    from stepfuse.diagnostics.why.publish import publish
+    from stepfuse.diagnostics.why.watch import Watch
 
     watch, process, our_main = Watch(), os.getpid(), sys.modules["__main__"]
-    was_off = compatibility.is_switched_off()
+    was_off = versions.is_switched_off()
 
     def finish() -> None:
         watch.stop()
@@ -60,7 +61,7 @@ def _why_run_is_off() -> str | None:
         toolchain.command()
     except toolchain.ToolchainError as error:
         return str(error)
-    return compatibility.problem(tensorflow)
+    return versions.problem(tensorflow)
 
 
 def _positive_number(text: str) -> float:

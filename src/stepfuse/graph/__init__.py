@@ -1,1 +1,1 @@
-"""TensorFlow graphs: reading them, writing them as graph text, and splitting them."""
+"""TensorFlow graphs: reading them, writing them as graph text, and building new functions."""

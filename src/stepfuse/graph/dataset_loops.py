@@ -1,11 +1,10 @@
-"""Finds a function's loops over datasets that it is given, and cuts it into the parts between.
+"""Finds a function's loops over datasets that it is given.
 
 AutoGraph writes `for element in dataset` as a scan, a `take_while` if the loop can break, and a
 reduction that keeps the last state.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -39,32 +38,6 @@ def selection(function: Function) -> list[int] | None:
     if any(node.op != "Identity" for node in function.nodes):
         return None
     return [_origin(value).definition for value in function.results]
-
-
-def cut(function: Function, loops: Sequence[Loop]) -> Iterator[Function | Loop]:
-    """The loops, and as functions the other nodes before, between and after them, in order."""
-    by_end = {loop.reduction: loop for loop in loops}
-    members = {node for loop in loops for node in loop.members}
-    nodes: list[Node] = []
-    for node in [*function.nodes, None]:
-        if node and node not in members:
-            nodes.append(node)
-        elif node is None or node in by_end:
-            if nodes:
-                yield _part(function, nodes, [value for loop in loops for value in loop.counter])
-            if node:
-                yield by_end[node]
-            nodes = []
-
-
-def _part(function: Function, nodes: list[Node], counters: list[Value]) -> Function:
-    inside = set(nodes)
-    read = (value for node in nodes for value in node.inputs)
-    wanted = (value for node in function.nodes if node not in inside for value in node.inputs)
-    arguments = dict.fromkeys(value for value in read if value.node not in inside)
-    leaving = (*wanted, *counters, *function.results)
-    results = dict.fromkeys(value for value in leaving if value.node in inside)
-    return Function(function.definition, list(arguments), nodes, list(results))
 
 
 def _loop(reduction: Node) -> Loop | None:

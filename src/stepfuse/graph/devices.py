@@ -13,6 +13,12 @@ def requested(function: Function) -> set[str]:
     return {_short(node.definition.device) for node in function.walk() if _is_free(node)} - {""}
 
 
+def is_local(function: Function) -> bool:
+    """Whether it asks for no device but the first CPU, and talks to no other worker."""
+    has_collectives = any(node.op.startswith("Collective") for node in function.walk())
+    return not has_collectives and requested(function) <= {"CPU:0"}
+
+
 class Homes:
     """`crossings` join one device's work to another's, as a strategy's reductions do."""
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from stepfuse.graph.definitions import standalone
 from stepfuse.graph.model import Function, Node
-from stepfuse.graph.partition import standalone
 
 # From a seeded op and the number of its stream, to the token of the Python that stands for it.
 Drawer = Callable[[Node, int], str]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from stepfuse.compat import private
 from stepfuse.graph.attributes import attribute_text, counted, is_large
 from stepfuse.graph.complex_numbers import rule_name
 from stepfuse.graph.model import ARGUMENT, FETCHED, READING_A_SHAPE, Function, Node, Value, is_set
@@ -107,7 +108,7 @@ class Export:
             for name, callees in node.callees.items()
         ]
         holders = [attributes, *(callee.definition.attr for callee in node.functions())]
-        if node.callees and any(is_set(holder, "_noinline") for holder in holders):
+        if node.callees and any(is_set(holder, private.NO_INLINE) for holder in holders):
             texts.append("_noinline ints 1 1")
         if "f" in node.callees and calls_xla(node):
             texts.append("_xla ints 1 1")

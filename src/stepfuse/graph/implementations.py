@@ -6,6 +6,7 @@ TensorFlow Probability's gamma, Poisson and binomial samplers draw other numbers
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from stepfuse.compat import private
 from stepfuse.graph.model import Function, Node, is_set, read
 
 _INTERFACE, _DEVICE = "api_implements", "api_preferred_device"
@@ -69,7 +70,7 @@ def _replace(call: Node, library: Collection[Any]) -> None:
 
 
 def _is_lowered(node: Node) -> bool:
-    return is_set(node.definition.attr, "_lower_using_switch_merge")
+    return is_set(node.definition.attr, private.LOWERS_CONTROL_FLOW)
 
 
 def _is_replaceable(definition: Any) -> bool:

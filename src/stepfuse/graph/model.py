@@ -1,11 +1,13 @@
 """A traced function as plain nodes, pruned and ordered as TensorFlow would run them."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stepfuse.private import op_def_registry
+from stepfuse.compat import private
+from stepfuse.diagnostics.report import Location
 from stepfuse.user_code import is_user_file
 
 ARGUMENT = "_Argument"
@@ -26,6 +28,9 @@ class Node:
     inputs: list["Value"] = field(default_factory=list)
     controls: list["Node"] = field(default_factory=list)
     callees: dict[str, list["Function"]] = field(default_factory=dict)  # By attribute.
+
+    def outputs(self) -> list["Value"]:
+        return [Value(self, at) for at in range(len(self.dtypes))]
 
     def predecessors(self) -> list["Node"]:
         return [value.node for value in self.inputs] + self.controls
@@ -48,12 +53,12 @@ class Node:
         except (AttributeError, LookupError, ReferenceError):
             return None
 
-    def location(self) -> tuple[str | None, int | None]:
+    def location(self) -> Location:
         """The user's file and line that made this node."""
         return location_of(self.operation())
 
 
-def location_of(operation: Any) -> tuple[str | None, int | None]:
+def location_of(operation: Any) -> Location:
     frames = getattr(operation, "traceback", None) or ()
     places = [(frame.filename, frame.lineno) for frame in frames]
     return next((place for place in reversed(places) if is_user_file(place[0])), (None, None))
@@ -66,6 +71,11 @@ class Value(NamedTuple):
     @property
     def dtype(self) -> int:
         return self.node.dtypes[self.output]
+
+    def traced(self) -> Any:
+        """The symbolic tensor that was traced, or None if its graph is gone."""
+        outputs = getattr(self.node.operation(), "outputs", ())
+        return outputs[self.output] if self.output < len(outputs) else None
 
     @property
     def reference(self) -> str:
@@ -86,8 +96,17 @@ class Function:
         return self.definition.signature.name
 
     @property
+    def short_name(self) -> str:
+        """As in Python."""
+        return re.sub(r"^__(inference|forward)_|_\d+$", "", self.name)
+
+    def location(self) -> Location:
+        """The user's first line in it."""
+        return next((at for at in map(Node.location, self.nodes) if at[0]), (None, None))
+
+    @property
     def uses_xla(self) -> bool:
-        return is_set(self.definition.attr, "_XlaMustCompile")
+        return is_set(self.definition.attr, private.MUST_USE_XLA)
 
     @functools.cached_property
     def random_seeds(self) -> list[tuple[int, int]]:
@@ -138,8 +157,14 @@ def reachable(
     return found
 
 
-def read(atomic: Any) -> Function:
-    """Read an AtomicFunction and all that it calls."""
+def atomic_of(traced: Any) -> Any:
+    is_concrete = isinstance(traced, private.ConcreteFunction)
+    return private.inference_function(traced) if is_concrete else traced
+
+
+def read(traced: Any) -> Function:
+    """Read a ConcreteFunction or an AtomicFunction, and all that it calls."""
+    atomic = atomic_of(traced)
     return _Reader(atomic.graph).function(atomic)
 
 
@@ -160,12 +185,12 @@ def _schema_of(signature: Any) -> _OpSchema:
 
 @functools.cache
 def _registered_schema(op: str) -> _OpSchema:
-    return _schema_of(op_def_registry.get(op))
+    return _schema_of(private.op_def_registry.get(op))
 
 
 class _Reader:
     def __init__(self, graph: Any) -> None:
-        self._library = graph._functions
+        self._library = private.functions(graph)
         self._read: dict[str, Function] = {}
 
     def function(self, atomic: Any) -> Function:

@@ -198,7 +198,5 @@ def _scaled(terms: _Sum, factor: float) -> _Sum:
 
 def _shape(value: Value) -> tuple[int, ...] | None:
     """As tracing knew it, if it knew all of it."""
-    operation = value.node.operation()
-    if operation is None or not (shape := operation.outputs[value.output].shape).is_fully_defined():
-        return None
-    return tuple(shape)
+    tensor = value.traced()
+    return tuple(tensor.shape) if tensor is not None and tensor.shape.is_fully_defined() else None

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from stepfuse.compat import private
 from stepfuse.graph.model import Value
-from stepfuse.private import EagerTensor, get_resource_handle_data
 
 RESOURCE = tf.resource.as_datatype_enum
 
@@ -26,11 +26,11 @@ def of_tensors(tensors: Sequence[Any]) -> Signature | None:
     types = []
     first_place: dict[int, int] = {}
     for place, tensor in enumerate(tensors):
-        if type(tensor) is not EagerTensor:
+        if type(tensor) is not private.EagerTensor:
             return None
-        if (dtype := tensor._datatype_enum()) != RESOURCE:
-            types.append(InputType(dtype, tensor._shape_tuple()))
-        elif variable := _variable_type(tensor._handle_data):
+        if (dtype := private.datatype_enum(tensor)) != RESOURCE:
+            types.append(InputType(dtype, private.shape_tuple(tensor)))
+        elif variable := _variable_type(private.handle_data(tensor)):
             first = first_place.setdefault(id(tensor), place)
             types.append(variable if first == place else variable._replace(same_as=first))
         else:
@@ -42,11 +42,10 @@ def of_values(values: Sequence[Value]) -> Signature | None:
     """The signature as far as tracing knew it, or None if it did not know a rank."""
     types = []
     for value in values:
-        if (operation := value.node.operation()) is None or value.output >= len(operation.outputs):
+        if (tensor := value.traced()) is None:
             return None
-        tensor = operation.outputs[value.output]
         if value.dtype == RESOURCE:
-            known = _variable_type(get_resource_handle_data(tensor))
+            known = _variable_type(private.handles.get_resource_handle_data(tensor))
         else:
             known = _known_type(value.dtype, tensor.shape.as_proto(), is_variable=False)
         if known is None:

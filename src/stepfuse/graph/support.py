@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from stepfuse.compat import private
+from stepfuse.diagnostics import report
+from stepfuse.diagnostics.reasons import Reason
 from stepfuse.graph.complex_numbers import (
     COMPLEX,
     is_large_constant,
@@ -15,7 +18,6 @@ from stepfuse.graph.complex_numbers import (
 )
 from stepfuse.graph.implementations import may_be_replaced
 from stepfuse.graph.model import Function, Node, is_set
-from stepfuse.private import kernels_for_op
 
 _NUMBERS = "float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
 # What may enter and leave a program. Lists, complex numbers and messages exist only inside one.
@@ -31,8 +33,11 @@ _RARE_DTYPES = PLAIN_DTYPES - {
 
 class Obstacle(NamedTuple):
     node: Node
-    reason: str
+    reason: Reason
     detail: str = ""
+
+    def report(self) -> None:
+        report.decline(self.reason, self.node.location(), self.detail, self.node.op)
 
 
 class Support:
@@ -55,10 +60,10 @@ class Support:
 
     def obstacles(self, function: Function) -> Iterator[Obstacle]:
         if function.uses_xla and (draw := _first_draw(function)):
-            yield Obstacle(draw, "xla_random", "XLA draws other numbers")
+            yield Obstacle(draw, Reason.XLA_RANDOM)
         yield from filter(None, map(self._obstacle, function.walk()))
         for node in on_the_edge(function):
-            yield Obstacle(node, "unsupported_dtype", "a complex argument or result")
+            yield Obstacle(node, Reason.UNSUPPORTED_DTYPE, "a complex argument or result")
 
     def is_blocked(self, node: Node) -> bool:
         """Whether there is an obstacle in the node or in anything that it calls."""
@@ -73,25 +78,27 @@ class Support:
         if node in self._banned:
             return self._banned[node]
         if node.op not in self._lowered_ops and node.op != "NoOp":
-            return Obstacle(node, "unsupported_op")
+            return Obstacle(node, Reason.UNSUPPORTED_OP)
         if not _INNER_DTYPES.issuperset(node.dtypes) or self._lacks_complex_form(node):
             dtypes = node.dtypes or [value.dtype for value in node.inputs]
             names = ", ".join(tf.as_dtype(dtype).name for dtype in dtypes)
-            return Obstacle(node, "unsupported_dtype", names)
+            return Obstacle(node, Reason.UNSUPPORTED_DTYPE, names)
         if node.callees and may_be_replaced(node):
-            return Obstacle(node, "implementation_choice", "Grappler may call another function")
+            return Obstacle(node, Reason.IMPLEMENTATION_CHOICE)
         if node.op == "Multinomial" and any(node.seeds() or ()) and not _has_fixed_draws(node):
-            return Obstacle(node, "seeded_random", "draws from many rows depend on the threads")
+            return Obstacle(
+                node, Reason.SEEDED_RANDOM, "draws from many rows depend on the threads"
+            )
         if _has_unknown_policy(node):
-            return Obstacle(node, "unsupported_op", "an unknown bad_indices_policy")
+            return Obstacle(node, Reason.UNSUPPORTED_OP, "an unknown bad_indices_policy")
         if _lacks_kernel(node):
-            return Obstacle(node, "unsupported_dtype", "TensorFlow has no kernel for it")
+            return Obstacle(node, Reason.UNSUPPORTED_DTYPE, "TensorFlow has no kernel for it")
         # TensorFlow itself puts some ops beside their variable, which we can mirror.
         is_beside_variable = any(value.dtype == tf.resource for value in node.inputs)
         if not self._runs_here(device := node.definition.device) and not is_beside_variable:
-            return Obstacle(node, "device", device)
+            return Obstacle(node, Reason.DEVICE, device)
         if node.callees and calls_xla(node) and any(map(_first_draw, node.functions())):
-            return Obstacle(node, "xla_random", "XLA draws other numbers")
+            return Obstacle(node, Reason.XLA_RANDOM)
         return None
 
     def _lacks_complex_form(self, node: Node) -> bool:
@@ -121,7 +128,7 @@ def _has_unknown_policy(node: Node) -> bool:
 
 @functools.cache
 def _cpu_kernels(op: str) -> list[Any]:
-    return [kernel for kernel in kernels_for_op(op).kernel if kernel.device_type == "CPU"]
+    return [kernel for kernel in private.kernels_for_op(op).kernel if kernel.device_type == "CPU"]
 
 
 def _lacks_kernel(node: Node) -> bool:
@@ -141,7 +148,7 @@ def _lacks_kernel(node: Node) -> bool:
 
 
 def calls_xla(node: Node) -> bool:
-    marked = is_set(node.definition.attr, "_XlaMustCompile")
+    marked = is_set(node.definition.attr, private.MUST_USE_XLA)
     return marked or any(callee.uses_xla for callee in node.functions())
 
 

@@ -1,0 +1,41 @@
+"""Tries native code, and lets TensorFlow replay the call if that fails.
+
+A failed run has written to no variable. So the replay raises TensorFlow's own error, or gives the
+result that the program could not.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+PATIENCE = 16  # Native code is given up once its recent failures outnumber its successes by this.
+
+
+class NativeFailure(Exception):
+    """A run has failed. Of a call that was to make several runs, `completed` finished before it."""
+
+    def __init__(self, completed: int = 0) -> None:
+        self.completed = completed
+
+
+class Fallback:
+    deficit = 0
+    completed = 0  # As in the last failure.
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.deficit >= PATIENCE
+
+    def run(self, native: Callable[[Any], Any], replay: Callable[[Any], Any], inputs: Any) -> Any:
+        try:
+            result = native(inputs)
+        except NativeFailure as failure:
+            self.deficit, self.completed = self.deficit + 1, failure.completed
+        else:
+            if self.deficit:
+                self.deficit -= 1
+            return result
+        return replay(inputs)  # Outside the handler, so that its error has no context of ours.
+
+    def attempt(self, native: Callable[[Any], Any], inputs: Any) -> Any:
+        """None after a failure, for a caller that replays the call in its own way."""
+        return self.run(native, lambda _: None, inputs)

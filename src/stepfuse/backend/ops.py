@@ -1,0 +1,118 @@
+"""Registers our ops with TensorFlow, and runs ops without its Python layers."""
+
+import functools
+import mmap
+import os
+import re
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.backend import core
+from stepfuse.backend.tensors import Tensor, Tensors, adopt
+from stepfuse.compat import private
+from stepfuse.diagnostics import report
+from stepfuse.diagnostics.reasons import Declined, Reason
+from stepfuse.graph.support import Support
+
+STATEFUL_OP, STATELESS_OP = "StepfuseCall", "StepfuseStatelessCall"
+MOST_THREADS = 16
+_registering = threading.Lock()
+
+
+def host() -> str:
+    """The full name of this process's first CPU."""
+    return f"{private.context.context().host_address_space()}/device:CPU:0"
+
+
+def thread_count() -> int:
+    """The cores that we have, or fewer if TensorFlow was told to use fewer."""
+    setting = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+    asked = tf.config.threading.get_intra_op_parallelism_threads()
+    asked = asked or (int(setting) if setting.isdecimal() else 0)
+    return min(core.processor().core_count, asked if asked > 0 else MOST_THREADS)
+
+
+def constant(array: Any) -> Tensor:
+    """An eager tensor on the first CPU, whatever mode or device scope TensorFlow is in."""
+    return adopt(array, host())
+
+
+def constants(protos: Iterable[Any]) -> list[Tensor]:
+    return [constant(tf.make_ndarray(proto)) for proto in protos]
+
+
+def run(device: str, op: str, inputs: Tensors, output_count: int, *attributes: Any) -> Any:
+    """Runs an op, unseen by tapes and strategies. `attributes` are names and values in turn."""
+    handle = private.context_handle(private.context.context())
+    return private.pywrap_tfe.TFE_Py_Execute(handle, device, op, inputs, attributes, output_count)
+
+
+def support() -> Support:
+    return Support(core.lowered_ops(), host())
+
+
+def problem() -> str | None:
+    """Register the ops, once. Returns why they cannot run here, if they cannot."""
+    with _registering:
+        return _register()
+
+
+def can_call_eagerly(has_variables: bool = True) -> bool:
+    """Whether programs can be called without the op, once that is registered."""
+    with _registering:
+        return _prepare_eager_calls() and (not has_variables or _knows_variable_layout())
+
+
+@functools.cache
+def _prepare_eager_calls() -> bool:
+    return not core.function("prepare_eager_calls")(os.fsencode(private.eager_extension.__file__))
+
+
+def require() -> None:
+    if cause := problem():
+        report.warn(f"{cause}; TensorFlow runs the code instead")
+        raise Declined(Reason.TENSORFLOW_VERSION, cause)
+
+
+@functools.cache
+def _register() -> str | None:
+    private.context.ensure_initialized()
+    name = tf.sysconfig.get_link_flags()[-1].removeprefix("-l")
+    name = name[1:] if name.startswith(":") else f"lib{name}.dylib"
+    path = Path(tf.sysconfig.get_lib(), name)
+    if missing := core.function("register_ops")(os.fsencode(path), _abseil_namespace(path)):
+        return f"this build of TensorFlow lacks {missing.decode()}"
+    if not (_knows_variable_layout() or core.function("exports_variable_api")()):
+        return "this build of TensorFlow does not lay out variables as expected"
+    return None
+
+
+def _abseil_namespace(library: Path) -> bytes:
+    """As it is mangled in the library's symbols. It holds the date of Abseil's release."""
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        found = re.search(rb"_ZN(4absl\d+lts_\d{8})5Mutex", content)
+        return found[1] if found else b"4absl"
+
+
+@functools.cache
+def _knows_variable_layout() -> bool:
+    dtype = ("dtype", tf.float32.as_datatype_enum)
+    value = constant(np.zeros(3, np.float32))
+    name = private.context.anonymous_name()
+    [handle] = run(host(), "VarHandleOp", [], 1, *dtype, "shape", [3], "shared_name", name)
+    run(host(), "AssignVariableOp", [handle, value], 0, *dtype)
+    try:
+        run(
+            host(),
+            "StepfuseProbe",
+            [handle, *run(host(), "ReadVariableOp", [handle], 1, *dtype)],
+            0,
+        )
+    except tf.errors.OpError:
+        return False
+    return True

@@ -1,0 +1,38 @@
+"""Reads, writes and copies variables by their handles, unseen by tapes and strategies."""
+
+from typing import Any
+
+from stepfuse.backend import ops
+from stepfuse.compat import private
+
+
+def read(handle: Any, dtype: int) -> Any:
+    return ops.run(handle.device, "ReadVariableOp", [handle], 1, "dtype", dtype)[0]
+
+
+def value_of(handle: Any) -> Any:
+    """As `read`, for a handle that knows its dtype."""
+    return read(handle, private.handle_data(handle).shape_and_type[0].dtype)
+
+
+def copy(handle: Any) -> Any:
+    """The handle of a new variable like this one, on the same device."""
+    copied = create(value_of(handle), handle.device)
+    private.set_handle_data(copied, private.handle_data(handle))
+    return copied
+
+
+def assign(handle: Any, value: Any) -> None:
+    """The value may be on another device."""
+    ops.run(
+        handle.device, "AssignVariableOp", [handle, value], 0, "dtype", private.datatype_enum(value)
+    )
+
+
+def create(value: Any, device: str | None = None) -> Any:
+    """The handle of a new variable, which lives as long as the handle does."""
+    attributes = ("dtype", private.datatype_enum(value), "shape", private.shape_tuple(value))
+    name = ("shared_name", private.context.anonymous_name())
+    [handle] = ops.run(device or ops.host(), "VarHandleOp", [], 1, *attributes, *name)
+    assign(handle, value)
+    return handle

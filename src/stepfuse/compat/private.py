@@ -1,0 +1,235 @@
+"""Every private name of TensorFlow and Keras that we use. No other module may spell one.
+
+Each row of `NAMES` is `our name: "module:object attributes..."`, and `private.<our name>` is that
+object. Each attribute that starts with an underscore gets an accessor without it:
+
+    _count     private.count(dataset)            _count=    also private.set_count(dataset, 3)
+    _numpy()   private.numpy(tensor)             _count?    None where it is missing
+    _run(...)  private.run(session, *arguments)  rows:_x    the accessor is called `rows`
+
+`probe` checks a whole group against the installed version, before any of its patches is made.
+"""
+
+import inspect
+import operator
+import pkgutil
+import re
+from collections.abc import Callable
+from typing import Any
+
+LIBRARIES = ("tensorflow", "keras", "tf_keras")  # The last two import the first.
+
+_EAGER, _OPS = "tensorflow.python.eager", "tensorflow.python.ops"
+_FRAMEWORK, _DATA = "tensorflow.python.framework", "tensorflow.python.data.ops"
+_FUNCTIONS = f"{_EAGER}.polymorphic_function"
+_ADAPTERS, _ENGINE = "keras.src.trainers.data_adapters", "tf_keras.src.engine"
+_MODEL = "metrics run_eagerly distribute_strategy stop_training _flatten_layers()"
+
+_TENSORFLOW = {
+    # Eager execution.
+    "context": f"{_EAGER}.context context context_safe",
+    "EagerContext": f"{_EAGER}.context:Context _thread_local_data context_handle:_handle _rng",
+    "EagerTensor": f"{_FRAMEWORK}.ops:EagerTensor _numpy() _shape_tuple() _datatype_enum() _id"
+    " _handle_data= _copy_nograd() _copy_to_device(...) handle_name:_name?=",
+    "DType": "tensorflow:DType _handle_data _is_ref_dtype",
+    "OpError": "tensorflow:errors.OpError _message=",
+    "eager_extension": "tensorflow.python._pywrap_tfe",
+    "pywrap_tfe": "tensorflow.python.pywrap_tfe TFE_Py_Execute TFE_Py_TapeSetIsEmpty",
+    "eager_execute": f"{_EAGER}.execute:execute",
+    "traceback_utils": "tensorflow.python.util.traceback_utils",
+    "is_op_determinism_enabled": f"{_FRAMEWORK}.config:is_op_determinism_enabled",
+    "random_seed": f"{_FRAMEWORK}.random_seed",
+    "gen_random_ops": f"{_OPS}.gen_random_ops",
+    "ResourceVariable": f"{_OPS}.resource_variable_ops:ResourceVariable _trainable _lazy_read(...)",
+    "UnreadVariable": f"{_OPS}.resource_variable_ops:_UnreadVariable",
+    "variable_accessed": f"{_OPS}.resource_variable_ops:variable_accessed",
+    "TensorArray": "tensorflow:TensorArray _implementation",
+    "GraphTensorArray": f"{_OPS}.tensor_array_ops:_GraphTensorArrayV2 _flow=",
+    # Gradients.
+    "GradientTape": "tensorflow:GradientTape _tape _watched_variables= _watch_accessed_variables",
+    "tape_stack": f"{_EAGER}.tape Tape",
+    "record": f"{_EAGER}.record could_possibly_record record_operation stop_recording",
+    "Decorated": f"{_OPS}.custom_gradient:Bind decorator:_d decorated:_f",
+    "call_with_gradient": f"{_OPS}.custom_gradient:_eager_mode_decorator",
+    # Graphs and functions.
+    "framework_ops": f"{_FRAMEWORK}.ops uid get_default_graph",
+    "Operation": "tensorflow:Operation _id _get_control_flow_context()",
+    "FuncGraph": f"{_FRAMEWORK}.func_graph:FuncGraph _create_op_internal(...) _functions"
+    " _get_function(...) _add_function_recursive(...) _collections _watched_variables"
+    " _distribution_strategy_stack",
+    "BranchGraph": f"{_OPS}.control_flow_v2_func_graphs:CondBranchFuncGraph",
+    "build_cond": f"{_OPS}.cond_v2:_build_cond",
+    "ControlDependencies": f"{_FRAMEWORK}.auto_control_deps:AutomaticControlDependencies",
+    "Function": f"{_FUNCTIONS}.polymorphic_function:Function _run_functions_eagerly _jit_compile"
+    " _function_cache _lock _descriptor_cache _created_variables _no_variable_creation_config",
+    "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction from_func_graph"
+    " _call_flat(...) _inference_function",
+    "AtomicFunction": f"{_FUNCTIONS}.atomic_function:AtomicFunction call_flat cached_definition",
+    "InterpolateRuntimeError": f"{_FUNCTIONS}.atomic_function:InterpolateRuntimeError",
+    "function_type": "tensorflow.core.function.polymorphism.function_type"
+    " from_structured_signature",
+    "trace_type": "tensorflow.core.function.trace_type from_value",
+    "Weakref": "tensorflow.core.function.trace_type.default_types:Weakref",
+    "handles": f"{_OPS}.handle_data_util copy_handle_data create_handle_data set_handle_data"
+    " get_resource_handle_data",
+    "kernels_for_op": f"{_FRAMEWORK}.kernels:get_registered_kernels_for_op",
+    "op_def_registry": f"{_FRAMEWORK}.op_def_registry get",
+    "py_functions": f"{_OPS}.script_ops:_py_funcs insert",
+    "tensor_protos": "tensorflow.core.framework.tensor_pb2 TensorProto VariantTensorDataProto",
+    # Sessions.
+    "BaseSession": "tensorflow.python.client.session:BaseSession _do_run(...) _closed",
+    "SessionCallable": "tensorflow.python.client.session:BaseSession._Callable _session",
+    "ScopedTFBuffer": f"{_FRAMEWORK}.c_api_util:ScopedTFBuffer",
+    # Datasets.
+    "gen_dataset_ops": f"{_OPS}.gen_dataset_ops dataset_cardinality iterator_get_next",
+    "experimental_dataset_ops": f"{_OPS}.gen_experimental_dataset_ops dataset_from_graph",
+    "data_nest": "tensorflow.python.data.util.nest flatten flatten_up_to",
+    "Dataset": "tensorflow:data.Dataset input_datasets:_inputs() _variant_tensor _flat_types"
+    " _variant_tensor_attr= _common_args _options_attr",
+    "Options": "tensorflow:data.Options _to_proto()",
+    "OwnedIterator": f"{_DATA}.iterator_ops:OwnedIterator _create_iterator(...) _iterator_resource"
+    " _flat_output_types _flat_output_shapes _element_spec= _get_next_call_count= _type_spec",
+    "BatchDataset": f"{_DATA}.batch_op:_BatchDataset _input_dataset _batch_size _drop_remainder",
+    "CacheDataset": f"{_DATA}.cache_op:CacheDataset _filename",
+    "ConcatenateDataset": f"{_DATA}.concatenate_op:_ConcatenateDataset",
+    "FilterDataset": f"{_DATA}.filter_op:_FilterDataset _predicate",
+    "FlatMapDataset": f"{_DATA}.flat_map_op:_FlatMapDataset _map_func",
+    "MapDataset": f"{_DATA}.map_op:_MapDataset _map_func",
+    "OptionsDataset": f"{_DATA}.dataset_ops:_OptionsDataset",
+    "ParallelMapDataset": f"{_DATA}.map_op:_ParallelMapDataset _map_func",
+    "PrefetchDataset": f"{_DATA}.prefetch_op:_PrefetchDataset _buffer_size",
+    "RangeDataset": f"{_DATA}.range_op:_RangeDataset _start _stop _step _output_type",
+    "RepeatDataset": f"{_DATA}.repeat_op:_RepeatDataset _count",
+    "ShuffleDataset": f"{_DATA}.shuffle_op:_ShuffleDataset _buffer_size _seed _seed2"
+    " _reshuffle_each_iteration",
+    "SkipDataset": f"{_DATA}.skip_op:_SkipDataset _count",
+    "TakeDataset": f"{_DATA}.take_op:_TakeDataset _count",
+    "TensorDataset": f"{_DATA}.from_tensors_op:_TensorDataset _tensors",
+    "TensorSliceDataset": f"{_DATA}.from_tensor_slices_op:_TensorSliceDataset _tensors",
+    "WindowDataset": f"{_DATA}.window_op:_WindowDataset _size _shift _stride _drop_remainder",
+    "ZipDataset": f"{_DATA}.zip_op:_ZipDataset",
+}
+_KERAS = {
+    "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order(...)",
+    "KerasModel": f"keras:Model {_MODEL} stop_evaluating stop_predicting steps_per_execution",
+    "KerasLayer": "keras.layers:Layer _losses _loss_ids",
+    "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate",
+    "KerasVariable": "keras:Variable _value",
+    "KerasProgbar": "keras.utils:Progbar _values?",
+    "keras_state": "keras.src.backend.common.global_state GLOBAL_STATE_TRACKER",
+    "ArrayDataAdapter": f"{_ADAPTERS}.array_data_adapter:ArrayDataAdapter arrays:_inputs="
+    " _batch_size _num_samples _shuffle _tf_shuffle? _num_data_shards?",
+    "convert_to_sliceable": f"{_ADAPTERS}.array_slicing:convert_to_sliceable",
+    "EpochIterator": "keras.src.backend.tensorflow.trainer:TFEpochIterator _get_iterator"
+    " _num_batches _steps_seen num_batches steps_per_epoch steps_per_execution",
+}
+_KERAS_2 = {
+    "Keras2Model": f"tf_keras:Model {_MODEL} autotune_steps_per_execution _steps_per_execution",
+    "Keras2CallbackList": "tf_keras.callbacks:CallbackList callbacks _check_timing=",
+    "keras2_backend": "tf_keras.src.backend global_learning_phase_is_set",
+    "keras2_calls": f"{_ENGINE}.base_layer_utils call_context _call_context",
+    "flatten_metrics": f"{_ENGINE}.training:flatten_metrics_in_order",
+    "keras2_adapters": f"{_ENGINE}.data_adapter",
+    "TensorLikeAdapter": f"{_ENGINE}.data_adapter:TensorLikeDataAdapter _dataset= _batch_size="
+    " _size= _partial_batch_size=",
+    "DataHandler": f"{_ENGINE}.data_adapter:DataHandler inferred_steps _dataset _current_step="
+    " _step_increment=",
+    "class_weighting": f"{_ENGINE}.data_adapter:_make_class_weight_map_fn",
+    "process_tensorlike": f"{_ENGINE}.data_adapter:_process_tensorlike",
+}
+_WHY = {
+    "DatasetFunction": f"{_DATA}.structured_function:StructuredFunctionWrapper",
+    "tracing_compilation": f"{_FUNCTIONS}.tracing_compilation",
+    "pywrap_profiler": "tensorflow.python.profiler.internal._pywrap_profiler ProfilerSession",
+    "xplane": "tensorflow.tsl.profiler.protobuf.xplane_pb2 XSpace",
+}
+NAMES = {"tensorflow": _TENSORFLOW, "keras": _KERAS, "tf_keras": _KERAS_2, "why": _WHY}
+NAMES["signals"] = {"signal_module": "_signal valid_signals"}  # Python's own.
+
+# Names that are only compared with others, so cannot be probed. First, attributes of graphs.
+MUST_USE_XLA, NO_INLINE, COLOCATION = "_XlaMustCompile", "_noinline", "_class"
+LOWERS_CONTROL_FLOW, GRADIENT_OVERRIDE = "_lower_using_switch_merge", "_gradient_op_type"
+SEND_PREFIX, TRACE_LEVEL_SYMBOL = "_send_", "_ZN3tsl8profiler8internal13g_trace_levelE"
+TENSOR_ATTACHMENTS = ("_keras_mask", "_keras_logits")  # Keras hangs tensors on tensors as these.
+MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"
+# The lists in which layers and metrics keep their parts.
+SUBMETRICS, KERAS_PARTS = ("metrics", "_metrics"), ("_layers", "_metrics", "_variables")
+KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights")
+# Modules and functions, as they appear in a stack.
+KERAS_SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
+VARIABLE_OPS = f"{_OPS}.gen_resource_variable_ops"
+FUNCTION_CALL = (f"{_FUNCTIONS}.polymorphic_function", "__call__")
+SEED_REQUEST = (f"{_FRAMEWORK}.random_seed", "get_seed")
+EFFECTS = {
+    ("keras.src.utils.naming", "auto_name"): "a Keras object is created",
+    ("tf_keras.src.backend", "unique_object_name"): "a Keras object is created",
+    ("keras.src.layers.layer", "build_wrapper"): "a layer is built",
+    (f"{_ENGINE}.base_layer", "add_weight"): "a layer is built",
+    (f"{_OPS}.resource_variable_ops", "_init_from_args"): "a variable is created",
+    (f"{_FUNCTIONS}.tracing_compilation", "_create_concrete_function"): "a tf.function is traced",
+}
+TRACING = ("func_graph_from_py_func", "_create_concrete_function", "_initialize")
+BUILDING = ("_functional_construction_call", "build_wrapper", "_maybe_build", "_symbolic_build")
+REGULARIZING = {"_get_regularization_losses", "_loss_for_variable"}
+CALLING = ("polymorphic_function.py", "_call")
+
+_ROWS = {name: row.split() for group in NAMES.values() for name, row in group.items()}
+_ATTRIBUTE = re.compile(r"(?:(\w+):)?(\w+)(\(\)|\(\.\.\.\)|\?)?(=?)")
+SPELLED: dict[str, str] = {}  # By accessor: its attribute.
+
+
+def probe(group: str) -> None:
+    """Raises ImportError unless the installed version has each object and attribute."""
+    for name in NAMES.get(group, ()):
+        owner = __getattr__(name)
+        for _, attribute, kind, _ in _ATTRIBUTE.findall(" ".join(_ROWS[name][1:])):
+            if not (kind == "?" or hasattr(owner, attribute) or _is_set_by(owner, attribute)):
+                raise ImportError(f"{_ROWS[name][0]} has no {attribute}")
+
+
+def release_of(tensorflow: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", str(getattr(tensorflow, "__version__", "")))[:2]))
+
+
+def spell(expression: str, accessor: str) -> str:
+    """For generated Python: the attribute of `expression` that an accessor reads."""
+    return f"{expression}.{SPELLED[accessor]}"
+
+
+def module_name(name: str) -> str:
+    """For finding one of the table's modules in `sys.modules`, without importing it."""
+    return _ROWS[name][0]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ROWS:
+        raise AttributeError(name)
+    try:
+        return globals().setdefault(name, pkgutil.resolve_name(_ROWS[name][0]))
+    except AttributeError as error:
+        raise ImportError(f"{_ROWS[name][0]} is missing ({error})") from error
+
+
+def _is_set_by(owner: Any, name: str) -> bool:
+    """Whether this is a class whose methods name the attribute, which its instances then have."""
+    members = (member for base in getattr(owner, "__mro__", ()) for member in vars(base).values())
+    methods = (inspect.unwrap(member) for member in members if inspect.isfunction(member))
+    return any(name in method.__code__.co_names for method in methods if inspect.isfunction(method))
+
+
+def _add_accessors(alias: str, attribute: str, kind: str, is_settable: str) -> None:
+    getters: dict[str, Callable[..., Any]] = {
+        "": operator.attrgetter(attribute),
+        "()": operator.methodcaller(attribute),
+        "(...)": lambda owner, *args, **kwargs: getattr(owner, attribute)(*args, **kwargs),
+        "?": lambda owner: getattr(owner, attribute, None),
+    }
+    name = alias or attribute[1:]
+    globals()[name], SPELLED[name] = getters[kind], attribute
+    if is_settable:
+        globals()[f"set_{name}"] = lambda owner, value: setattr(owner, attribute, value)
+
+
+for _found in _ATTRIBUTE.findall(" ".join(word for row in _ROWS.values() for word in row[1:])):
+    if _found[1].startswith("_"):
+        _add_accessors(*_found)

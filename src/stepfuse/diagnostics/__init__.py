@@ -1,0 +1,1 @@
+"""What stepfuse tells the user: the report, `--explain`, `--verify` and `why`."""

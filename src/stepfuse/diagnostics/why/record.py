@@ -1,0 +1,215 @@
+"""What watching a script collects. Its size follows the script's code, not its running time."""
+
+import enum
+import statistics
+import time
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from stepfuse.diagnostics.why.lines import Line, Stack
+
+# A kernel that takes this long does no arithmetic to speak of.
+EMPTY_KERNEL_S = 4e-6
+
+
+class Activity(enum.Enum):
+    """What the main thread is doing."""
+
+    START_UP = enum.auto()
+    TRACING = enum.auto()
+    GRAPH = enum.auto()  # In a call to a traced function or a session.
+    DISPATCH = enum.auto()  # Elsewhere in TensorFlow, eager kernels included.
+    DATASET = enum.auto()  # In an op that makes a dataset or an iterator.
+    LIBRARY = enum.auto()  # Python of Keras, or that Keras or TensorFlow called.
+    SCRIPT = enum.auto()  # The user's Python, and other libraries that it called.
+    INPUT = enum.auto()
+
+
+@dataclass(slots=True)
+class Kernel:
+    """The runs of one graph node that the profiler saw."""
+
+    op: str
+    shapes: str  # Of its inputs, as "(double[200,6];int32[6,2])".
+    durations: deque[float]  # Shared with the nodes of the same op and shapes.
+    runs: int = 0
+
+    @property
+    def seconds(self) -> float:
+        """Of a typical run. The median leaves out runs during which another process had the CPU."""
+        return statistics.median_low(self.durations)
+
+
+class Kernels(dict[str, Kernel]):
+    """By the profiler's name for them, "node:Op"."""
+
+    def __init__(self) -> None:
+        self._durations: dict[tuple[str, str], deque[float]] = {}
+
+    def add(self, name: str, shapes: str, seconds: float) -> None:
+        if name not in self:
+            op = name.partition(":")[2]
+            self[name] = Kernel(
+                op, shapes, self._durations.setdefault((op, shapes), deque(maxlen=15))
+            )
+        self[name].runs += 1
+        self[name].durations.append(seconds)
+
+
+@dataclass(slots=True)
+class Profile:
+    """What the profiler's windows saw of a function."""
+
+    source: Any = None  # What has the `graph`. TensorFlow takes a graph apart once this is gone.
+    is_of_first_call: bool = True
+    seconds: float = 0.0
+    arithmetic_s: float = 0.0
+    input_s: float = 0.0
+    kernels: Kernels = field(default_factory=Kernels)
+    has_loop: bool = False
+    _calls: float = 0.0
+    _latest: "tuple[Call, float] | None" = None  # Its length may not be known yet.
+
+    def add(self, call: "Call", seconds: float) -> None:
+        self.seconds += seconds
+        if self._latest and self._latest[0] is call:
+            seconds += self._latest[1]
+        else:
+            self._calls = self.calls
+        self._latest = call, seconds
+
+    @property
+    def calls(self) -> float:
+        """How many calls that time amounts to."""
+        return self._calls + (self._latest[1] / self._latest[0].seconds if self._latest else 0.0)
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A traced function, or a session's graph."""
+
+    name: str
+    stack: Stack  # Of its first call.
+    batch_size: int | None
+    traces: "Traces | None" = None  # Of its Python function.
+    is_retrace: bool = False
+    tracing_s: float = 0.0  # With that of earlier traces which only made variables.
+    calls: int = 0
+    first_call_s: float = 0.0
+    total_s: float = 0.0
+    quiet_s: float = 0.0  # How far into the first call no kernel ran yet.
+    profile: Profile = field(default_factory=Profile)
+
+    @property
+    def is_being_optimized(self) -> bool:
+        return self.calls == 1 and not self.profile.kernels
+
+    @property
+    def set_up_s(self) -> float:
+        """The part of its first call in which TensorFlow optimized the graph."""
+        if self.calls > 1:
+            later = (self.total_s - self.first_call_s) / (self.calls - 1)
+            return max(0.0, self.first_call_s - later)
+        return self.first_call_s if self.is_being_optimized else self.quiet_s
+
+
+@dataclass(eq=False, slots=True)
+class Traces:
+    """The traces of one Python function. The sampler times them, so they are part of its total."""
+
+    name: str
+    definition: Line | None
+    count: int = 0
+    uncalled_s: float = 0.0  # Tracing since a trace was last called for the first time.
+    later_s: float = 0.0  # Tracing after the first time, and the first calls of those traces.
+    stack: Stack = ()  # Of the latest.
+    arguments: dict[str, str] = field(default_factory=dict)  # The latest types, by name.
+    changes: Counter[str] = field(default_factory=Counter)  # How often each argument changed.
+    examples: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    @property
+    def is_repeated(self) -> bool:
+        """A few traces are normal: for making variables, or for a last, short batch."""
+        return self.count >= 5
+
+
+@dataclass(eq=False, slots=True)
+class KerasCalls:
+    """The calls of `fit`, `predict` or the like from one place."""
+
+    method: str
+    stack: Stack
+    on_arrays: bool
+    count: int = 0
+    steps: int = 0
+
+
+@dataclass(slots=True)
+class Stage:
+    """A stage of a tf.data pipeline that runs a function."""
+
+    name: str
+    line: Line
+    source: Any  # Has the `graph`.
+
+
+class Sample(NamedTuple):
+    stack: Stack
+    activity: Activity
+    function: Function | None
+    keras_calls: KerasCalls | None
+    in_function: bool  # In TensorFlow's Python around the call of a function or a session.
+    in_layer: bool  # In an eager call of a Keras layer or model.
+    in_step: bool  # In a Keras step that runs eagerly.
+
+
+@dataclass(slots=True)
+class Call:
+    """One call of a function, in `time.time_ns`."""
+
+    function: Function
+    source: Any
+    is_first: bool
+    start: int
+    end: int | None = None
+
+    def finish(self) -> None:
+        if self.end is None:
+            self.end = time.time_ns()
+            self.function.total_s += (self.end - self.start) / 1e9
+            if self.is_first:
+                self.function.first_call_s = self.function.total_s
+
+    @property
+    def seconds(self) -> float:
+        """Its length so far, less the optimizing that begins a first call."""
+        quiet_s = self.function.quiet_s if self.is_first else 0.0
+        return ((self.end or time.time_ns()) - self.start) / 1e9 - quiet_s
+
+
+@dataclass
+class Record:
+    used_tensorflow: bool = False
+    samples: defaultdict[Sample, float] = field(default_factory=lambda: defaultdict(float))
+    traces: dict[Any, Traces] = field(default_factory=dict)
+    keras_calls: dict[tuple[str, Stack], KerasCalls] = field(default_factory=dict)
+    layer_lines: dict[str, Line] = field(default_factory=dict)
+    regularized_lines: Counter[Line] = field(default_factory=Counter)
+    # Input pipelines.
+    stages: dict[tuple[str, Line], Stage] = field(default_factory=dict)
+    dataset_lines: dict[str, Line] = field(default_factory=dict)  # By the kind of dataset.
+    dataset_seen_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    pipeline_kernels: Kernels = field(default_factory=Kernels)
+    other_threads_s: defaultdict[Line, float] = field(default_factory=lambda: defaultdict(float))
+    # Eager ops, in the profiler's windows.
+    eager_seen_s: float = 0.0
+    eager_arithmetic_seen_s: float = 0.0
+    eager_ops_seen: int = 0
+    # Where the main thread is now.
+    activity: Activity = Activity.START_UP
+    call: Call | None = None
+    tracing: Traces | None = None
+    in_keras: KerasCalls | None = None
+    window_calls: list[Call] | None = None  # The calls since the profiler's window opened.
+    reading_profile: bool = False

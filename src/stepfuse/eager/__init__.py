@@ -1,1 +1,0 @@
-"""Eager code: library calls and runs of the user's statements, traced under guards."""

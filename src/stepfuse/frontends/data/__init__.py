@@ -1,0 +1,1 @@
+"""tf.data: native map functions, and iterators that make their batches without it."""

@@ -1,0 +1,141 @@
+"""A tf.data iterator that makes its elements without tf.data.
+
+Whatever needs TensorFlow's own iterator, as a `tf.function` or a checkpoint does, gets one that has
+been read just as far. All later batches then come from that.
+"""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import tensorflow as tf
+
+from stepfuse.compat import private
+from stepfuse.devices.placement import accelerator
+from stepfuse.frontends import activity
+
+_OF_STOCK = [
+    private.SPELLED[it] for it in ("iterator_resource", "flat_output_types", "flat_output_shapes")
+]
+
+
+class NeedsTensorFlow(Exception):
+    """The real iterator is to go on from here."""
+
+
+class Reading(Protocol):
+    """One pass over a dataset."""
+
+    def take(self) -> list[Any] | None:
+        """The next element as flat tensors, or None at the end. May raise NeedsTensorFlow."""
+
+    def pause(self) -> None:
+        """Nothing will be taken for a while."""
+
+    def hand_over(self, dataset: Any, start: Callable[[Any, int], None]) -> None:
+        """Calls `start` with the dataset to go on in, and how many of its elements to skip."""
+
+
+class DirectIterator(private.OwnedIterator):
+    def __init__(self, dataset: Any, reading: Reading) -> None:
+        self._source, spec = dataset, dataset.element_spec
+        private.set_element_spec(self, spec)
+        private.set_get_next_call_count(self, 0)
+        self._lock, self._stand_in = threading.RLock(), None
+        self._reading: Reading | None = reading
+        self._is_flat = type(spec) is tuple and not any(map(tf.nest.is_nested, spec))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_STOCK:
+            raise AttributeError(name)
+        self._hand_over()
+        return vars(self)[name]
+
+    def __next__(self) -> Any:
+        state = private.thread_local_data(private.context.context())
+        if self._reading is None or not state.is_eager or state.op_callbacks:
+            return super().__next__()
+        if (batch := self.take()) is None:
+            raise StopIteration
+        return tuple(batch) if self._is_flat else tf.nest.pack_sequence_as(self.element_spec, batch)
+
+    @property
+    def stand_in(self) -> Any:
+        """An argument for a tf.function that may need no more of it than `take`.
+
+        Its resource holds nothing. Whoever runs the function must use `behind` on it.
+        """
+        with self._lock:
+            self._stand_in = self._stand_in or self._new_stand_in()
+        return self._stand_in
+
+    def _new_stand_in(self) -> Any:
+        specs = tf.nest.flatten(self.element_spec)
+        resource = tf.raw_ops.AnonymousIteratorV3(
+            output_types=[spec.dtype for spec in specs],
+            output_shapes=[spec.shape for spec in specs],
+        )
+        _by_stand_in[id(resource)] = self
+        return private.OwnedIterator(components=(resource,), element_spec=self.element_spec)
+
+    def take(self) -> list[Any] | None:
+        """The next batch as flat tensors, or None at the end."""
+        with self._lock:
+            if self._reading is not None:
+                with contextlib.suppress(NeedsTensorFlow):
+                    return self._reading.take()
+        return self._fetch()
+
+    def pause(self) -> None:
+        with self._lock:
+            if self._reading is not None:
+                self._reading.pause()
+
+    def _fetch(self) -> list[Any] | None:
+        return fetch(*(getattr(self, name) for name in _OF_STOCK))
+
+    def _hand_over(self) -> None:
+        with self._lock, tf.init_scope():
+            if self._reading is not None:
+                self._reading.hand_over(self._source, self._start)
+                self._reading = None
+
+    def _start(self, dataset: Any, fetches: int) -> None:
+        private.create_iterator(self, dataset)
+        for _ in range(fetches):
+            self._fetch()
+
+
+_by_stand_in = weakref.WeakValueDictionary[int, DirectIterator]()
+
+
+def is_active() -> bool:
+    """Beside a GPU, the pipeline's threads work while the step runs."""
+    return activity.is_active() and not accelerator()
+
+
+def fetch(resource: Any, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[Any] | None:
+    """From a real iterator. None at its end."""
+    try:
+        return private.gen_dataset_ops.iterator_get_next(resource, dtypes, shapes)
+    except tf.errors.OutOfRangeError:
+        return None
+
+
+def behind(tensor: Any) -> DirectIterator | None:
+    """If this is the resource of a stand-in, its iterator."""
+    return _by_stand_in.get(id(tensor))
+
+
+def has_stand_in(inputs: Sequence[Any]) -> bool:
+    return bool(_by_stand_in) and any(map(behind, inputs))
+
+
+def with_real_iterators(inputs: Sequence[Any]) -> Sequence[Any]:
+    if not has_stand_in(inputs):
+        return inputs
+    return [
+        private.iterator_resource(iterator) if (iterator := behind(one)) else one for one in inputs
+    ]

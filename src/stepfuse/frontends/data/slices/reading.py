@@ -1,0 +1,89 @@
+"""Reads a Dataset as a Pipeline, if each of its stages is one that we know."""
+
+from typing import Any
+
+from stepfuse.backend import ops
+from stepfuse.backend.tensors import is_numeric
+from stepfuse.compat import private
+from stepfuse.frontends.data.slices import sources, stages, windows
+from stepfuse.frontends.data.slices.pipeline import Pipeline, whole
+
+
+def read(dataset: Any) -> Pipeline | None:
+    later = []
+    while type(dataset) in stages.STAGES:
+        later.append(dataset)
+        dataset = private.input_dataset(dataset)
+    if type(dataset) not in _SOURCES or not stages.is_dense(dataset):
+        return None
+    pipeline: Pipeline | None = _SOURCES[type(dataset)](dataset)
+    for stage in reversed(later):
+        pipeline = pipeline and stages.STAGES[type(stage)](pipeline, stage)
+    return pipeline
+
+
+def _slices(dataset: Any) -> Pipeline | None:
+    tensors = private.tensors(dataset)
+    return whole(sources.Slices(tensors), len(tensors[0])) if _are_ours(tensors) else None
+
+
+def _single(dataset: Any) -> Pipeline | None:
+    return (
+        whole(sources.Single(private.tensors(dataset)), 1)
+        if _are_ours(private.tensors(dataset))
+        else None
+    )
+
+
+def _are_ours(tensors: list[Any]) -> bool:
+    return all(is_numeric(tensor) and tensor.device == ops.host() for tensor in tensors)
+
+
+def _range(dataset: Any) -> Pipeline:
+    numbers = range(
+        int(private.start(dataset)), int(private.stop(dataset)), int(private.step(dataset))
+    )[: stages.ENDLESS]
+    return whole(sources.Numbers(numbers, private.output_type(dataset)), len(numbers))
+
+
+def _zip(dataset: Any) -> Pipeline | None:
+    if not (members := _members(dataset)):
+        return None
+    source = sources.Zipped(members)
+    count = min(member.row_count for member in members)
+    if all(sources.is_plain(one) and not (one.rows.start or one.cycle) for one in members):
+        return whole(sources.Slices(source.tensors), count)
+    return whole(source, count)
+
+
+def _concatenation(dataset: Any) -> Pipeline | None:
+    members = _members(dataset)
+    count = sum(member.row_count for member in members)
+    return whole(sources.Joined(*members), count) if 0 < count <= stages.ENDLESS else None
+
+
+def _members(dataset: Any) -> list[Pipeline]:
+    """Its inputs, if the rows of each can be worked out from their numbers."""
+    members = [
+        stages.as_rows(member) for member in map(read, private.input_datasets(dataset)) if member
+    ]
+    are_fixed = all(
+        one.can_shuffle and not (one.cached_maps or one.source.is_uneven) for one in members
+    )
+    return members if are_fixed and len(members) == len(private.input_datasets(dataset)) else []
+
+
+def _flat_map(dataset: Any) -> Pipeline | None:
+    window = private.input_dataset(dataset)
+    inner = read(private.input_dataset(window)) if type(window) is private.WindowDataset else None
+    return inner and windows.read(inner, window, private.map_func(dataset).function)
+
+
+_SOURCES: dict[type, Any] = {
+    private.ConcatenateDataset: _concatenation,
+    private.FlatMapDataset: _flat_map,
+    private.RangeDataset: _range,
+    private.TensorDataset: _single,
+    private.TensorSliceDataset: _slices,
+    private.ZipDataset: _zip,
+}

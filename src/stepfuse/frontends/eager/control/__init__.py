@@ -1,0 +1,1 @@
+"""Python's branches and loops on tensors, as the graph's own."""

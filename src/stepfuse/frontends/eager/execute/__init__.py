@@ -1,0 +1,1 @@
+"""Runs finished traces in place of their statements, and decides when to trace."""

@@ -1,0 +1,161 @@
+"""A native function that TensorFlow's own tapes can differentiate.
+
+Each output is recorded as one op of the inputs and earlier outputs that it is computed from, so
+gradients with respect to intermediate names, and `None` for unconnected ones, are as on stock.
+The backward pass recomputes from those saved values. What was read from a variable is saved too.
+"""
+
+import functools
+from collections.abc import Sequence, Set
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.compat import private
+from stepfuse.diagnostics.reasons import Reason
+from stepfuse.frontends.eager.execute import tapes
+from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.interpret import graph as graphs
+from stepfuse.jit.function import NativeFunction
+from stepfuse.jit.rewrites import Role
+
+_OP_NAME = "StepfuseRun"
+
+
+class Taped:
+    """Call `record` with the inputs (captures included) and outputs of each run of `concrete`."""
+
+    def __init__(
+        self,
+        graph: Any,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        recomputed: Set[Any] = frozenset(),
+    ) -> None:
+        """In a backward pass, `recomputed` are the ops that repeat the forward one."""
+        given = [*inputs, *graph.internal_captures]
+        ancestors = _slice(outputs, {id(tensor) for tensor in given})
+        known = {id(tensor) for tensor in (*given, *outputs)}
+        state = [t for op in ancestors if op.op_def.is_stateful for t in op.outputs]
+        saved = [*outputs, *(tensor for tensor in state if id(tensor) not in known)]
+        _check(ancestors, saved)
+        places = {id(tensor): place for place, tensor in enumerate([*given, *saved])}
+        recorded = [tensor for tensor in saved if tensor.dtype.is_floating]
+        recorded.sort(key=lambda tensor: private.id(tensor.op))
+        self._pieces = [_Piece(tensor, places) for tensor in recorded]
+        self._partial_pieces = [_Piece(it, places, recomputed) for it in recorded if recomputed]
+        self.concrete = graphs.as_function(graph, inputs, saved)
+
+    def record(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        _record(self._pieces, [*inputs, *outputs])
+
+    def record_backward(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], seen: list[int]
+    ) -> None:
+        """To a tape that has not `seen` the forward pass, what that computed is constant."""
+        recording = tapes.current()
+        late = [tape for tape in recording if tape not in seen]
+        with tapes.paused(late):
+            self.record(inputs, outputs)
+        if late:
+            with tapes.paused([tape for tape in recording if tape in seen]):
+                _record(self._partial_pieces, [*inputs, *outputs])
+
+
+def _record(pieces: list["_Piece"], values: list[Any]) -> None:
+    recording = tapes.current()
+    for piece in pieces:
+        saved = [values[place] for place in piece.needs]
+        backward = functools.partial(piece.backward, saved, recording)
+        private.record.record_operation(_OP_NAME, [values[piece.place]], saved, backward)
+
+
+class _Piece:
+    """The ops that lead to one output from the nearest saved values."""
+
+    def __init__(
+        self, output: Any, places: dict[int, int], constant: Set[Any] = frozenset()
+    ) -> None:
+        self._output, self._constant = output, constant
+        self._operations = _slice([output], places.keys() - {id(output)})
+        inputs = {id(t): t for op in self._operations for t in op.inputs if id(t) in places}
+        self._inputs = list(inputs.values())
+        self.place, self.needs = places[id(output)], [places[key] for key in inputs]
+        self._is_read = output.op.type == "ReadVariableOp"
+
+    def backward(self, saved: list[Any], seen: list[int], gradient: Any) -> list[Any]:
+        if self._is_read:
+            return [gradient]
+        taped, native, structure = self._derivative
+        inputs = [tf.convert_to_tensor(gradient), *saved]
+        if not taped.concrete.outputs:
+            outputs = []
+        elif tf.executing_eagerly():
+            inputs += taped.concrete.captured_inputs
+            outputs = native(inputs)
+            if private.record.could_possibly_record():
+                taped.record_backward(inputs, outputs, seen)
+        else:  # As `tape.jacobian` does.
+            outputs = taped.concrete(*inputs)
+        flat = iter(outputs)
+        return [
+            tf.IndexedSlices(next(flat), next(flat), next(flat)) if parts == 3 else
+            next(flat) if parts else None
+            for parts in structure
+        ]  # fmt: skip
+
+    @functools.cached_property
+    def _derivative(self) -> tuple[Taped, NativeFunction, list[int]]:
+        graph = graphs.EagerGraph()
+        with private.record.stop_recording(), graph.as_default():
+            originals = [self._output, *self._inputs]
+            seed, *inputs = (graph.placeholder(t.dtype, t.shape) for t in originals)
+            output = self._recompute(graph, inputs)
+            recomputed = set(graph.get_operations())
+            parts = [_flat(gradient) for gradient in tf.gradients(output, inputs, seed)]
+            outputs = [tf.identity(tensor) for part in parts for tensor in part]
+            taped = Taped(graph, [seed, *inputs], outputs, recomputed)
+        return taped, NativeFunction(taped.concrete, role=Role.EAGER_CODE), [*map(len, parts)]
+
+    def _recompute(self, graph: Any, inputs: list[Any]) -> Any:
+        copies = {}
+        for original, placeholder in zip(self._inputs, inputs, strict=True):
+            private.handles.copy_handle_data(original, placeholder)
+            copies[id(original)] = placeholder
+        for op in self._operations:
+            arguments = [copies[id(tensor)] for tensor in op.inputs]
+            attributes = {k: v for k, v in op.node_def.attr.items() if not k.startswith("_")}
+            dtypes = [tensor.dtype for tensor in op.outputs]
+            copy = private.create_op_internal(graph, op.type, arguments, dtypes, attrs=attributes)
+            for original, tensor in zip(op.outputs, copy.outputs, strict=True):
+                tensor.set_shape(original.shape)
+                is_constant = op in self._constant and tensor.dtype.is_floating
+                copies.setdefault(id(original), tf.stop_gradient(tensor) if is_constant else tensor)
+        return copies[id(self._output)]
+
+
+def _flat(gradient: Any) -> list[Any]:
+    if isinstance(gradient, tf.IndexedSlices):
+        return [gradient.values, gradient.indices, gradient.dense_shape]
+    return [] if gradient is None else [gradient]
+
+
+def _slice(tensors: Sequence[Any], known: Any) -> list[Any]:
+    """The ops that compute these tensors from the known ones, in order."""
+    found, pending = set(), list(tensors)
+    while pending:
+        if id(tensor := pending.pop()) not in known and tensor.op not in found:
+            found.add(tensor.op)
+            pending.extend(tensor.op.inputs)
+    return sorted(found, key=lambda op: private.id(op))
+
+
+def _check(operations: Sequence[Any], saved: Sequence[Any]) -> None:
+    for op in operations:
+        attributes = op.node_def.attr
+        if private.GRADIENT_OVERRIDE in attributes or any(
+            value.HasField("func") or value.list.func for value in attributes.values()
+        ):
+            raise Untraceable(f"{op.type} under a tape that outlives the run", Reason.EAGER_TAPE)
+    if any(tensor.dtype in (tf.variant, tf.resource) for tensor in saved):
+        raise Untraceable("a handle under a tape that outlives the run", Reason.EAGER_TAPE)

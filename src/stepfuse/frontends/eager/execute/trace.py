@@ -1,0 +1,98 @@
+"""One finished trace, ready to stand in for its statements."""
+
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.backend.fallback import Fallback
+from stepfuse.backend.program import Runner
+from stepfuse.backend.tensors import Tensor
+from stepfuse.compat import private
+from stepfuse.frontends.eager.execute import signals
+from stepfuse.frontends.eager.execute.taped import Taped
+from stepfuse.frontends.eager.interpret import graph as graphs
+from stepfuse.jit.function import NativeFunction
+from stepfuse.jit.rewrites import Role
+
+# Under a tape the backward pass repeats the forward one, which only pays while ops are small.
+_MOST_ARITHMETIC_PER_TAPED_OP = 4e6
+
+
+class NotCompiled(Exception):
+    """The compiler has declined the graph."""
+
+
+class StaysEager(Exception):
+    """The guards hold, but the trace is not compiled yet, or its program has failed."""
+
+
+@dataclass
+class Use:
+    referents: frozenset[int] = frozenset()  # The models, variables and the like, by identity.
+    matches: int = 0  # How often the guards have held.
+
+
+class Run:
+    """`step(G, L, execute)` checks the guards, runs, and returns the bound locals and the value."""
+
+    step: Any
+    has_flow: bool  # It has branches or loops, so it can fail where eager code does not.
+    tensor_places: list[int]  # The outputs that stand for tensors, and not for sizes or checks.
+
+    def __init__(
+        self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], length: int, taped: bool
+    ) -> None:
+        self.length = length  # In statements.
+        self.work = graphs.work(graph.get_operations())
+        self.hits, self.fallback = 0, Fallback()
+        self.use, self.probation = Use(), 0.0  # It stays eager for so many matches.
+        self._draws = graph.draws
+        self._has_draws, self._output_count = bool(graph.draws), len(outputs)
+        inputs, outputs = [*inputs, *self._draws.inputs()], [*outputs, *self._draws.outputs()]
+        self._taped = Taped(graph, inputs, outputs) if taped else None
+        self._concrete = (
+            self._taped.concrete if self._taped else graphs.as_function(graph, inputs, outputs)
+        )
+        self._captures = list(self._concrete.captured_inputs)
+        self._variables = [weakref.ref(v) for v in graph.variables if v.trainable]
+        self.is_loose = not all(tensor.shape.is_fully_defined() for tensor in inputs)
+        self._program: Runner | None = None  # Of any shapes that the guards let through.
+
+    def execute(self, inputs: list[Any]) -> list[Any]:
+        """Defers signals. Whoever binds the results, or meets an exception, resumes them."""
+        self.use.matches += 1
+        if self.use.matches <= self.probation:
+            raise StaysEager
+        program = self._program or self.program(self.operands(inputs))
+        signals.defer()
+
+        def run(drawn: list[Tensor]) -> list[Tensor] | None:
+            inputs.extend(drawn + self._captures)
+            return self.fallback.attempt(program.run, inputs)
+
+        outputs = self._draws.run(run, self._output_count) if self._has_draws else run([])
+        if outputs is None:
+            raise StaysEager  # Nothing has changed, and eager code now raises TensorFlow's error.
+        if self._taped:
+            for variable in self._variables:
+                private.variable_accessed(variable())
+            self._taped.record(inputs, outputs)
+        return outputs
+
+    def operands(self, inputs: list[Any]) -> list[Any]:
+        """All that the program takes, with zeros for what is drawn."""
+        draws = [tf.zeros(tensor.shape, tensor.dtype) for tensor in self._draws.inputs()]
+        return [*inputs, *draws, *self._captures]
+
+    def program(self, operands: list[Any]) -> Runner:
+        program = NativeFunction(self._concrete, role=Role.EAGER_CODE).program_for(operands)
+        if program is None:
+            raise NotCompiled
+        arithmetic = program.binary.compilation.operation_count
+        if self._taped and arithmetic > _MOST_ARITHMETIC_PER_TAPED_OP * self.work:
+            raise NotCompiled
+        self._program = program
+        return program

@@ -1,0 +1,137 @@
+"""Writes the straight-line Python that checks a trace's assumptions and gathers its inputs."""
+
+import functools
+import hashlib
+import math
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.guards.history import LEAST_LOOSE_EXTENT
+
+_LARGEST_PINNED_ARRAY = 1 << 16
+
+
+class Guards:
+    """Expressions here may use `G` and `L`, the globals and locals where the run starts.
+
+    A name depends only on the expression that it stands for, so two traces agree on it.
+    """
+
+    def __init__(self) -> None:
+        self._lines: dict[str, None] = {}
+        self._constants: dict[str, Any] = {}
+        self._referents: dict[str, Any] = {}
+        self._effects = 0
+        self._uses: Counter[str] = Counter()
+
+    def let(self, expression: str) -> str:
+        """Evaluate a pure expression on every call. If it raises, the guards have failed."""
+        if expression.isidentifier():
+            return expression
+        name = "v" + hashlib.blake2s(expression.encode(), digest_size=8).hexdigest()
+        self._lines[f"{name} = {expression}"] = None
+        return name
+
+    def fresh(self, expression: str) -> str:
+        """The expression, made unlike its earlier uses: each is to give an object of its own."""
+        self._uses[expression] += 1
+        return f"{expression}  # {self._uses[expression]}"
+
+    def undoing(self) -> str:
+        """Two arguments for a call with an effect: a dict for what undoes it, and a new number."""
+        self._effects += 1
+        return f"undo, {self._effects}"
+
+    def require(self, condition: str) -> None:
+        self._lines[f"if not ({condition}): return"] = None
+
+    def constant(self, value: Any) -> str:
+        """An expression for this very object, which the guards keep alive."""
+        if value is None or type(value) in (bool, int, str):
+            return f"({value!r})"
+        if type(value) is float and math.isfinite(value):
+            return f"({value!r})"
+        self._constants[name := f"c{id(value)}"] = value
+        return name
+
+    def weak(self, value: Any) -> str:
+        """As `constant`, but the run is dropped when the object dies."""
+        if not type(value).__weakrefoffset__:
+            return self.constant(value)
+        self._referents[name := f"w{id(value)}"] = value
+        return self.let(f"{name}()")
+
+    def referents(self) -> frozenset[int]:
+        return frozenset(map(id, self._referents.values()))
+
+    def members(self, kind: type) -> str:
+        return self.let(f"{self.constant(kind)}.__dict__")
+
+    def require_type(self, name: str, value: Any) -> None:
+        self.require(f"type({name}) is {self.constant(type(value))}")
+        if isinstance(value, np.ndarray):
+            self.require(f"{name}.dtype == {self.constant(value.dtype)}")
+
+    def require_shape(self, expression: str, shape: tuple[int | None, ...]) -> None:
+        """None stands for an open extent."""
+        if None not in shape:
+            self.require(f"{expression} == {shape}")
+            return
+        name = self.let(expression)
+        self.require(f"len({name}) == {len(shape)}")
+        for axis, size in enumerate(shape):
+            bound = f">= {LEAST_LOOSE_EXTENT}" if size is None else f"== {size}"
+            self.require(f"{name}[{axis}] {bound}")
+
+    def require_identical(self, name: str, value: Any) -> None:
+        """The same object, or for a number, string or array the same contents."""
+        if type(value) in (int, float, str):
+            self._constants[same := f"c{id(value)}"] = value
+            kind, equal = self.constant(type(value)), self._equality(name, value)
+            self.require(f"{name} is {same} or type({name}) is {kind} and {equal}")
+        elif isinstance(value, (np.ndarray, np.generic)):
+            self.require_type(name, value)
+            self.require_equal(name, value)
+        else:
+            self.require(f"{name} is {self.weak(value)}")
+
+    def require_equal(self, name: str, value: Any) -> None:
+        """Pin a number, string or array whose type has been required."""
+        self.require(self._equality(name, value))
+
+    def _equality(self, name: str, value: Any) -> str:
+        if isinstance(value, (np.ndarray, np.generic)):
+            if value.nbytes > _LARGEST_PINNED_ARRAY:
+                raise Untraceable("Python reads a large array")
+            contents = f"{name}.tobytes() == {self.constant(value.tobytes())}"
+            return f"{name}.shape == {value.shape} and {contents}"
+        if isinstance(value, float) and (value == 0 or math.isnan(value)):
+            return f"repr({name}) == {repr(value)!r}"
+        return f"{name} == {self.constant(value)}"
+
+    def function(self, ending: Sequence[str], on_death: Callable[[Any], None]) -> Any:
+        """`step(G, L, execute)`: None if a guard fails, and otherwise what `ending` returns."""
+        lines = ["def step(G, L, execute, undo=None):", " try:", "  pass"]
+        lines += [f"  {line}" for line in self._lines]
+        lines += [" except Exception: return", *(f" {line}" for line in ending)]
+        references = {name: weakref.ref(value, on_death) for name, value in self._referents.items()}
+        namespace = self._constants | references
+        exec(compile("\n".join(lines), __file__ + ".generated", "exec"), namespace)
+        step = namespace.pop("step")
+        return functools.partial(_all_or_nothing, step) if self._effects else step
+
+
+def _all_or_nothing(step: Callable[..., Any], *arguments: Any) -> Any:
+    undo: dict[int, Callable[[], None]] = {}
+    result = None
+    try:
+        result = step(*arguments, undo)
+    finally:
+        for action in reversed(undo.values()) if result is None else ():
+            action()
+    return result

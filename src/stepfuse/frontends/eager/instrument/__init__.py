@@ -1,0 +1,1 @@
+"""Puts markers on the statements that run eager ops, by rewriting their syntax."""

@@ -1,0 +1,122 @@
+"""Gives a function instrumented code, for its later calls, once it has run enough eager ops."""
+
+import __future__
+
+import ast
+import contextlib
+import copy
+import gc
+import inspect
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from stepfuse.frontends.eager import syntax
+from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.instrument import marking, sources
+from stepfuse.jit import policy
+
+_COMPILE_FLAGS = __future__.annotations.compiler_flag
+
+
+@dataclass
+class _Account:
+    ops: int = 0
+    price: float = policy.OPS_TO_INSTRUMENT
+    searches: int = 0
+
+
+_accounts: dict[tuple[str, int, str], _Account] = {}
+_promoting = threading.Lock()
+
+
+def credit(frame: FrameType, ops: int) -> None:
+    """The frame's code, which is not instrumented, has led to this many more eager ops."""
+    code = frame.f_code
+    if not code.co_flags & inspect.CO_OPTIMIZED or code.co_name.startswith("<"):
+        return
+    key = code.co_filename, code.co_firstlineno, code.co_name
+    if (account := _accounts.get(key)) is None:
+        account = _accounts[key] = _Account(
+            price=policy.OPS_TO_INSTRUMENT + _parsing_cost(code.co_filename)
+        )
+    account.ops += ops
+    if policy.is_profitable(account.ops, account.price) and _promoting.acquire(blocking=False):
+        try:
+            _promote(code, frame.f_globals, account)
+        except (Untraceable, Exception):  # It has no source, or that does not compile alone.
+            account.price, account.searches = float("inf"), 1
+        finally:
+            _promoting.release()
+
+
+def _parsing_cost(path: str) -> int:
+    with contextlib.suppress(OSError):
+        return (
+            0 if sources.is_known(path) else Path(path).stat().st_size // policy.BYTES_PARSED_PER_OP
+        )
+    return 0
+
+
+def _promote(code: CodeType, namespace: dict[str, Any], account: _Account) -> None:
+    """A call that is still running goes on being credited, and new closures may be made from the
+    old code. So the price goes up fourfold each time."""
+    is_first = not account.searches
+    if account.ops < account.price and not is_first:
+        return
+    functions = [it for it in _named_functions(namespace.values()) if it.__code__ is code]
+    if not functions and policy.is_profitable(account.ops, policy.OPS_TO_SEARCH_THE_HEAP):
+        if not is_first and "<locals>" not in getattr(code, "co_qualname", "<locals>"):
+            account.price = float("inf")
+            return
+        functions = [it for it in gc.get_referrers(code) if type(it) is FunctionType]
+    account.searches += 1
+    account.price = max(account.ops * 4, policy.OPS_TO_SEARCH_THE_HEAP)
+    marked = _marked(code) if functions else code
+    for function in functions:
+        if function.__code__ is code:
+            function.__code__ = marked
+
+
+def _named_functions(values: Iterable[Any], depth: int = 2) -> Iterator[FunctionType]:
+    """Those among the values, in their classes, and behind their decorators."""
+    for value in list(values):
+        kind = type(value)
+        if kind is FunctionType:
+            yield value
+            yield from _named_functions([vars(value).get("__wrapped__")] * bool(depth), depth - 1)
+        elif kind in (staticmethod, classmethod):
+            yield from _named_functions([value.__func__], depth)
+        elif issubclass(kind, type) and depth:
+            yield from _named_functions(vars(value).values(), depth - 1)
+
+
+def _marked(code: CodeType) -> CodeType:
+    path = code.co_filename
+    node, module = sources.definition(code, path), sources.module_of(code, path)
+    if "marked_code" not in vars(node):
+        marking.mark(node, lambda _: True)
+        flags = code.co_flags & _COMPILE_FLAGS | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        root = marking.compiled(
+            _around(node, module),
+            lambda tree: compile(tree, path, "exec", flags, dont_inherit=True),
+        )
+        sources.register(root, module)
+        vars(node)["marked_code"] = next(
+            it for it in sources.nested(root) if sources.is_made_by(it, node)
+        )
+    return vars(node)["marked_code"]
+
+
+def _around(function: Any, outer: Any) -> Any:
+    """A module or class without the statements that have no bearing on the function's code."""
+    pruned = copy.copy(outer)
+    pruned.body = [
+        _around(function, part) if type(part) is ast.ClassDef else part
+        for part in outer.body
+        if part.lineno <= function.lineno <= part.end_lineno and function in syntax.walk(part)
+    ]
+    return pruned

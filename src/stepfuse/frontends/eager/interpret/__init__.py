@@ -1,0 +1,1 @@
+"""Traces statements into a graph, by interpreting the user's code."""

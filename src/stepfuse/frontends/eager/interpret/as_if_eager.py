@@ -1,0 +1,72 @@
+"""Makes the ops and calls in a trace's graph behave as they do in eager code."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.compat.patches import Method
+from stepfuse.frontends.eager.control import flow
+from stepfuse.frontends.eager.interpret.graph import EagerGraph
+from stepfuse.frontends.eager.random.stateless import TWINS
+
+
+class _Replaced:
+    """Stands for an op that now ends in `result`, as far as TensorFlow's generated wrappers look."""
+
+    def __init__(self, result: tf.Tensor, operation: tf.Operation | None = None) -> None:
+        self.outputs, self._operation = [result], operation
+        self.inputs = operation.inputs if operation else ()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._operation, name, lambda _attribute: None)
+
+
+def creating_ops(stock: Method) -> Method:
+    def create_op(graph: tf.Graph, op_type: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(graph) is EagerGraph and op_type in TWINS:
+            types = {name: kept.type for name, kept in kwargs["attrs"].items() if kept.type}
+            return _Replaced(graph.draws.add(op_type, list(inputs), types))
+        if type(graph) is EagerGraph and op_type == "Squeeze":
+            shape, axes = inputs[0].shape, kwargs["attrs"]["squeeze_dims"].list.i
+            if not axes and shape.rank and not shape.is_fully_defined():
+                return _Replaced(_squeezed(inputs[0]))
+        operation = stock(graph, op_type, inputs, *args, **kwargs)
+        # In a graph, Keras's crossentropies look behind these two for the logits, and then use
+        # another formula. An eager tensor does not tell which op made it.
+        if op_type in ("Sigmoid", "Softmax") and _stands_for_eager_code(graph):
+            [result] = operation.outputs
+            return _Replaced(
+                stock(graph, "Identity", [result], [result.dtype]).outputs[0], operation
+            )
+        return operation
+
+    return create_op
+
+
+def watched(select: Method) -> Method:
+    """A `tf.function` under a tape is traced in the form that eager code runs.
+
+    That form returns what its gradient would need, which keeps Grappler from rewriting those values.
+    """
+
+    def select_as_if_eager(function: Any, args: Any, gradients: int, is_eager: bool) -> Any:
+        is_eager = is_eager or isinstance(tf.compat.v1.get_default_graph(), EagerGraph)
+        return select(function, args, gradients, is_eager)
+
+    return select_as_if_eager
+
+
+def _stands_for_eager_code(graph: tf.Graph) -> bool:
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return isinstance(graph, EagerGraph)
+
+
+def _squeezed(tensor: Any) -> Any:
+    """The rank stays known, since the run fails if an open extent is one."""
+    sizes = tf.gather(
+        tf.shape(tensor), [at for at, size in enumerate(tensor.shape) if size is None]
+    )
+    flow.require(tf.reduce_all(sizes != 1))
+    axes = [axis for axis, size in enumerate(tensor.shape) if size == 1]
+    return tf.squeeze(tensor, axes) if axes else tf.identity(tensor)

@@ -1,0 +1,47 @@
+"""Functions under `tf.custom_gradient`, recorded on the trace's own tapes as eager code does."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stepfuse.compat import private
+from stepfuse.frontends.eager.control import flow
+from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.interpret.recording import Recording
+
+
+def is_decorated(value: Any) -> bool:
+    return (
+        type(value) is private.Decorated and "custom_grad" in private.decorator(value).__qualname__
+    )
+
+
+def undecorated(recording: Recording, decorated: Any) -> Any:
+    return recording.load(
+        private.decorated(decorated), private.spell(recording.guards.weak(decorated), "decorated")
+    )
+
+
+def decorate(recording: Recording, function: Any) -> Callable[..., Any]:
+    def decorated(*args: Any, **kwargs: Any) -> Any:
+        # Only a tape knows of this gradient. Those that we take from the graph would miss it.
+        if flow.current_graph() is not recording.graph:
+            raise Untraceable("a custom gradient is in a loop or a branch")
+        recording.has_custom_gradient = True
+
+        def forward(*_: Any, **__: Any) -> Any:
+            result, backward = recording.call(function, args, kwargs)
+            return recording.for_library(result), _gradient(recording, backward)
+
+        given, named = recording.for_library((args, kwargs))
+        return private.call_with_gradient(forward, given, named)
+
+    return recording.own(decorated)
+
+
+def _gradient(recording: Recording, backward: Any) -> Callable[..., Any]:
+    def gradient(*upstream: Any, **variables: Any) -> Any:
+        if variables:  # They come in the order of a set.
+            raise Untraceable("a custom gradient is given variables")
+        return recording.for_library(recording.call(backward, upstream, {}))
+
+    return gradient

@@ -1,0 +1,112 @@
+"""The graph that a trace builds, and what makes it stand for eager code."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.backend import core
+from stepfuse.compat import private
+from stepfuse.diagnostics.reasons import Reason
+from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.random.draws import Draws
+from stepfuse.graph.model import READING_A_SHAPE
+
+_ALLOWED_STATE = re.compile(
+    "ReadVariableOp|Assign(Add|Sub)?VariableOp|Resource(Gather|Scatter|Apply|Sparse|Strided).*"
+    "|VariableShape|RngReadAndSkip|Assert|CheckNumerics|If|While|Case|StatefulPartitionedCall"
+)
+_FALLIBLE = re.compile(
+    ".*(Gather|Scatter|Segment|Sparse|Cholesky|Inverse|Solve|TensorList|Bincount|EnsureShape).*"
+    "|Ragged.*|UnravelIndex|Assert|CheckNumerics|.*(If|While|Case|PartitionedCall)"
+)
+_FALLIBLE_ON_INTEGERS = re.compile("(Floor|Truncate)?(Div|Mod)|Pow")
+_FREE = {"Const", "Placeholder", "Identity", "NoOp"}
+_NESTED_WORK = {"While": 100, "If": 5}
+
+
+class EagerGraph(private.FuncGraph):
+    def __init__(self) -> None:
+        super().__init__("eager")
+        self.draws = Draws(self.placeholder)
+
+    def placeholder(self, dtype: Any, shape: Any) -> Any:
+        with self.as_default(), self.control_dependencies(None):
+            return tf.compat.v1.placeholder(dtype, shape)
+
+
+def check(graph: Any, operations: Sequence[Any]) -> None:
+    """Refuse ops that the compiler lacks, or whose state a failed run could not take back."""
+    functions = private.functions(graph).values()
+    nested = [node.op for function in functions for node in function.definition.node_def]
+    for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
+        definition = graph.op_def_for_type(op_type)
+        if definition.is_stateful and not _ALLOWED_STATE.fullmatch(op_type):
+            is_random = re.search("Random|Multinomial|Sampler", op_type)
+            reason = Reason.EAGER_RANDOM if is_random else Reason.EAGER_STATE
+            raise Untraceable(f"{op_type} keeps state outside variables", reason, op_type)
+        if op_type not in core.lowered_ops() and op_type not in _FREE:
+            raise Untraceable("the statement runs eagerly", Reason.UNSUPPORTED_OP, op_type)
+    for tensor in (tensor for operation in operations for tensor in operation.outputs):
+        if tensor.dtype.is_complex and (tensor.op.type == "Placeholder" or not tensor.consumers()):
+            detail = "a complex tensor enters or leaves the statement"
+            raise Untraceable(detail, Reason.UNSUPPORTED_DTYPE, tensor.op.type)
+
+
+def work(operations: Iterable[Any]) -> int:
+    """How many ops eager execution would have dispatched."""
+    return sum(
+        _NESTED_WORK.get(operation.type.removeprefix("Stateless"), operation.type not in _FREE)
+        for operation in operations
+    )
+
+
+def can_fail(operation: Any) -> bool:
+    """Whether the op checks the values of its inputs."""
+    if _FALLIBLE_ON_INTEGERS.fullmatch(operation.type):
+        if not operation.outputs[0].dtype.is_integer:
+            return False
+        second = tf.get_static_value(operation.inputs[1])
+        return second is None or not (second > 0).all()
+    if operation.type in ("StridedSlice", "Slice", "Reshape", "Range", "TopKV2", "SplitV"):
+        return any(tf.get_static_value(tensor) is None for tensor in operation.inputs[1:])
+    return _FALLIBLE.fullmatch(operation.type) is not None
+
+
+def keep_checks(graph: Any, outputs: Sequence[Any]) -> None:
+    """Eagerly an op raises even if nothing uses its result, and a graph would prune it.
+
+    So an assertion that always holds names such results. The compiler keeps their checks of values
+    and sizes, and drops their arithmetic.
+    """
+    used, unused = {tensor.op for tensor in outputs}, []
+    for operation in reversed(graph.get_operations()):
+        if operation not in used and operation.outputs:
+            if not (can_fail(operation) or _has_open_operands(operation)):
+                continue
+            unused += [tensor for tensor in operation.outputs if tensor.dtype != tf.resource][:1]
+        if operation.type not in READING_A_SHAPE:
+            used.update(tensor.op for tensor in operation.inputs)
+    if unused:
+        graph.control_outputs.append(tf.raw_ops.Assert(condition=True, data=unused))
+
+
+def _has_open_operands(operation: Any) -> bool:
+    """Whether tracing could not tell that their sizes suit the op."""
+    tensors = (*operation.inputs, *operation.outputs)
+    is_known = all(tensor.shape.is_fully_defined() for tensor in tensors)
+    return not (is_known or operation.type in _FREE or operation.type in READING_A_SHAPE)
+
+
+def as_function(graph: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    """The ConcreteFunction of a finished graph. Its captures follow `inputs`."""
+    outputs = [tf.identity(tensor) for tensor in outputs]
+    graph.inputs = [*inputs, *graph.internal_captures]
+    graph.outputs = graph.structured_outputs = list(outputs)
+    specs = tuple(tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in inputs)
+    graph.structured_input_signature = (specs, {})
+    kind = private.function_type.from_structured_signature(
+        (specs, {}), list(outputs), graph.function_captures.capture_types
+    )
+    return private.ConcreteFunction.from_func_graph(graph, kind, {})

@@ -1,0 +1,302 @@
+"""Traces the longest run of statements that can be traced, leaving no mark on the program.
+
+Tracing has a thread of its own. There no tape of the user's records it, no signal handler
+interrupts it, and its trace function displaces no debugger.
+"""
+
+import ast
+import contextlib
+import enum
+import logging
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse import collector
+from stepfuse.compat import private
+from stepfuse.diagnostics.reasons import Reason
+from stepfuse.frontends.eager.control import connections
+from stepfuse.frontends.eager.execute.trace import Run
+from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.guards import ambient, library_code
+from stepfuse.frontends.eager.guards.history import History
+from stepfuse.frontends.eager.interpret import assignments
+from stepfuse.frontends.eager.interpret import graph as graphs
+from stepfuse.frontends.eager.interpret.interpreter import Interpreter
+from stepfuse.frontends.eager.interpret.recording import Recording
+from stepfuse.frontends.eager.interpret.results import Results
+from stepfuse.frontends.eager.interpret.scopes import DELETED
+
+_log = logging.getLogger("stepfuse.eager")
+_log.propagate = False  # A script's own logging does not show our traces.
+
+
+class Need(enum.Enum):
+    """What may become of a local name after a run."""
+
+    NONE = enum.auto()  # The function returns without it.
+    SEEN = enum.auto()  # Only a debugger could look at it.
+    READ = enum.auto()
+
+
+class _NotKept:
+    def __repr__(self) -> str:
+        return "<a value that only existed in stepfuse's native code>"
+
+
+@dataclass
+class Job:
+    """Statements, and the frame that is about to run them."""
+
+    nodes: Sequence[ast.AST]
+    globals: dict[str, Any]
+    locals: Any
+    local_names: Collection[str]
+    need_of: Callable[[str, int], Need]  # Of a local name, after a run of this length.
+    is_taped: bool
+    history: History
+    loosens: bool
+    branches: bool  # Whether tensors may decide branches and loops.
+    on_death: Callable[[Run], None]
+
+
+class _Shorter(BaseException):
+    def __init__(self, length: int, refusal: Untraceable | None = None, stop: int = 0) -> None:
+        self.length, self.refusal, self.stop = length, refusal, stop
+
+
+@dataclass
+class Outcome:
+    run: Run | None
+    stop: int  # The first statement that could not be traced, if `refusal` is set.
+    refusal: Untraceable | None
+    markers: Sequence[Any] = ()  # The places that the run covers,
+    objects: Sequence[int] = ()  # and the identities of the library objects that it uses.
+    has_coincidence: bool = False  # Two open extents that can differ are equal just now.
+
+
+def trace(job: Job) -> Outcome:
+    arrive, future = ambient.carrier(), Future[Outcome]()
+
+    @tf.autograph.experimental.do_not_convert  # Keras 2 would convert the user's functions.
+    def work() -> None:
+        try:
+            future.set_result(_longest(job, arrive))
+        except BaseException as error:
+            future.set_result(Outcome(None, 0, _as_refusal(error)))
+
+    thread = threading.Thread(target=work, name="stepfuse-trace")
+    # A finalizer of the user's must not run in the trace, which would stop it.
+    with collector.paused():
+        try:
+            thread.start()
+            return future.result()
+        except RuntimeError as error:  # No thread can be started, as when Python is exiting.
+            return Outcome(None, 0, _as_refusal(error))
+        finally:
+            if thread.ident:
+                thread.join()  # After Ctrl-C too, the trace first puts everything back.
+
+
+def _longest(job: Job, arrive: Callable[[], Callable[[], bool]]) -> Outcome:
+    length, outcome = len(job.nodes), Outcome(None, 0, None)
+    while length:
+        try:
+            _Attempt(job, length, arrive()).finish(outcome)
+            break
+        except _Shorter as shorter:
+            length = shorter.length
+            if shorter.refusal:
+                outcome.stop, outcome.refusal = shorter.stop, shorter.refusal
+    line = vars(job.nodes[0]).get("lineno")
+    _log.debug("line %s: %d of %d, then %r", line, length, len(job.nodes), outcome.refusal)
+    return outcome
+
+
+def _as_refusal(error: BaseException) -> Untraceable:
+    """A copy with no traceback, which would keep the user's objects alive."""
+    _log.debug("tracing stopped", exc_info=error)
+    if isinstance(error, Untraceable):
+        return Untraceable(str(error), error.reason, error.op)
+    return Untraceable(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+
+
+class _Attempt:
+    """One try at the first `length` statements. Raises _Shorter with the next length to try."""
+
+    def __init__(self, job: Job, length: int, is_undisturbed: Callable[[], bool]) -> None:
+        self._job, self._length, self._is_undisturbed = job, length, is_undisturbed
+        self._recording = Recording(job.history, job.loosens, job.branches and not job.is_taped)
+        self._interpreter = Interpreter(self._recording, job.globals, job.locals, job.local_names)
+        self._binders: dict[str, tuple[int, Any]] = {}  # Which statement bound each name, to what.
+        self._ends: list[int] = []  # The number of ops after each statement.
+        self._worked: list[int] = []  # The statements that added ops.
+        self._value: Any = None
+
+    def finish(self, outcome: Outcome) -> None:
+        try:
+            outcome.run = self._trace()
+            outcome.markers = self._interpreter.markers
+            outcome.has_coincidence = self._recording.loosening.has_coincidence
+            outcome.objects = self._recording.library.identities()
+        finally:
+            self._recording.library.restore_losses()
+
+    def _trace(self) -> Run:
+        graph = self._recording.graph
+        with graph.as_default():
+            with private.ControlDependencies() as dependencies:
+                for index, node in enumerate(self._job.nodes[: self._length]):
+                    with self._blaming(index):
+                        self._statement(index, node)
+                    if not self._worked:
+                        raise _Shorter(0)
+            if self._worked[-1] + 1 < self._length:
+                raise _Shorter(self._worked[-1] + 1)
+            graph.control_outputs.extend(dependencies.ops_which_must_run)
+            graph.variables = private.watched_variables(graph)
+            self._check_draws()
+            results = Results(self._recording)
+            ending = self._ending(results)
+            with self._blaming(self._length - 1):
+                return self._run(results, ending)
+
+    @contextlib.contextmanager
+    def _blaming(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, Untraceable) as error:
+            length = max((worked + 1 for worked in self._worked if worked < index), default=0)
+            raise _Shorter(length, _as_refusal(error), index) from None
+
+    def _statement(self, index: int, node: ast.AST) -> None:
+        graph = self._recording.graph
+        with _undone(self._recording):
+            value = self._interpreter.run(node)
+        if not self._is_undisturbed():
+            raise Untraceable("the enclosing layer call is changed")
+        connections.check(self._recording)
+        assignments.require_unseen(self._recording)
+        self._value = value if isinstance(node, ast.expr) else None
+        if self._job.is_taped and self._recording.has_custom_gradient:
+            raise Untraceable(
+                "a custom gradient under a tape that outlives the run", Reason.EAGER_TAPE
+            )
+        operations = graph.get_operations()
+        added = operations[self._ends[-1] if self._ends else 0 :]
+        graphs.check(graph, added)
+        self._ends.append(len(operations))
+        if graphs.work(added):
+            self._worked.append(index)
+        for name, bound in self._interpreter.frame.bound.items():
+            if name not in self._binders or self._binders[name][1] is not bound:
+                self._binders[name] = index, bound
+
+    def _check_draws(self) -> None:
+        """The stream of an op with a seed of its own cannot be rewound after a failed run."""
+        graph = self._recording.graph
+        operations = graph.get_operations()
+        seeded = graph.draws.seeded
+        is_loose = self._recording.loosening.sizes  # Any two extents may then fail to match.
+        if not seeded or not (is_loose or any(map(graphs.can_fail, operations))):
+            return
+        position = operations.index(seeded[0].placeholder.op)
+        with self._blaming(sum(end <= position for end in self._ends)):
+            raise Untraceable("a seeded draw beside an op that can fail", Reason.EAGER_RANDOM)
+
+    def _ending(self, results: Results) -> list[str]:
+        lines, bound_locals = [], []
+        for name, (index, value) in self._binders.items():
+            is_local = name in self._job.local_names
+            need = self._job.need_of(name, self._length) if is_local else Need.READ
+            if value is DELETED or need is Need.NONE:
+                continue
+            with self._blaming(index):
+                spelled = results.spell(value) if need is Need.READ else self._shown(results, value)
+            if is_local:
+                bound_locals.append(f"{name!r}: {spelled}")
+            else:
+                lines.append(f"G[{name!r}] = {spelled}")
+        with self._blaming(self._length - 1):
+            value = results.spell(self._value)
+            results.reattach_inputs()
+            lines += self._recording.writes.lines(results.spell)
+            for layer, losses in self._recording.library.added_losses():
+                spelled = results.spell(tuple(losses))
+                lines.append(
+                    f"{private.spell(self._recording.guards.weak(layer), 'losses')}[:] = {spelled}"
+                )
+        return [*results.finished_lines(), *lines, f"return {{{', '.join(bound_locals)}}}, {value}"]
+
+    def _shown(self, results: Results, value: Any) -> str:
+        try:
+            return results.spell(value)
+        except Untraceable:
+            return self._recording.guards.constant(_NotKept())
+
+    def _run(self, results: Results, ending: list[str]) -> Run:
+        recording, job = self._recording, self._job
+        _guard_surroundings(recording)
+        graphs.keep_checks(recording.graph, results.outputs)
+        inputs = [*recording.inputs.values()]
+        run = Run(recording.graph, inputs, results.outputs, self._length, job.is_taped)
+        run.use.referents = recording.guards.referents()
+        run.has_flow = recording.flow.is_used
+        run.tensor_places, on_death = results.tensor_places, job.on_death
+        call = f"o = execute([{', '.join(recording.inputs)}])"
+        run.step = recording.guards.function([call, *ending], lambda _: on_death(run))
+        return run
+
+
+@contextlib.contextmanager
+def _undone(recording: Recording) -> Iterator[None]:
+    """Watch the block, then take back whatever library code changed in it."""
+    recording.diversions.resume()
+    sys.settrace(recording.watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+        sys.settrace(None)
+        recording.watch.release_functions()
+        recording.diversions.restore()
+        changes = recording.library.restore()
+    if recording.watch.refusal:
+        raise recording.watch.refusal
+    if changes:
+        raise Untraceable(f"library code changes {changes[0]}")
+
+
+def _guard_surroundings(recording: Recording) -> None:
+    guards, watch = recording.guards, recording.watch
+    recording.library.guard(guards)
+    library_code.watch(
+        watch.namespaces.values(), recording.library.classes, recording.library.names
+    )
+    if recording.flow.lists_variables:
+        connections.require_watched(recording)
+    if "gradient" in watch.functions:
+        recording.require_distinct_tensors()
+    if recording.graph.deferred_external_captures:
+        raise Untraceable("a tf.function reads a value afresh on each call")
+    for function in watch.traced_functions:
+        source = guards.weak(function)  # A further trace could fit the arguments better.
+        count = len(private.function_cache(function))
+        guards.require(f"len({private.spell(source, 'function_cache')}) == {count}")
+        guards.require(f"not {private.spell(source, 'run_functions_eagerly')}")
+    for variable in recording.graph.variables:
+        guards.require(
+            f"{private.spell(guards.weak(variable), 'trainable')} is {variable.trainable}"
+        )
+    for namespace in watch.settings.values():
+        for name in sorted(recording.library.names.intersection(namespace)):
+            if name.isupper():
+                guards.require_identical(f"{guards.constant(namespace)}[{name!r}]", namespace[name])
+    if "global_seed_generator" in watch.functions:
+        source = f"{guards.constant(ambient.keras_state)}().get('global_seed_generator')"
+        guards.require_identical(source, ambient.keras_state().get("global_seed_generator"))

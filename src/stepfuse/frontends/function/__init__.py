@@ -1,0 +1,1 @@
+"""Calls of a `tf.function` from Python."""

@@ -1,0 +1,51 @@
+"""Leaves the optimizer's update out of a trace that TensorFlow is going to drop.
+
+A function that creates variables is traced twice. The first trace, a draft, serves only to create
+them, and the update is up to half of its cost. The script's own Python runs as often as on stock.
+"""
+
+import contextvars
+import inspect
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.compat import private
+from stepfuse.compat.patches import Method
+
+_tracing: contextvars.ContextVar[Any] = contextvars.ContextVar("step_function", default=None)
+
+
+def concrete_function(function: Any, spec: Any) -> Any:
+    """Unlike a call of `function`, this never falls back on running the draft."""
+    token = _tracing.set(function)
+    try:
+        return function.get_concrete_function(spec)
+    finally:
+        _tracing.reset(token)
+
+
+def skipping_update(stock: Method) -> Method:
+    def apply_gradients(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_in_draft() and _runs_only_keras(self):
+            return None
+        return stock(self, *args, **kwargs)
+
+    return apply_gradients
+
+
+def _is_in_draft() -> bool:
+    if (function := _tracing.get()) is None or tf.executing_eagerly():
+        return False
+    is_first = private.no_variable_creation_config(function) is None
+    is_own = getattr(tf.compat.v1.get_default_graph(), "name", None) == function.__name__
+    return (
+        is_first and is_own and bool(private.created_variables(function))
+    )  # A nested trace is kept.
+
+
+def _runs_only_keras(optimizer: Any) -> bool:
+    """Keras 3's optimizers and schedules change no Python state as they are traced."""
+    replaced = [name for name, value in vars(optimizer).items() if inspect.isroutine(value)]
+    kinds = type(optimizer), type(private.learning_rate(optimizer))
+    return not replaced and all(kind.__module__.startswith("keras.") for kind in kinds)

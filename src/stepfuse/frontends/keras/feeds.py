@@ -1,0 +1,178 @@
+"""Sources of batches. A feed stands where Keras's loops expect an iterator."""
+
+import copy
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.backend.tensors import adopt, snapshot
+from stepfuse.compat import private
+from stepfuse.frontends.data.iterator import DirectIterator, fetch
+
+Shapes = tuple[Any, ...]  # For each tensor of a batch, its extents, or None if its rank is unknown.
+
+
+class NotPlain(Exception):
+    """The data holds something other than dense arrays in tuples, lists and dicts."""
+
+
+def describe(data: Any, leaves: list[Any]) -> Hashable:
+    """A key for the structure, shapes and dtypes of `data`. Appends its arrays to `leaves`."""
+    kind = type(data)
+    if kind is np.ndarray and data.dtype.kind in "biuf":
+        leaves.append(data)
+        return data.shape, data.dtype
+    if data is None:
+        return None
+    if kind is private.EagerTensor:
+        leaves.append(data)
+        return kind, private.shape_tuple(data), private.datatype_enum(data)
+    if kind is tuple or kind is list:
+        return kind, *[describe(item, leaves) for item in data]
+    if kind is dict and all(type(name) is str for name in data):
+        return kind, *[(name, describe(data[name], leaves)) for name in sorted(data)]
+    raise NotPlain
+
+
+class Feed:
+    """Hands out batches as flat lists of tensors."""
+
+    full_batches_left = 0  # How many can be read straight from arrays.
+
+    def __init__(self, structure: Any, declared_shapes: Shapes) -> None:
+        self._structure = tf.nest.map_structure(
+            lambda leaf: getattr(leaf, "dtype", None), structure
+        )
+        self.layout = repr(self._structure)
+        self.declared_shapes = declared_shapes  # As the Dataset's `element_spec` has them.
+        self.ready: list[Any] = []  # The result of steps that ran ahead of Keras's loop, if any.
+
+    def take(self) -> list[Any] | None:
+        """The next batch, or None at the end."""
+        raise NotImplementedError
+
+    def pause(self) -> None:
+        """An epoch has ended, perhaps with batches left."""
+
+    def spec(self, shapes: Shapes) -> Any:
+        """The structure of a batch, holding TensorSpecs of these shapes."""
+        remaining = iter(shapes)
+        return tf.nest.map_structure(
+            lambda dtype: dtype and tf.TensorSpec(next(remaining), dtype), self._structure
+        )
+
+    def __iter__(self) -> "Feed":
+        return self
+
+    def __next__(self) -> "Feed":
+        # Keras 3's `predict` fetches the batch itself, only to pass it on to its function.
+        return self
+
+
+class SingleBatch(Feed):
+    """The arguments of a `*_on_batch` call. Raises NotPlain unless they are dense arrays."""
+
+    def __init__(self, data: Any) -> None:
+        leaves: list[Any] = []
+        describe(data, leaves)
+        self._batch: list[Any] | None = [snapshot(leaf) for leaf in leaves]
+        tensors = iter(self._batch)
+        data = tf.nest.map_structure(lambda leaf: None if leaf is None else next(tensors), data)
+        super().__init__(data, tuple(tuple(leaf.shape) for leaf in leaves))
+
+    def take(self) -> list[Any] | None:
+        batch, self._batch = self._batch, None
+        return batch
+
+
+class DatasetFeed(Feed):
+    """A tf.data iterator, read one batch at a time and never ahead: its pipeline could tell."""
+
+    def __init__(self, iterator: Any) -> None:
+        specs = tf.nest.flatten(iterator.element_spec)
+        shapes = tuple(None if spec.shape.rank is None else tuple(spec.shape) for spec in specs)
+        super().__init__(iterator.element_spec, shapes)
+        self._iterator = iterator
+        self._dtypes = [spec.dtype.as_datatype_enum for spec in specs]
+        self._unknown_shapes = [None] * len(specs)
+        self._ended = False
+
+    @staticmethod
+    def accepts(iterator: Any) -> bool:
+        return isinstance(iterator, tf.data.Iterator) and all(
+            type(spec) is tf.TensorSpec for spec in tf.nest.flatten(iterator.element_spec)
+        )
+
+    def take(self) -> list[Any] | None:
+        if type(self._iterator) is DirectIterator:
+            return self._iterator.take()
+        if self._ended:
+            return None
+        batch = fetch(private.iterator_resource(self._iterator), self._dtypes, self._unknown_shapes)
+        self._ended = batch is None
+        return batch
+
+    def pause(self) -> None:
+        if type(self._iterator) is DirectIterator:
+            self._iterator.pause()
+
+
+class ArrayFeed(Feed):
+    """Batches of rows of whole tensors. Each of `orders` numbers the rows for one pass.
+
+    An order has `count` rows, or all of them.
+    """
+
+    def __init__(self, data: Any, batch_size: int, orders: Iterator[Any], count: int = 0) -> None:
+        self.tensors = tf.nest.flatten(data)
+        self._views = [np.asarray(memoryview(tensor)) for tensor in self.tensors]
+        self.full_shapes = tuple((batch_size, *view.shape[1:]) for view in self._views)
+        self.full_batches, rest = divmod(count or len(self._views[0]), batch_size)
+        varying = tuple((None, *shape[1:]) for shape in self.full_shapes)
+        super().__init__(data, varying if rest else self.full_shapes)
+        self._batch_size = batch_size
+        self._orders = orders
+        self._order: Any = ()
+        self._is_in_order = False
+        self._table: Any = None
+        self.position = 0  # In batches, within this pass.
+
+    def in_orders(self, orders: Iterator[Any]) -> "ArrayFeed":
+        """A copy of this feed, which is unread. Making a feed anew would slow a short epoch."""
+        unread = copy.copy(self)
+        unread._orders, unread.ready = orders, []
+        return unread
+
+    @property
+    def full_batches_left(self) -> int:  # type: ignore[override]
+        return max(self.full_batches - self.position, 0) if self._has_batch() else 0
+
+    def table(self) -> Any:
+        """The row numbers of this pass's full batches, one batch to a row."""
+        if self._table is None:
+            rows = self._order[: self.full_batches * self._batch_size]
+            self._table = adopt(rows.reshape(-1, self._batch_size))
+        return self._table
+
+    def take(self, may_share: bool = False) -> list[Any] | None:
+        """With `may_share`, adjacent rows are not copied. Nothing may then write to the batch."""
+        if not self._has_batch():
+            return None
+        first = self.position * self._batch_size
+        rows = self._order[first : first + self._batch_size]
+        self.position += 1
+        if may_share and self._is_in_order:
+            return [adopt(view[first : first + len(rows)]) for view in self._views]
+        return [adopt(view.take(rows, axis=0)) for view in self._views]
+
+    def _has_batch(self) -> bool:
+        if self.position * self._batch_size >= len(self._order):
+            self._order, self._table, self.position = next(self._orders, ()), None, 0
+            self._is_in_order = np.array_equal(self._order, np.arange(len(self._order)))
+        return len(self._order) > 0
+
+
+def shapes_of(batch: Sequence[Any]) -> Shapes:
+    return tuple([private.shape_tuple(tensor) for tensor in batch])

@@ -1,0 +1,165 @@
+"""One trace of a model's step, run on one batch or on many batches of whole arrays."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.backend.fallback import Fallback
+from stepfuse.backend.tensors import adopt
+from stepfuse.compat import private
+from stepfuse.frontends.keras.feeds import ArrayFeed
+from stepfuse.jit.function import NativeFunction
+from stepfuse.jit.streams import SeededStreams
+
+# Operations and bytes in one native call, during which Ctrl-C has to wait.
+WORK_PER_CALL = 2e9
+MOST_STEPS_PER_CALL = 1024
+HEAVY_OPERATIONS = 1e8
+
+
+class Traced:
+    """A concrete function, called with flat tensors."""
+
+    def __init__(self, concrete: Any) -> None:
+        self.concrete = concrete
+        self.native = NativeFunction.of(concrete)
+        deferred = concrete.graph.deferred_external_captures
+        self._captures = None if deferred else concrete.captured_inputs
+
+    def inputs(self, tensors: list[Any]) -> list[Any]:
+        return tensors + (self._captures or self.concrete.captured_inputs)
+
+    def __call__(self, tensors: list[Any]) -> list[Any]:
+        return self.native(self.inputs(tensors))
+
+    def is_heavy(self, tensors: list[Any]) -> bool:
+        """Whether it is compiled, and so long that the Python around it does not matter."""
+        program = self.native.program_for(self.inputs(tensors))
+        return program is not None and program.binary.compilation.operation_count > HEAVY_OPERATIONS
+
+    def pack(self, outputs: list[Any]) -> Any:
+        """Flat outputs in the structure that the Python function returned."""
+        if self.names is not None:
+            return {name: outputs[place] for name, place in self.names.items()}
+        return self.concrete.function_type.pack_output(outputs)
+
+    @functools.cached_property
+    def names(self) -> dict[str, int] | None:
+        """The place of each output, if the function returns a flat dict of tensors."""
+        result = self.concrete.structured_outputs
+        if type(result) is dict and all(isinstance(value, tf.Tensor) for value in result.values()):
+            return {name: sorted(result).index(name) for name in result}
+        return None
+
+
+def trace(function: Callable[..., Any], specs: Sequence[Any] = ()) -> Traced:
+    return Traced(tf.function(function, autograph=False).get_concrete_function(*specs))
+
+
+class Step:
+    """A function from one batch to its logs or predictions.
+
+    Its other forms call the same trace, so the user's Python never runs again for them.
+    """
+
+    made = 0  # A trace may have built metrics.
+
+    def __init__(self, concrete: Any) -> None:
+        Step.made += 1
+        self.direct = Traced(concrete)
+        count = len(concrete.inputs) - len(concrete.captured_inputs)
+        self.specs = [tf.TensorSpec(item.shape, item.dtype) for item in concrete.inputs[:count]]
+        self._rows_streams: SeededStreams | None = None  # Those of `_on_rows`, once it is traced.
+        # Some metrics, and a form that resets them first.
+        self.with_reset: tuple[object, Traced | None] = None, None
+
+    @functools.cached_property
+    def returns_rows(self) -> bool:
+        """Whether the outputs of several calls can be joined along their first axis."""
+        return all(
+            isinstance(output, tf.Tensor)
+            and output.shape.rank
+            and output.shape[1:].is_fully_defined()
+            for output in tf.nest.flatten(self.direct.concrete.structured_outputs)
+        )
+
+    def run(self, batch: list[Any]) -> list[Any]:
+        """Seeded draws have to go on in the form that made the first of them."""
+        if not (self._rows_streams and self._rows_streams.are_ours):
+            return self.direct(batch)
+        table = np.arange(len(batch[0]), dtype=np.int64)[None]
+        return self._on_rows([adopt(np.int64(0)), adopt(table), *batch])
+
+    def repeat(self, feed: ArrayFeed, limit: int, expected: int) -> tuple[int, list[Any]]:
+        """Run up to `limit` full batches in one native call, if the step compiles whole.
+
+        Returns how many ran, and the last one's outputs. `expected` more steps are coming.
+        """
+        streams = self.direct.native.streams
+        if streams.are_ours or streams.are_tensorflows:
+            return 0, []
+        native = self._on_rows.native
+        self._rows_streams = native.streams
+        native.expect(expected + 1)  # One more, so that it is compiled before the direct form is.
+        inputs = self._on_rows.inputs([adopt(np.int64(feed.position)), feed.table(), *feed.tensors])
+        if (program := native.program_for(inputs)) is None:
+            return 0, []
+        affordable = max(int(WORK_PER_CALL / (program.binary.work + 1)), 1)
+        count = min(limit, feed.full_batches_left, affordable, MOST_STEPS_PER_CALL)
+        fallback = Fallback()
+        outputs = fallback.attempt(lambda given: program.repeat(given, 0, count), inputs)
+        feed.position += fallback.completed if outputs is None else count
+        if outputs is None:  # The step that failed is run again alone.
+            return fallback.completed + 1, self.run(feed.take() or [])
+        return count, outputs
+
+    def after(self, prologue: Callable[[], None]) -> Traced | None:
+        """A form that runs `prologue` first."""
+        if self.direct.native.function.seeded:
+            return None
+
+        def prologue_and_step(*batch: Any) -> Any:
+            prologue()
+            return self._inline(list(batch))
+
+        return trace(prologue_and_step, self.specs)
+
+    def run_past_the_end(self) -> None:
+        """Raise OutOfRangeError as a graph that fetches its own batch does.
+
+        TensorFlow first runs the ops that need no batch, such as the optimizer's count of steps.
+        """
+        ended = iter(tf.data.Dataset.range(0))
+        form = self._on_iterator
+        form.native.stock(form.inputs([private.iterator_resource(ended)]))
+
+    @functools.cached_property
+    def _on_iterator(self) -> Traced:
+        def step_on_next(iterator: Any) -> Any:
+            dtypes = [spec.dtype for spec in self.specs]
+            shapes = [spec.shape for spec in self.specs]
+            return self._inline(private.gen_dataset_ops.iterator_get_next(iterator, dtypes, shapes))
+
+        return trace(step_on_next, [tf.TensorSpec([], tf.resource)])
+
+    @functools.cached_property
+    def _on_rows(self) -> Traced:
+        def step_on_rows(position: Any, table: Any, *arrays: Any) -> Any:
+            with tf.device("CPU:0"):  # Were it run on a GPU, only the batch would go there.
+                rows = tf.gather(table, position)
+                batch = [tf.gather(array, rows) for array in arrays]
+            return self._inline(batch)
+
+        places = [tf.TensorSpec([], tf.int64), tf.TensorSpec([None, None], tf.int64)]
+        any_count = tf.TensorShape([None])
+        arrays = [tf.TensorSpec(any_count + spec.shape[1:], spec.dtype) for spec in self.specs]
+        form = trace(step_on_rows, places + arrays)
+        form.native.any_length = range(1, len(places + arrays))  # One program serves every fold.
+        return form
+
+    def _inline(self, batch: list[Any]) -> Any:
+        concrete = self.direct.concrete
+        return private.call_flat(concrete, batch, concrete.captured_inputs)

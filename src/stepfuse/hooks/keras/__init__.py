@@ -1,4 +1,0 @@
-"""Keras's `fit`, `evaluate`, `predict` and `*_on_batch`, with Keras's own loops left in place.
-
-`keras3` and `keras2` each install the seams of one version. The other modules serve both.
-"""

@@ -1,0 +1,1 @@
+"""When and for which shapes a traced function is compiled, whole or in regions."""

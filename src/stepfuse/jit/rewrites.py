@@ -1,0 +1,40 @@
+"""Which rewrites Grappler or XLA would make in a function."""
+
+import enum
+
+import tensorflow as tf
+
+from stepfuse.backend import core
+from stepfuse.compat import private
+from stepfuse.graph.model import Function
+
+
+class Role(enum.Enum):
+    """What a traced function stands for."""
+
+    GRAPH = enum.auto()
+    EAGER_CODE = enum.auto()  # Grappler sees only the functions that it calls.
+    DATASET_FUNCTION = enum.auto()  # tf.data turns constant folding off.
+
+
+def rewrites_in(function: Function, role: Role) -> dict[str, int]:
+    """As options for the compiler."""
+    options = tf.config.optimizer.get_experimental_options()
+    is_optimized = not (function.uses_xla or options.get("disable_meta_optimizer"))
+    folds = options.get("constant_folding", True) and role is not Role.DATASET_FUNCTION
+    fuses = options.get("arithmetic_optimization", True)
+    major, minor = private.release_of(tf)
+    return {
+        "graph_rewrites": is_optimized and role is not Role.EAGER_CODE,
+        "call_rewrites": is_optimized,
+        "skipped_rewrites": (0 if folds else core.FOLDING) | (0 if fuses else core.FUSING),
+        "uses_xla": function.uses_xla,
+        "tensorflow_release": 100 * major + minor,
+    }
+
+
+def chooses_implementations(role: Role) -> bool:
+    options = tf.config.optimizer.get_experimental_options()
+    if options.get("disable_meta_optimizer"):
+        return False
+    return options.get("implementation_selector", True) and role is not Role.DATASET_FUNCTION

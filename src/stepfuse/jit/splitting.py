@@ -1,0 +1,81 @@
+"""Chooses how to split a function that does not run whole as native code."""
+
+import math
+
+from stepfuse.backend import ops
+from stepfuse.backend.tensors import Tensors
+from stepfuse.compat import private
+from stepfuse.devices import placement
+from stepfuse.diagnostics import report
+from stepfuse.diagnostics.reasons import Reason
+from stepfuse.graph.devices import Homes, is_local
+from stepfuse.graph.model import Function, Node
+from stepfuse.graph.penalties import merge_penalties
+from stepfuse.graph.signature import RESOURCE
+from stepfuse.graph.support import Obstacle, Support
+from stepfuse.jit.partitioned import Planner
+from stepfuse.jit.rewrites import Role
+from stepfuse.settings import settings
+
+SMALL_TENSOR = 4096  # Elements. An op on so few takes less on the CPU than its launch on a GPU.
+_HEAVY_OPS = ("MatMul", "Conv", "Einsum")
+_COPIED_OPS = ("Const", "Shape")
+
+
+def planner_for(
+    function: Function, support: Support, inputs: Tensors, role: Role
+) -> Planner | None:
+    """May edit `function`."""
+    if not all(
+        each.device.startswith(private.context.context().host_address_space()) for each in inputs
+    ):
+        report.decline(Reason.DEVICE, function.location(), "an input is in another process")
+        return None
+    planner = Planner(function, support, role)
+    planner.keep_seeded_ops()
+    gpu = placement.accelerator()
+    variables = {tensor.device for tensor in inputs if private.datatype_enum(tensor) == RESOURCE}
+    is_on_cpu = settings.device == "cpu" or "CPU" in private.context.context().device_name
+    if gpu and not (is_on_cpu and all("CPU" in each and each != gpu for each in variables)):
+        _plan_for_gpu(planner, support)
+    elif len(variables) > 1:
+        homes = Homes(function, [tensor.device for tensor in inputs])
+        support.homes = homes.of
+        for node in homes.crossings:
+            support.ban(Obstacle(node, Reason.DEVICE))
+    elif not gpu:
+        is_here = all(each.device == ops.host() for each in inputs)
+        planner.may_run_from_python = is_here and is_local(function)
+    return planner
+
+
+def _plan_for_gpu(planner: Planner, support: Support) -> None:
+    """Fewer launches: penalties are merged, and only loops over small tensors leave the GPU."""
+    pending, seen = [planner.function], set()
+    while pending:
+        if (function := pending.pop()) in seen or function.uses_xla:
+            continue
+        seen.add(function)
+        if merge_penalties(function):
+            planner.edited.add(function)
+        for node in function.nodes:
+            if not _is_small_loop(node) and node.op not in _COPIED_OPS:
+                support.ban(Obstacle(node, Reason.DEVICE))
+                pending += node.functions()
+
+
+def _is_small_loop(node: Node) -> bool:
+    if "body" not in node.callees or any(value.dtype == RESOURCE for value in node.inputs):
+        return False
+    inner = [each for function in node.functions() for each in function.walk()]
+    if any(word in each.op and _size(each) > SMALL_TENSOR for each in inner for word in _HEAVY_OPS):
+        return False
+    sizes = sorted(map(_size, inner))
+    return sizes[len(sizes) * 3 // 4] <= SMALL_TENSOR
+
+
+def _size(node: Node) -> float:
+    """Of its largest output. An extent that tracing did not know is taken to be a batch."""
+    shapes = [tensor.shape for tensor in getattr(node.operation(), "outputs", ())]
+    extents = [[each or 32 for each in shape] for shape in shapes if shape.rank is not None]
+    return max(map(math.prod, extents), default=1)

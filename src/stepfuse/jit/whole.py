@@ -1,0 +1,141 @@
+"""The programs that each run a whole function, one for each kind of call."""
+
+import functools
+from collections.abc import Collection
+from typing import Any
+
+from stepfuse.backend import ops
+from stepfuse.backend.program import Runner
+from stepfuse.backend.tensors import Tensor, Tensors
+from stepfuse.compat import private
+from stepfuse.devices.placement import Placement
+from stepfuse.diagnostics import report
+from stepfuse.diagnostics.reasons import Declined, Reason
+from stepfuse.diagnostics.verify import VerifiedProgram, Verifier
+from stepfuse.graph import signature as signatures
+from stepfuse.graph.support import calls_xla
+from stepfuse.jit import policy
+from stepfuse.jit.specializer import Specializer, Variant
+from stepfuse.jit.streams import SeededStreams
+
+MOST_REMEMBERED_CALLS = 1024
+
+
+class WholeGraph:
+    """A call's `key` stands for its shapes. `programs` gains an entry for each key that has one.
+
+    `dynamic_axes`, each an input's index and an axis, are dynamic from the first compile.
+    """
+
+    def __init__(
+        self,
+        specializer: Specializer,
+        programs: dict[Any, Runner],
+        dynamic_axes: Collection[tuple[int, int]],
+        placement: Placement,
+        verifier: Verifier | None,
+        streams: SeededStreams,
+    ) -> None:
+        self.support, self.verifier = ops.support(), verifier
+        self.decline: Declined | None = None
+        self.credit = 0.0  # In calls, of any shapes.
+        self.is_rejected = False  # It cannot run whole, and has grown hot enough to say so.
+        self._specializer, self._programs, self._dynamic_axes = specializer, programs, dynamic_axes
+        self._placement, self._streams = placement, streams
+        self._obstacles = list(self.support.obstacles(specializer.function))
+        self._variants: dict[Any, Variant] = {}
+        self._suits_xla = False
+        if private.context.context().is_async():
+            self.decline = Declined(Reason.ASYNCHRONOUS)
+
+    def consider(self, key: Any, inputs: Tensors, calls: float) -> Runner | None:
+        """Credits these inputs with `calls`, and compiles for them if that is now profitable."""
+        self.credit += calls
+        if self._streams.are_tensorflows:
+            self.decline = Declined(Reason.SEEDED_RANDOM, "it began on TensorFlow")
+        try:
+            if not (self._obstacles or self.decline):
+                program = self._compiled(key, inputs, calls)
+                if not self._obstacles:
+                    return program
+        except Declined as decline:
+            self.decline = decline.with_traceback(None)
+        if not self.is_rejected and policy.is_profitable(self.credit * self._specializer.saving):
+            self.is_rejected = True
+            for obstacle in self._obstacles:
+                obstacle.report()
+            if self.decline and not self._obstacles:
+                location = self._specializer.function.location()
+                report.decline(self.decline.reason, location, self.decline.detail)
+        return None
+
+    def note_false_failure(self, key: Any, is_hopeless: bool) -> None:
+        """TensorFlow ran what the program refused. A variable may have changed its shape, so such
+        inputs are looked at afresh next time."""
+        self._programs.pop(key, None)
+        if (variant := self._variants.pop(key, None)) and is_hopeless:
+            self._specializer.retire(variant)
+            self._forget()
+
+    def _compiled(self, key: Any, inputs: Tensors, calls: float) -> Runner | None:
+        specializer, force = self._specializer, self._streams.are_ours
+        variant = self._variants.get(key) or self._variant_for(inputs)
+        variant.credit += calls
+        self._placement.judge(variant.signature, lambda: specializer.lowered(variant, force))
+        specializer.advance(variant, 0, force)
+        if variant.decline and key not in self._variants:
+            variant = self._variant_for(inputs)  # Where symbols are declined, exact extents may do.
+            specializer.advance(variant, 0, force)
+        if len(self._variants) >= MOST_REMEMBERED_CALLS:
+            self._forget()
+        self._variants[key] = variant
+        if variant.binary is None:
+            obstacle = specializer.obstacle(variant) if variant.is_settled else None
+            # Shapes that do not match are the fault of this call alone.
+            if obstacle and not (
+                obstacle.reason is Reason.INVALID_SHAPE or specializer.binary_count
+            ):
+                self._obstacles = [obstacle]
+                self.support.ban(obstacle)
+            return None
+        self._require_xla_accepts(inputs)
+        parts = variant.binary, specializer.export.used, inputs, self._constants, self._streams.key
+        program = self._placement.program(*parts)
+        self._programs[key] = VerifiedProgram(program, self.verifier) if self.verifier else program
+        self._streams.claim()
+        return self._programs[key]
+
+    def _require_xla_accepts(self, inputs: Tensors) -> None:
+        """XLA refuses some graphs that we compile. Its front end can tell without compiling."""
+        function = self._specializer.function
+        if self._suits_xla or not (function.uses_xla or any(map(calls_xla, function.walk()))):
+            return
+        try:
+            private.context.context().get_compiler_ir(
+                ops.host(), None, function.name, [*inputs], []
+            )
+        except ValueError as error:
+            raise Declined(Reason.XLA_REFUSES, str(error).strip().partition("\n")[0]) from None
+        self._suits_xla = True
+
+    def _forget(self) -> None:
+        self._variants.clear()
+        self._programs.clear()
+
+    def _variant_for(self, inputs: Tensors) -> Variant:
+        used = self._specializer.export.used
+        tensors = [inputs[index] for index in used]
+        if (exact := signatures.of_tensors(tensors)) is None:
+            raise Declined(Reason.UNSUPPORTED_INPUT)
+        self._placement.admit(tensors)
+        general = tuple(map(self._with_dynamic_axes, used, exact))
+        return self._specializer.variant_for(signatures.with_symbols([general]))
+
+    def _with_dynamic_axes(self, index: int, entry: signatures.InputType) -> signatures.InputType:
+        sizes = enumerate(entry.extents)
+        extents = (-1 if (index, axis) in self._dynamic_axes else size for axis, size in sizes)
+        return entry._replace(extents=tuple(extents))
+
+    @functools.cached_property
+    def _constants(self) -> list[Tensor]:
+        return ops.constants(self._specializer.export.constants)

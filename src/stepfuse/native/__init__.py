@@ -1,1 +1,0 @@
-"""Compiling graphs, and running them as native programs."""

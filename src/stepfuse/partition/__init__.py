@@ -1,0 +1,1 @@
+"""Cuts a function that cannot be one program into regions, and runs the pieces."""

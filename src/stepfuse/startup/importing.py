@@ -1,0 +1,50 @@
+"""Chooses the loaders of the user's modules and of TensorFlow."""
+
+import functools
+import gc
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from stepfuse import collector
+from stepfuse.compat import private
+from stepfuse.frontends.eager.instrument.loading import InstrumentingLoader
+from stepfuse.settings import settings
+from stepfuse.user_code import is_user_file
+
+
+class _PausingLoader(SourceFileLoader):
+    """TensorFlow makes some 400,000 objects that last, which the collector would visit often."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        was_collecting = gc.isenabled()
+        with collector.paused():
+            super().exec_module(module)
+            if was_collecting:
+                gc.collect()  # One pass, where ageing through the generations would take three.
+
+
+class _Finder(PathFinder):
+    @classmethod
+    def find_spec(
+        cls, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = super().find_spec(fullname, path, target)
+        if not (settings.enabled and spec and type(spec.loader) is SourceFileLoader):
+            return spec
+        if is_user_file(spec.loader.path):
+            spec.loader = InstrumentingLoader(fullname, spec.loader.path)
+        elif fullname in private.LIBRARIES and "tensorflow" not in sys.modules:
+            spec.loader = _PausingLoader(fullname, spec.loader.path)
+        return spec
+
+    @staticmethod
+    def find_distributions(*_: Any, **__: Any) -> Any:
+        return ()  # PathFinder, which stays in place, lists them.
+
+
+@functools.cache
+def install() -> None:
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
