@@ -11,7 +11,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from rows import BENCH
+from rows import WORKLOADS
 
 ROUNDS, MOST_RATIO = 3, 1.03
 LAUNCHERS = [], ["-m", "stepfuse", "run"]
@@ -23,7 +23,9 @@ def ratio_on(core):
         python = ["taskset", "-c", str(core), sys.executable]
         processes = [
             subprocess.Popen(
-                [*python, *launcher, BENCH / "run_once.py"], env=settings, stdout=subprocess.DEVNULL
+                [*python, *launcher, WORKLOADS / "run_once.py"],
+                env=settings,
+                stdout=subprocess.DEVNULL,
             )
             for launcher in LAUNCHERS
         ]

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rows import BENCH, Row
+from rows import WORKLOADS, Row
 
 # A peer with no target is stopped once it has taken this many times as long as stock.
 PEER_PATIENCE = 1.5
@@ -92,7 +92,7 @@ def _agree(expected, values, tolerance):
 
 def python(*words, timeout=None, **settings):
     """Runs Python where the workloads can import the harness. Returns its output and seconds."""
-    path = os.pathsep.join([str(BENCH), *filter(None, [os.getenv("PYTHONPATH")])])
+    path = os.pathsep.join([str(WORKLOADS), *filter(None, [os.getenv("PYTHONPATH")])])
     begin = time.perf_counter()
     process = subprocess.run(
         [sys.executable, *words],

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BENCH = Path(__file__).parent
+WORKLOADS = BENCH / "workloads"
 PEERS = {"xla": "XLA", "steps": "100 steps per execution", "jax": "JAX", "torch": "PyTorch"}
 PROGRAMS_TARGETS = {"cold": 4, "warm": 6}  # Geometric means, counting everything but imports.
 # Under stepfuse, the first row's step takes at most this multiple of the second's.
@@ -75,14 +76,14 @@ class Row:
         return command_of(self.name)
 
     def peers(self):
-        tuned, rewrites = str(BENCH / "tuned_tensorflow.py"), str(BENCH / "rewrites.py")
+        tuned, rewrites = str(WORKLOADS / "tuned_tensorflow.py"), str(WORKLOADS / "rewrites.py")
         commands = {remedy: [tuned, remedy, *self.command()] for remedy in self.remedies}
         return commands | {library: [rewrites, name] for library, name in self.rewrites.items()}
 
 
 def command_of(name):
     script, *arguments = name.split()
-    return [str(BENCH / f"{script}.py"), *arguments]
+    return [str(WORKLOADS / f"{script}.py"), *arguments]
 
 
 def _both(name):
@@ -135,7 +136,7 @@ ROWS = [
     *(Row(f"large_models {form}", 1, 0.005, None) for form in ("resnet", "mobilenet", "dense")),
     *(
         Row(f"programs/{path.stem}", 1, tolerance=0.005, memory=None)
-        for path in sorted(BENCH.glob("programs/*.py"))
+        for path in sorted(WORKLOADS.glob("programs/*.py"))
     ),
 ]
 

@@ -66,8 +66,8 @@ def test_tensorflow_may_fuse_compiled_stages(compiled, parallel, traced):
 
 def test_a_map_that_is_all_native_is_not_optimized_for_each_iterator(compiled):
     def is_spared(function):
-        (twin,) = Dataset.range(3).map(function)._map_func.function._stepfuse_twins
-        return "experimental_ints_on_device" in context.context().get_function_def(twin.name).attr
+        _, ours = Dataset.range(3).map(function)._map_func.function._stepfuse_derived
+        return "experimental_ints_on_device" in context.context().get_function_def(ours.name).attr
 
     with compiled(native=False, declines=True):
         assert is_spared(polish)

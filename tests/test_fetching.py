@@ -71,6 +71,33 @@ def test_an_iterator_of_slices_is_never_handed_over(compiled):
     assert "_iterator_resource" not in vars(iterator)
 
 
+def test_a_fetch_beside_an_unsupported_op_is_still_made_from_python(compiled):
+    def script():
+        iterator, step = iter(DATA["slices"]()), tf.function(Model().with_python)
+        return iterator, [step(iterator) for _ in range(BATCHES)]
+
+    _, expected = script()
+    with compiled(declines=True) as seen:
+        iterator, found = script()
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    assert "_iterator_resource" not in vars(iterator)
+    assert [each.op for each in seen.declined] == ["PyFunc"] and seen.native_calls >= BATCHES - 1
+
+
+def test_a_fetch_and_a_loop_over_a_dataset_in_one_function(compiled):
+    def total(iterator, rows):
+        value = tf.reduce_sum(next(iterator)["y"])
+        for batch in rows:
+            value = value / 2 + tf.reduce_sum(batch["x"])
+        return value + 1
+
+    def script():
+        iterator, rows, step = iter(DATA["slices"]()), DATA["slices"](), tf.function(total)
+        return [step(iterator, rows) for _ in range(3)]
+
+    assert agree(compiled, script, declines=True).native_calls >= 3 * BATCHES
+
+
 @pytest.mark.parametrize("kind", DATA)
 def test_a_captured_iterator_and_its_end(compiled, kind):
     def script():

@@ -163,7 +163,8 @@ def test_the_command_explains_and_verifies(stepfuse_run, tmp_path):
     )
     process = stepfuse_run("--always", "--explain", "--verify", "script.py")
     assert (process.returncode, process.stdout) == (0, "")
-    source = re.search(r"script.py:2: compiled .*; C in (.*)", process.stderr)[1]
-    assert Path(source).read_text()
-    assert "script.py:3: declined (unsupported_op: AsString)" in process.stderr
+    listed = r"script.py:2: compiled .*\n +IR in (.*)\n +plan in (.*)\n +C in (.*)"
+    ir, plan, source = (Path(at).read_text() for at in re.search(listed, process.stderr).groups())
+    assert "MULTIPLY" in ir and "kernel [3]" in plan and source
+    assert "script.py:3: declined (unsupported_op: AsString): this op has no" in process.stderr
     assert "verified 1 calls against TensorFlow; mismatches: 0" in process.stderr

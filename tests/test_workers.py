@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-WORKERS = Path(__file__).parents[1] / "bench" / "two_workers.py"
+WORKERS = Path(__file__).parents[1] / "bench/workloads/two_workers.py"
 STEPS = 3
 FUSED = ("-m", "stepfuse", "run", "--always")
 

@@ -89,7 +89,7 @@ def test_cold_code_is_never_traced(agree, monkeypatch):
 
 
 def test_a_sweep_of_short_lived_models_is_never_traced(agree, monkeypatch):
-    monkeypatch.setattr(tracer, "trace", None)
+    monkeypatch.setattr(tracer, "trace_statements", None)
     script = """
     for width in range(2, 8):
         model = keras.Sequential([keras.layers.Dense(width), keras.layers.Dense(1)])

@@ -205,7 +205,7 @@ def test_runs_that_mostly_fail_give_way(agree):
 
 
 def test_very_long_loop_is_left_to_python(agree, monkeypatch):
-    monkeypatch.setattr(loops, "MOST_TRIPS", 5)
+    monkeypatch.setattr(loops, "MOST_ITERATIONS", 5)
     script = """
     def halve(t):
         while t[3, 2] > 1:

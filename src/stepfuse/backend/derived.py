@@ -22,14 +22,14 @@ class DerivedFunction:
         self.cached_definition = entry or standalone(function)
         self.name: str = self.cached_definition.signature.name
         self.source, self._output_count = function.nodes[-1].source, len(function.results)
-        owner, names = private.context.context(), list[str]()
+        owner, names = private.eager_context(), list[str]()
         weakref.finalize(self, _remove_functions, owner, names).atexit = False
         for definition in (*others, self.cached_definition):
             owner.add_function_def(definition)
             names.append(definition.signature.name)
 
     def __call__(self, inputs: Tensors) -> list[Tensor]:
-        call = private.context.context().call_function
+        call = private.eager_context().call_function
         try:
             return call(self.name.encode(), list(inputs), self._output_count) or []
         except tf.errors.OpError as error:

@@ -26,7 +26,7 @@ _registering = threading.Lock()
 
 def host() -> str:
     """The full name of this process's first CPU."""
-    return f"{private.context.context().host_address_space()}/device:CPU:0"
+    return f"{private.eager_context().host_address_space()}/device:CPU:0"
 
 
 def thread_count() -> int:
@@ -48,7 +48,7 @@ def constants(protos: Iterable[Any]) -> list[Tensor]:
 
 def run(device: str, op: str, inputs: Tensors, output_count: int, *attributes: Any) -> Any:
     """Runs an op, unseen by tapes and strategies. `attributes` are names and values in turn."""
-    handle = private.context_handle(private.context.context())
+    handle = private.context_handle(private.eager_context())
     return private.pywrap_tfe.TFE_Py_Execute(handle, device, op, inputs, attributes, output_count)
 
 
@@ -107,12 +107,8 @@ def _knows_variable_layout() -> bool:
     [handle] = run(host(), "VarHandleOp", [], 1, *dtype, "shape", [3], "shared_name", name)
     run(host(), "AssignVariableOp", [handle, value], 0, *dtype)
     try:
-        run(
-            host(),
-            "StepfuseProbe",
-            [handle, *run(host(), "ReadVariableOp", [handle], 1, *dtype)],
-            0,
-        )
+        [read] = run(host(), "ReadVariableOp", [handle], 1, *dtype)
+        run(host(), "StepfuseProbe", [handle, read], 0)
     except tf.errors.OpError:
         return False
     return True

@@ -51,7 +51,7 @@ def direct_call(
 ) -> RawCall:
     """A call without TensorFlow's dispatch. It draws from the `streams` from `first` on, or else
     unseeded numbers. `repeats` is nothing, or the counter's index and the number of runs."""
-    target = program_set, private.context_handle(private.context.context()), ops.host().encode()
+    target = program_set, private.context_handle(private.eager_context()), ops.host().encode()
     address = streams and streams.address
     request = core.EagerCall(*target, output_count, *(repeats or (-1, 1)), address, first)
     request.keeps_alive = streams

@@ -2,31 +2,39 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from stepfuse.backend import ops
+from stepfuse.backend.tensors import Tensor, Tensors
 from stepfuse.compat import private
+from stepfuse.graph.signature import RESOURCE
 
 
-def read(handle: Any, dtype: int) -> Any:
+def handles_among(inputs: Tensors) -> dict[int, Tensor]:
+    """By identity."""
+    return {id(each): each for each in inputs if private.datatype_enum(each) == RESOURCE}
+
+
+def read(handle: tf.Tensor, dtype: int) -> Any:
     return ops.run(handle.device, "ReadVariableOp", [handle], 1, "dtype", dtype)[0]
 
 
-def value_of(handle: Any) -> Any:
+def value_of(handle: tf.Tensor) -> Any:
     """As `read`, for a handle that knows its dtype."""
     return read(handle, private.handle_data(handle).shape_and_type[0].dtype)
 
 
-def copy(handle: Any) -> Any:
+def copy(handle: tf.Tensor) -> Any:
     """The handle of a new variable like this one, on the same device."""
     copied = create(value_of(handle), handle.device)
     private.set_handle_data(copied, private.handle_data(handle))
     return copied
 
 
-def assign(handle: Any, value: Any) -> None:
+def assign(handle: tf.Tensor, value: Any) -> None:
     """The value may be on another device."""
-    ops.run(
-        handle.device, "AssignVariableOp", [handle, value], 0, "dtype", private.datatype_enum(value)
-    )
+    dtype = private.datatype_enum(value)
+    ops.run(handle.device, "AssignVariableOp", [handle, value], 0, "dtype", dtype)
 
 
 def create(value: Any, device: str | None = None) -> Any:

@@ -22,17 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """It takes no arguments."""
 
 
-def _python() -> str:
-    return platform.python_version()
-
-
 def _processor() -> str:
     found = core.processor()
     return f"{platform.machine()}, {found.core_count} cores, {found.vector_bytes * 8}-bit vectors"
-
-
-def _compiler() -> str:
-    return shlex.join(toolchain.command())
 
 
 def _cache() -> str:
@@ -67,9 +59,9 @@ def _trial() -> str:
 
 
 _CHECKS = {
-    "Python": _python,
+    "Python": platform.python_version,
     "processor": _processor,
-    "C compiler": _compiler,
+    "C compiler": lambda: shlex.join(toolchain.command()),
     "cache": _cache,
     "TensorFlow": _tensorflow,
     "trial": _trial,

@@ -10,11 +10,10 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 
+from stepfuse.backend import core
 from stepfuse.diagnostics import report
 from stepfuse.frontends.eager.instrument import loading
 from stepfuse.settings import settings
-
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +66,7 @@ def _set_first_path(folder: Path) -> None:
 def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     entries = []
     while traceback:
-        if not traceback.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        if not traceback.tb_frame.f_code.co_filename.startswith(f"{core.PACKAGE}{os.sep}"):
             entries.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(entries):

@@ -27,7 +27,9 @@ _MODEL = "metrics run_eagerly distribute_strategy stop_training _flatten_layers(
 
 _TENSORFLOW = {
     # Eager execution.
-    "context": f"{_EAGER}.context context context_safe",
+    "context": f"{_EAGER}.context context_safe anonymous_name ensure_initialized eager_mode",
+    "eager_context": f"{_EAGER}.context:context",
+    "global_seed": f"{_EAGER}.context:global_seed",
     "EagerContext": f"{_EAGER}.context:Context _thread_local_data context_handle:_handle _rng",
     "EagerTensor": f"{_FRAMEWORK}.ops:EagerTensor _numpy() _shape_tuple() _datatype_enum() _id"
     " _handle_data= _copy_nograd() _copy_to_device(...) handle_name:_name?=",
@@ -82,7 +84,7 @@ _TENSORFLOW = {
     "ScopedTFBuffer": f"{_FRAMEWORK}.c_api_util:ScopedTFBuffer",
     # Datasets.
     "gen_dataset_ops": f"{_OPS}.gen_dataset_ops dataset_cardinality iterator_get_next",
-    "experimental_dataset_ops": f"{_OPS}.gen_experimental_dataset_ops dataset_from_graph",
+    "experimental_dataset_ops": f"{_OPS}.gen_experimental_dataset_ops",
     "data_nest": "tensorflow.python.data.util.nest flatten flatten_up_to",
     "Dataset": "tensorflow:data.Dataset input_datasets:_inputs() _variant_tensor _flat_types"
     " _variant_tensor_attr= _common_args _options_attr",

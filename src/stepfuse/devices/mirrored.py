@@ -4,7 +4,6 @@ They are copied in before each native call and back before it returns, so nothin
 a stale one. One call of `fit` runs up to a thousand steps, which share that cost.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,41 +11,41 @@ import tensorflow as tf
 from stepfuse.backend import ops, variables
 from stepfuse.backend.fallback import NativeFailure
 from stepfuse.backend.program import Runner
-from stepfuse.backend.tensors import Call
+from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
 
 
 class MirroredProgram(Runner):
-    """`used` gives the place among the inputs of each entry of the binary's signature."""
+    """`used` gives the index among the inputs of each entry of the binary's signature."""
 
     def __init__(self, program: Runner, used: list[int]) -> None:
         self._program, self.binary = program, program.binary
         self._entries = list(zip(used, self.binary.signature, strict=True))
-        self._written = self.binary.function.written_places
+        self._written = self.binary.function.written_indices
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, inputs: Tensors) -> list[Tensor]:
         return self._on_host(self._program.run, inputs)
 
-    def repeat(self, inputs: Sequence[Any], counter: int, steps: int) -> list[Any]:
+    def repeat(self, inputs: Tensors, counter: int, steps: int) -> list[Tensor]:
         return self._on_host(lambda local: self._program.repeat(local, counter, steps), inputs)
 
-    def _on_host(self, call: Call, inputs: Sequence[Any]) -> list[Any]:
+    def _on_host(self, call: Call, inputs: Tensors) -> list[Tensor]:
         host, local = ops.host(), list(inputs)
         mirrors: dict[int, Any] = {}
         changing = []
         try:
-            for place, entry in self._entries:
-                tensor = inputs[place]
+            for index, entry in self._entries:
+                tensor = inputs[index]
                 if tensor.device == host:
                     continue
                 if not entry.is_variable:
-                    local[place] = private.copy_to_device(tensor, host)
+                    local[index] = private.copy_to_device(tensor, host)
                     continue
                 if id(tensor) not in mirrors:
                     mirrors[id(tensor)] = variables.create(variables.read(tensor, entry.dtype))
-                local[place] = mirrors[id(tensor)]
-                if place in self._written:
-                    changing.append((tensor, local[place], entry.dtype))
+                local[index] = mirrors[id(tensor)]
+                if index in self._written:
+                    changing.append((tensor, local[index], entry.dtype))
         except tf.errors.OpError:
             raise NativeFailure from None
         try:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -39,12 +38,12 @@ class Placement:
         self._gpu = accelerator()
         self._choices: dict[Signature, Choice] = {}
 
-    def admit(self, tensors: Sequence[Any]) -> None:
+    def admit(self, tensors: Sequence[tf.Tensor]) -> None:
         """Raises Declined unless one program on the host can have these inputs."""
-        scope = tf.DeviceSpec.from_string(private.context.context().device_name)
+        scope = tf.DeviceSpec.from_string(private.eager_context().device_name)
         if scope.device_type not in (None, "CPU") or (self._gpu and self._gpu == scope.to_string()):
             raise Declined(Reason.DEVICE, f"it is called under tf.device({scope.to_string()})")
-        here = private.context.context().host_address_space()
+        here = private.eager_context().host_address_space()
         for device in {tensor.device for tensor in tensors}:
             if not device.startswith(f"{here}/"):
                 raise Declined(Reason.DEVICE, f"an input is on {device}")
@@ -69,14 +68,14 @@ class Placement:
         self,
         binary: Binary,
         used: list[int],
-        inputs: Sequence[Any],
-        constants: list[Any],
+        inputs: Sequence[tf.Tensor],
+        constants: list[tf.Tensor],
         stream_key: int,
     ) -> Runner:
-        tensors = [inputs[place] for place in used]
+        tensors = [inputs[index] for index in used]
         home, *others = _homes(tensors) or [ops.host()]
-        places = {tensor.device for tensor in tensors}
-        if others or self._gpu in places or not all("CPU:" in place for place in places):
+        indices = {tensor.device for tensor in tensors}
+        if others or self._gpu in indices or not all("CPU:" in index for index in indices):
             return MirroredProgram(Program(binary, used, constants, ops.host(), stream_key), used)
         return Program(binary, used, constants, home, stream_key)
 
@@ -87,7 +86,7 @@ class Placement:
             explain.placements[self._function.short_name, self._function.location()] = words
 
     def _overruled(self) -> Choice | None:
-        if private.context.context().device_name:
+        if private.eager_context().device_name:
             return Choice(CPU, "it is called under tf.device")
         return Choice(settings.device, "--device says so") if settings.device != "auto" else None
 
@@ -112,23 +111,22 @@ def estimate(
     return choice.estimate(work, ops.thread_count())
 
 
-def predict(concrete: Any) -> Choice | None:
+def predict(concrete: private.ConcreteFunction) -> Choice | None:
     """The estimate for a function that is not being run, if it compiles and there is a GPU."""
     if not accelerator():
         return None
     function = model.read(concrete)
     export = Export(function)
-    signature = signatures.of_values([function.arguments[place] for place in export.used])
+    signature = signatures.of_values([function.arguments[index] for index in export.used])
     if signature is None:
         return None
+    text = export.text(signature)
     try:
-        compilation = core.compile_graph(
-            export.text(signature), ops.thread_count(), graph_rewrites=1
-        )
+        compilation = core.compile_graph(text, ops.thread_count(), graph_rewrites=1)
     except Declined:
         return None
     return estimate(function, signature, compilation, USUAL_STEPS_PER_CALL)
 
 
-def _homes(tensors: Sequence[Any]) -> set[str]:
+def _homes(tensors: Sequence[tf.Tensor]) -> set[str]:
     return {tensor.device for tensor in tensors if private.datatype_enum(tensor) == RESOURCE}

@@ -40,9 +40,7 @@ covered: set[str] = set()  # The keys of the programs that some verdict speaks f
 
 def print_explanation() -> None:
     entries = [(each.location, _describe(each)) for each in compiled]
-    entries += [
-        (location, f"placed {name} {words}") for (name, location), words in placements.items()
-    ]
+    entries += [(at, f"placed {name} {words}") for (name, at), words in placements.items()]
     for each in report.declined:
         what = ": ".join(filter(None, (each.reason, each.op, each.detail)))
         sentence = Reason[each.reason.upper()].value

@@ -50,9 +50,8 @@ def decline(
 def fault(error: Exception) -> None:
     """A fault of ours must not end the user's run, so it is one more reason to decline."""
     where = traceback.extract_tb(error.__traceback__)[-1]
-    reason = (
-        Reason.NESTED_TOO_DEEPLY if isinstance(error, RecursionError) else Reason.INTERNAL_ERROR
-    )
+    is_deep = isinstance(error, RecursionError)
+    reason = Reason.NESTED_TOO_DEEPLY if is_deep else Reason.INTERNAL_ERROR
     decline(reason, detail=f"{where.filename}:{where.lineno}: {type(error)} {error}")
 
 

@@ -15,7 +15,6 @@ from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
 from stepfuse.diagnostics import explain, report
 from stepfuse.graph.model import Function, Node
-from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import PLAIN_DTYPES
 
 FIRST_CALLS = 3  # Later, each call whose number is a power of two or a multiple of `PERIOD`.
@@ -57,10 +56,8 @@ class Verifier:
         """For a graph with native regions, which raises TensorFlow's own errors."""
         return Fallback().run(functools.partial(self.run, native), self.stock, inputs)
 
-    def check(self, native: Call, stock: Call, inputs: Sequence[Any]) -> list[Any]:
-        handles = {
-            id(tensor): tensor for tensor in inputs if private.datatype_enum(tensor) == RESOURCE
-        }
+    def check(self, native: Call, stock: Call, inputs: Tensors) -> list[Tensor]:
+        handles = variables.handles_among(inputs)
         try:
             before = {key: variables.value_of(handle) for key, handle in handles.items()}
         except (tf.errors.OpError, AttributeError, IndexError):
@@ -75,21 +72,21 @@ class Verifier:
         outputs = native(inputs)
         self.compare_outputs(outputs, expected)
         wanted = {key: variables.value_of(copy) for key, copy in copies.items()}
-        for place, handle in enumerate(inputs):
+        for index, handle in enumerate(inputs):
             if (key := id(handle)) in handles and _is_numeric(before[key]):
                 found = compare(variables.value_of(handle), wanted[key], before[key])
-                self._note(*found, functools.partial(self._variable, place, handle))
+                self._note(*found, functools.partial(self._variable, index, handle))
         if not self.verdict.mismatch:
             return outputs
         for key, handle in handles.items():
             variables.assign(handle, wanted[key])
         return expected
 
-    def compare_outputs(self, outputs: Sequence[Any], expected: Sequence[Any]) -> None:
+    def compare_outputs(self, outputs: Tensors, expected: Sequence[Any]) -> None:
         self.verdict.checks += 1
-        for place, (ours, theirs) in enumerate(zip(outputs, expected, strict=True)):
+        for index, (ours, theirs) in enumerate(zip(outputs, expected, strict=True)):
             if _is_numeric(theirs):
-                self._note(*compare(ours, theirs), functools.partial(self._output, place))
+                self._note(*compare(ours, theirs), functools.partial(self._output, index))
 
     def _note(
         self, difference: float, is_close: bool, describe: Callable[[], tuple[str, Node]]
@@ -102,14 +99,14 @@ class Verifier:
             verdict.mismatch = f"{name}, from {where}, differs by {difference:.1e}"
             report.warn(f"{verdict.mismatch}; TensorFlow runs {verdict.name} from here on")
 
-    def _output(self, place: int) -> tuple[str, Node]:
-        node = self._function.results[place].node
+    def _output(self, index: int) -> tuple[str, Node]:
+        node = self._function.results[index].node
         while node.op == "Identity":
             node = node.inputs[0].node
-        return f"output {place} ({node.name})", node
+        return f"output {index} ({node.name})", node
 
-    def _variable(self, place: int, handle: Any) -> tuple[str, Node]:
-        argument = self._function.arguments[place]
+    def _variable(self, index: int, handle: tf.Tensor) -> tuple[str, Node]:
+        argument = self._function.arguments[index]
         users = [node for node in self._function.nodes if argument in node.inputs]
         writers = [node for node in users if node.op != "ReadVariableOp"]
         name = private.handle_name(handle) or argument.node.name
@@ -172,7 +169,7 @@ def compare(ours: Any, theirs: Any, before: Any = None) -> tuple[float, bool]:
     return float(difference / (largest + absolute / relative)), bool(is_close)
 
 
-def _is_numeric(tensor: Any) -> bool:
+def _is_numeric(tensor: tf.Tensor) -> bool:
     return tf.as_dtype(tensor.dtype).as_datatype_enum in PLAIN_DTYPES
 
 

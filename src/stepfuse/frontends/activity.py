@@ -6,5 +6,5 @@ from stepfuse.settings import settings
 
 def is_active() -> bool:
     """Op callbacks, as of `enable_check_numerics`, must see all that stock would run."""
-    state = private.thread_local_data(private.context.context())
+    state = private.thread_local_data(private.eager_context())
     return settings.enabled and state.is_eager and not state.op_callbacks

@@ -20,7 +20,7 @@ _FLOATS = (tf.float32, tf.float64)
 
 
 def reading_directly(stock: Method) -> Method:
-    def numpy(variable: Any) -> Any:
+    def numpy(variable: tf.Variable) -> Any:
         if _is_plain(variable):
             with contextlib.suppress(Exception):  # TensorFlow has its own words for it.
                 value = variables.read(variable.handle, variable.dtype.as_datatype_enum)
@@ -31,7 +31,7 @@ def reading_directly(stock: Method) -> Method:
     return numpy
 
 
-def assigned(variable: Any, array: Any) -> Any:
+def assigned(variable: tf.Variable, array: Any) -> Any:
     """Assigns an array of floats that has the variable's shape, and returns it as a tensor.
 
     For anything else it does nothing, and returns None.
@@ -46,7 +46,6 @@ def assigned(variable: Any, array: Any) -> Any:
     return value
 
 
-def _is_plain(variable: Any) -> bool:
-    return (
-        settings.enabled and type(variable) is private.ResourceVariable and bool(ambient.current())
-    )
+def _is_plain(variable: tf.Variable) -> bool:
+    is_resource = type(variable) is private.ResourceVariable
+    return settings.enabled and is_resource and bool(ambient.current())

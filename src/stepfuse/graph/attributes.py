@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterable, Sized
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -45,10 +45,11 @@ def _shape_text(shape: Any) -> str:
     return "-1" if shape.unknown_rank else counted([axis.size for axis in shape.dim])
 
 
-def _elements(tensor: Any) -> np.ndarray[Any, Any]:
+def _elements(tensor: tf.Tensor) -> np.ndarray[Any, Any]:
     """The flat elements of a TensorProto, or just one if all are the same."""
     listed = (values for _, values in tensor.ListFields() if isinstance(values, Sized))
-    if _is_one_value(listed) and math.prod(axis.size for axis in tensor.tensor_shape.dim):
+    is_one_value = all(len(values) <= 1 and not isinstance(values, bytes) for values in listed)
+    if is_one_value and math.prod(axis.size for axis in tensor.tensor_shape.dim):
         scalar = type(tensor)()
         scalar.CopyFrom(tensor)
         scalar.ClearField("tensor_shape")
@@ -61,11 +62,7 @@ def _elements(tensor: Any) -> np.ndarray[Any, Any]:
     return flat
 
 
-def _is_one_value(lists: Iterable[Sized]) -> bool:
-    return all(len(values) <= 1 and not isinstance(values, bytes) for values in lists)
-
-
-def is_large(tensor: Any) -> bool:
+def is_large(tensor: tf.Tensor) -> bool:
     """Whether a constant is better passed as an input than written into the program."""
     count = math.prod(axis.size for axis in tensor.tensor_shape.dim)
     if count * 8 <= LARGEST_INLINE_CONSTANT or tensor.dtype == tf.string.as_datatype_enum:
@@ -73,7 +70,7 @@ def is_large(tensor: Any) -> bool:
     return _elements(tensor).nbytes > LARGEST_INLINE_CONSTANT
 
 
-def _tensor_text(tensor: Any) -> str:
+def _tensor_text(tensor: tf.Tensor) -> str:
     if tensor.dtype == tf.string.as_datatype_enum:
         content = tensor.string_val[0] if tensor.string_val else b""
     else:

@@ -6,30 +6,30 @@ import tensorflow as tf
 
 from stepfuse.graph.model import Function, Node
 
-USUAL_TRIPS = 100
+USUAL_ITERATIONS = 100
 _FREE_OPS = frozenset({"Const", "Identity", "IdentityN", "NoOp"})
 _DATASET_LOOPS = ("ReduceDataset", "ScanDataset")
 _INDEX_DTYPES = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 
 
 class OpCounter:
-    """`unknown_trips` stands for the length of a loop whose bound is not a constant."""
+    """`unknown_iterations` stands for the length of a loop whose bound is not a constant."""
 
-    def __init__(self, unknown_trips: int = USUAL_TRIPS) -> None:
-        self._unknown_trips = unknown_trips
+    def __init__(self, unknown_iterations: int = USUAL_ITERATIONS) -> None:
+        self._unknown_iterations = unknown_iterations
         self._counts: dict[Function, float] = {}
 
     def count(self, nodes: Iterable[Node]) -> float:
         return sum(self._of_node(node) for node in nodes if node.op not in _FREE_OPS)
 
-    def trips(self, node: Node) -> int:
+    def iterations(self, node: Node) -> int:
         """A loop's bound is usually the largest integer that enters it or its condition."""
         if "body" not in node.callees:
             return 1
         near = [value.node for value in node.inputs]
         near += [inner for condition in node.callees["cond"] for inner in condition.nodes]
         bound = max(map(_scalar_integer, near), default=0)
-        return bound if bound > 1 else self._unknown_trips
+        return bound if bound > 1 else self._unknown_iterations
 
     def _of_function(self, function: Function) -> float:
         if function not in self._counts:
@@ -43,9 +43,9 @@ class OpCounter:
         # Each value that enters a loop or a branch passes through ops of its own.
         plumbing = 0 if "f" in node.callees else len(node.inputs)
         if node.op in _DATASET_LOOPS:
-            return self._unknown_trips * sum(counts)
+            return self._unknown_iterations * sum(counts)
         if "body" in node.callees:
-            return self.trips(node) * (plumbing + sum(counts))
+            return self.iterations(node) * (plumbing + sum(counts))
         return plumbing + sum(counts) / max(len(counts), 1)
 
 

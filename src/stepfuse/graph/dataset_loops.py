@@ -14,7 +14,7 @@ from stepfuse.graph.model import ARGUMENT, Function, Node, Value
 
 @dataclass(eq=False)
 class Loop:
-    place: int  # Of the dataset among the function's arguments.
+    argument: int  # The dataset's index among the function's arguments.
     counter: list[Value]  # The start, stop and step of an `enumerate`, if there is one.
     scan: Node | None
     test: int | None  # Which of the scan's results says to go on.
@@ -34,7 +34,7 @@ def find_loops(function: Function) -> list[Loop]:
 
 
 def selection(function: Function) -> list[int] | None:
-    """If it only returns some of its arguments, their places."""
+    """If it only returns some of its arguments, their indices."""
     if any(node.op != "Identity" for node in function.nodes):
         return None
     return [_origin(value).definition for value in function.results]
@@ -44,10 +44,10 @@ def _loop(reduction: Node) -> Loop | None:
     members, scan, test = {reduction}, None, None
     source = _origin(reduction.inputs[0])
     if source.op == "TakeWhileDataset" and len(source.inputs) == 1:
-        if (places := selection(source.callees["predicate"][0])) is None:
+        if (indices := selection(source.callees["predicate"][0])) is None:
             return None
         members.add(source)
-        test, source = places[0], _origin(source.inputs[0])
+        test, source = indices[0], _origin(source.inputs[0])
     if source.op == "ScanDataset":
         members.add(scan := source)
         source = _origin(source.inputs[0])

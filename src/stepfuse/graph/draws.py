@@ -13,7 +13,7 @@ Drawer = Callable[[Node, int], str]
 def divert_draws(definition: Any, function: Function, drawer: Drawer, first: int = 0) -> list[Any]:
     """Edits `definition`, which holds copies of the function's nodes. Returns its new callees.
 
-    Streams are numbered as in `Function.random_seeds`, from `first`. Each place that calls a
+    Streams are numbered as in `Function.random_seeds`, from `first`. Each call site of a
     function has streams of its own, so it gets its own copy of that function.
     """
     copies = {copy.name: copy for copy in definition.node_def}
@@ -25,11 +25,11 @@ def divert_draws(definition: Any, function: Function, drawer: Drawer, first: int
                 renames |= _call_python(copies[node.name], node, drawer(node, stream))
             stream += 1
         for name, callees in node.callees.items():
-            for place, callee in enumerate(callees):
+            for index, callee in enumerate(callees):
                 if callee.seeded:
                     own = standalone(callee)
                     added += [*divert_draws(own, callee, drawer, stream), own]
-                    _call_instead(copies[node.name], node, name, place, own.signature.name)
+                    _call_instead(copies[node.name], node, name, index, own.signature.name)
                 stream += len(callee.random_seeds)
     for copy in definition.node_def:
         copy.input[:] = [renames.get(reference, reference) for reference in copy.input]
@@ -48,9 +48,9 @@ def _call_python(copy: Any, node: Node, token: str) -> dict[str, str]:
     return {old: f"{node.name}:output:{at}" for at, old in enumerate(node.references)}
 
 
-def _call_instead(copy: Any, node: Node, name: str, place: int, callee: str) -> None:
+def _call_instead(copy: Any, node: Node, name: str, index: int, callee: str) -> None:
     if copy.op != node.op:  # The op is the function's own name.
         copy.op = callee
         return
     attribute = copy.attr[name]
-    (attribute.func if attribute.HasField("func") else attribute.list.func[place]).name = callee
+    (attribute.func if attribute.HasField("func") else attribute.list.func[index]).name = callee

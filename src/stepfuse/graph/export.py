@@ -22,14 +22,14 @@ class Export:
     def __init__(self, entry: Function) -> None:
         self.constants: list[Any] = []  # TensorProtos too large for the text.
         self.origins: list[Node] = []
-        self._constant_places: dict[bytes, int] = {}
+        self._constant_indices: dict[bytes, int] = {}
         self._attribute_texts: dict[bytes, str | None] = {}
         self._numbers: dict[object, int] = {}
         self._callees: list[str] = []
 
         read = {value for node in entry.nodes for value in node.inputs}.union(entry.results)
-        self.used = [place for place, value in enumerate(entry.arguments) if value in read]
-        self._arguments = [entry.arguments[place] for place in self.used]
+        self.used = [index for index, value in enumerate(entry.arguments) if value in read]
+        self._arguments = [entry.arguments[index] for index in self.used]
         self.origins += [value.node for value in self._arguments]
         self._entry = self._body_text(*self._body(entry, self._arguments))
 
@@ -70,17 +70,17 @@ class Export:
     def _body(self, function: Function, arguments: list[Value]) -> tuple[list[_Line], str]:
         names = {value: f"{number}:0" for number, value in enumerate(arguments)}
         lines: list[_Line] = []
-        places: dict[object, int] = {}
+        indices: dict[object, int] = {}
         for node in function.nodes:
             if node.op == "NoOp":
                 continue
             inputs = [names[value] for value in node.inputs]
             op, rest = self._line(node, inputs)
             key = node if node.is_stateful or node.callees else _equal_to_grappler(op, rest, inputs)
-            if (place := places.setdefault(key, len(lines))) == len(lines):
+            if (index := indices.setdefault(key, len(lines))) == len(lines):
                 lines.append((op, node, rest))
             for output in range(len(node.dtypes)):
-                names[Value(node, output)] = f"{len(arguments) + place}:{output}"
+                names[Value(node, output)] = f"{len(arguments) + index}:{output}"
         return lines, counted([names[value] for value in function.results])
 
     def _line(self, node: Node, inputs: list[str]) -> tuple[str, str]:
@@ -96,10 +96,10 @@ class Export:
         return "\n".join([*texts, f"return {results}"])
 
     def _lift(self, tensor: Any) -> int:
-        place = self._constant_places.setdefault(tensor.SerializeToString(), len(self.constants))
-        if place == len(self.constants):
+        index = self._constant_indices.setdefault(tensor.SerializeToString(), len(self.constants))
+        if index == len(self.constants):
             self.constants.append(tensor)
-        return place
+        return index
 
     def _attributes(self, node: Node) -> list[str]:
         attributes = node.definition.attr

@@ -60,8 +60,8 @@ class Node:
 
 def location_of(operation: Any) -> Location:
     frames = getattr(operation, "traceback", None) or ()
-    places = [(frame.filename, frame.lineno) for frame in frames]
-    return next((place for place in reversed(places) if is_user_file(place[0])), (None, None))
+    indices = [(frame.filename, frame.lineno) for frame in frames]
+    return next((index for index in reversed(indices) if is_user_file(index[0])), (None, None))
 
 
 class Value(NamedTuple):
@@ -110,7 +110,7 @@ class Function:
 
     @functools.cached_property
     def random_seeds(self) -> list[tuple[int, int]]:
-        """The seeds of each stateful random op, once for each place that calls it."""
+        """The seeds of each stateful random op, once for each call site."""
         seeds = []
         for node in self.nodes:
             if own := node.seeds():
@@ -124,11 +124,11 @@ class Function:
         return any(map(any, self.random_seeds))
 
     @property
-    def written_places(self) -> set[int]:
-        """The places of the arguments that, if they are variables, it may change."""
+    def written_indices(self) -> set[int]:
+        """The indices of the arguments that, if they are variables, it may change."""
         reading = ("ReadVariableOp", "ResourceGather", "VariableShape")
         used = {value for node in self.nodes if node.op not in reading for value in node.inputs}
-        return {place for place, value in enumerate(self.arguments) if value in used}
+        return {index for index, value in enumerate(self.arguments) if value in used}
 
     def walk(self) -> Iterator[Node]:
         """Every node at any depth, once."""
@@ -193,7 +193,7 @@ class _Reader:
         self._library = private.functions(graph)
         self._read: dict[str, Function] = {}
 
-    def function(self, atomic: Any) -> Function:
+    def function(self, atomic: private.AtomicFunction) -> Function:
         definition = atomic.cached_definition
         arguments = [
             Node(arg.name, ARGUMENT, index, atomic, dtypes=[arg.type], references=[arg.name])
@@ -225,7 +225,7 @@ class _Reader:
             self._read[name] = self.function(self._library[name])
         return self._read[name]
 
-    def _node(self, definition: Any, atomic: Any) -> Node:
+    def _node(self, definition: Any, atomic: private.AtomicFunction) -> Node:
         name, op, attributes = definition.name, definition.op, definition.attr
         if op in self._library:
             op, schema = CALL, _schema_of(self._library[op].cached_definition.signature)

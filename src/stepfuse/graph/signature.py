@@ -21,18 +21,18 @@ class InputType(NamedTuple):
 Signature = tuple[InputType, ...]
 
 
-def of_tensors(tensors: Sequence[Any]) -> Signature | None:
+def of_tensors(tensors: Sequence[tf.Tensor]) -> Signature | None:
     """The signature of a call, or None if an input is neither an eager tensor nor a variable."""
     types = []
-    first_place: dict[int, int] = {}
-    for place, tensor in enumerate(tensors):
+    first_index: dict[int, int] = {}
+    for index, tensor in enumerate(tensors):
         if type(tensor) is not private.EagerTensor:
             return None
         if (dtype := private.datatype_enum(tensor)) != RESOURCE:
             types.append(InputType(dtype, private.shape_tuple(tensor)))
         elif variable := _variable_type(private.handle_data(tensor)):
-            first = first_place.setdefault(id(tensor), place)
-            types.append(variable if first == place else variable._replace(same_as=first))
+            first = first_index.setdefault(id(tensor), index)
+            types.append(variable if first == index else variable._replace(same_as=first))
         else:
             return None
     return with_symbols([tuple(types)])

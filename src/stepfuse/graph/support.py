@@ -31,7 +31,7 @@ _RARE_DTYPES = PLAIN_DTYPES - {
 }
 
 
-class Obstacle(NamedTuple):
+class UnsupportedOp(NamedTuple):
     node: Node
     reason: Reason
     detail: str = ""
@@ -47,58 +47,56 @@ class Support:
         self._lowered_ops = lowered_ops
         self._host = tf.DeviceSpec.from_string(host)
         self.homes: dict[Node, str] = {}  # Nodes with different homes share no region.
-        self._banned: dict[Node, Obstacle] = {}
+        self._banned: dict[Node, UnsupportedOp] = {}
         self._blocked: dict[Function, bool] = {}
         self._is_local: dict[str, bool] = {"": True}
 
-    def ban(self, obstacle: Obstacle) -> bool:
+    def ban(self, unsupported: UnsupportedOp) -> bool:
         """Returns whether this is news."""
-        is_new = obstacle.node not in self._banned
-        self._banned[obstacle.node] = obstacle
+        is_new = unsupported.node not in self._banned
+        self._banned[unsupported.node] = unsupported
         self._blocked.clear()
         return is_new
 
-    def obstacles(self, function: Function) -> Iterator[Obstacle]:
+    def unsupported_ops(self, function: Function) -> Iterator[UnsupportedOp]:
         if function.uses_xla and (draw := _first_draw(function)):
-            yield Obstacle(draw, Reason.XLA_RANDOM)
-        yield from filter(None, map(self._obstacle, function.walk()))
+            yield UnsupportedOp(draw, Reason.XLA_RANDOM)
+        yield from filter(None, map(self._unsupported, function.walk()))
         for node in on_the_edge(function):
-            yield Obstacle(node, Reason.UNSUPPORTED_DTYPE, "a complex argument or result")
+            yield UnsupportedOp(node, Reason.UNSUPPORTED_DTYPE, "a complex argument or result")
 
     def is_blocked(self, node: Node) -> bool:
-        """Whether there is an obstacle in the node or in anything that it calls."""
-        return bool(self._obstacle(node)) or any(map(self._holds_obstacle, node.functions()))
+        """Whether there is an unsupported op in the node or in anything that it calls."""
+        return bool(self._unsupported(node)) or any(map(self._holds_unsupported, node.functions()))
 
-    def _holds_obstacle(self, function: Function) -> bool:
+    def _holds_unsupported(self, function: Function) -> bool:
         if function not in self._blocked:
             self._blocked[function] = any(map(self.is_blocked, function.nodes))
         return self._blocked[function]
 
-    def _obstacle(self, node: Node) -> Obstacle | None:
+    def _unsupported(self, node: Node) -> UnsupportedOp | None:
         if node in self._banned:
             return self._banned[node]
         if node.op not in self._lowered_ops and node.op != "NoOp":
-            return Obstacle(node, Reason.UNSUPPORTED_OP)
+            return UnsupportedOp(node, Reason.UNSUPPORTED_OP)
         if not _INNER_DTYPES.issuperset(node.dtypes) or self._lacks_complex_form(node):
             dtypes = node.dtypes or [value.dtype for value in node.inputs]
             names = ", ".join(tf.as_dtype(dtype).name for dtype in dtypes)
-            return Obstacle(node, Reason.UNSUPPORTED_DTYPE, names)
+            return UnsupportedOp(node, Reason.UNSUPPORTED_DTYPE, names)
         if node.callees and may_be_replaced(node):
-            return Obstacle(node, Reason.IMPLEMENTATION_CHOICE)
+            return UnsupportedOp(node, Reason.IMPLEMENTATION_CHOICE)
         if node.op == "Multinomial" and any(node.seeds() or ()) and not _has_fixed_draws(node):
-            return Obstacle(
-                node, Reason.SEEDED_RANDOM, "draws from many rows depend on the threads"
-            )
+            return UnsupportedOp(node, Reason.SEEDED_RANDOM, "its draws depend on the threads")
         if _has_unknown_policy(node):
-            return Obstacle(node, Reason.UNSUPPORTED_OP, "an unknown bad_indices_policy")
+            return UnsupportedOp(node, Reason.UNSUPPORTED_OP, "an unknown bad_indices_policy")
         if _lacks_kernel(node):
-            return Obstacle(node, Reason.UNSUPPORTED_DTYPE, "TensorFlow has no kernel for it")
+            return UnsupportedOp(node, Reason.UNSUPPORTED_DTYPE, "TensorFlow has no kernel for it")
         # TensorFlow itself puts some ops beside their variable, which we can mirror.
         is_beside_variable = any(value.dtype == tf.resource for value in node.inputs)
         if not self._runs_here(device := node.definition.device) and not is_beside_variable:
-            return Obstacle(node, Reason.DEVICE, device)
+            return UnsupportedOp(node, Reason.DEVICE, device)
         if node.callees and calls_xla(node) and any(map(_first_draw, node.functions())):
-            return Obstacle(node, Reason.XLA_RANDOM)
+            return UnsupportedOp(node, Reason.XLA_RANDOM)
         return None
 
     def _lacks_complex_form(self, node: Node) -> bool:

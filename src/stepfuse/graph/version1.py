@@ -13,17 +13,17 @@ ARRAY_OPS = {
     *(f"Stack{verb}V2" for verb in ("", "Push", "Pop")),
 }
 _REWRITTEN = {*VARIABLES, *WIRING, *ARRAY_OPS, "NoOp", "RefIdentity"}
-_TWINS = {
+_RESOURCE_FORMS = {
     "Assign": "AssignVariableOp",
     "AssignAdd": "AssignAddVariableOp",
     "AssignSub": "AssignSubVariableOp",
 }
 
 
-def twin_of(op_type: str) -> str:
+def resource_form_of(op_type: str) -> str:
     """For an op that changes a reference variable, the op that does so to a resource."""
-    return _TWINS.get(op_type, f"Resource{op_type}")
+    return _RESOURCE_FORMS.get(op_type, f"Resource{op_type}")
 
 
 def is_compiled(op_type: str, lowered_ops: frozenset[str]) -> bool:
-    return op_type in lowered_ops or op_type in _REWRITTEN or twin_of(op_type) in lowered_ops
+    return op_type in _REWRITTEN or not lowered_ops.isdisjoint([op_type, resource_form_of(op_type)])

@@ -16,7 +16,7 @@ from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.diagnostics.verify import Verifier
 from stepfuse.graph import implementations, model
-from stepfuse.graph.cost import USUAL_TRIPS, OpCounter
+from stepfuse.graph.cost import USUAL_ITERATIONS, OpCounter
 from stepfuse.jit import policy, splitting
 from stepfuse.jit.partitioned import Partitioned
 from stepfuse.jit.rewrites import Role, chooses_implementations
@@ -38,7 +38,7 @@ class NativeFunction:
 
     def __init__(self, traced: Any, *, role: Role = Role.GRAPH) -> None:
         atomic = model.atomic_of(traced)
-        # Dynamic from the first compile: the first axis of these inputs, or any that tracing left so.
+        # Dynamic from the first compile: the first axis of these inputs, and any unknown axis.
         self.any_length: Collection[int] = ()
         self.as_traced = role is Role.EAGER_CODE
         self.stock: Call = lambda inputs: atomic.call_flat(*inputs) or []
@@ -47,9 +47,7 @@ class NativeFunction:
         self.streams = SeededStreams(self._read)
         self._traced, self._role = traced, role  # It may own the function.
         self._shapes = [tensor.shape for tensor in atomic.graph.inputs]
-        self._varying = [
-            at for at, shape in enumerate(self._shapes) if not shape.is_fully_defined()
-        ]
+        self._varying = [at for at, it in enumerate(self._shapes) if not it.is_fully_defined()]
         self._programs: dict[Any, Runner] = {}  # By the shapes of the varying inputs.
         self._lock = threading.RLock()
         self._expected = policy.TRACED_CALLS if role is Role.EAGER_CODE else 0
@@ -83,7 +81,7 @@ class NativeFunction:
 
     def program_for(self, inputs: Tensors) -> Runner | None:
         """The whole graph as one program for these inputs, if it is supported and profitable."""
-        if self.streams.are_ours and private.context.context().op_callbacks:
+        if self.streams.are_ours and private.eager_context().op_callbacks:
             return None  # Callers leave other functions to TensorFlow before they come here.
         key = self._key(inputs) if self._varying else ()
         if (program := self._programs.get(key)) is not None:
@@ -159,12 +157,12 @@ class NativeFunction:
             return
         with report.catching_faults():
             planner = splitting.planner_for(self.function, whole.support, inputs, self._role)
-            self._partitioned = planner.plan(whole.credit, can_learn=True) if planner else None
+            self._partitioned = planner.plan(whole.hotness, can_learn=True) if planner else None
             if self._partitioned:
                 self.streams.claim()
 
 
-def _read(atomic: Any, role: Role) -> model.Function:
+def _read(atomic: private.AtomicFunction, role: Role) -> model.Function:
     with report.compile_time():
         function = model.read(atomic)
         if chooses_implementations(role) and not placement.accelerator():
@@ -175,9 +173,9 @@ def _read(atomic: Any, role: Role) -> model.Function:
 
 def _op_count(function: model.Function, inputs: Tensors) -> float:
     """Of one call on TensorFlow. An integer argument may be the length of a loop."""
-    trips = USUAL_TRIPS
+    iterations = USUAL_ITERATIONS
     if any("body" in node.callees for node in function.walk()):
         tensors = (tensor for tensor in inputs if type(tensor) is private.EagerTensor)
         counts = (int(item) for item in tensors if item.dtype.is_integer and not item.shape.rank)
-        trips = max([trips, *counts])
-    return OpCounter(trips).count(function.nodes)
+        iterations = max([iterations, *counts])
+    return OpCounter(iterations).count(function.nodes)

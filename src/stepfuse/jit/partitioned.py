@@ -13,7 +13,7 @@ from stepfuse.graph import signature as signatures
 from stepfuse.graph.cost import OpCounter
 from stepfuse.graph.model import ARGUMENT, Function
 from stepfuse.graph.signature import InputType, Signature
-from stepfuse.graph.support import Obstacle, Support, calls_xla
+from stepfuse.graph.support import Support, UnsupportedOp, calls_xla
 from stepfuse.jit import policy
 from stepfuse.jit.rewrites import Role
 from stepfuse.jit.specializer import Specializer, Variant
@@ -35,19 +35,18 @@ class NativeRegion:
         self.specializer = Specializer(region.body, saving, role, self.program_set)
         self._seeds = [0, 0] * len(region.body.random_seeds)
         self._streams = SeededStreams(lambda: region.body)
-        self._credit = 0.0
+        self._hotness = 0.0
         self._seen: Any = None
         self._learning = threading.Lock()
 
     def compiled(self) -> CompiledRegion:
         constants, key = self.specializer.export.constants, self._streams.key * any(self._seeds)
-        return CompiledRegion(
-            self.region, self.program_set, constants, self._seeds, key, self._streams.divert
-        )
+        stream_parts = self._seeds, key, self._streams.divert
+        return CompiledRegion(self.region, self.program_set, constants, *stream_parts)
 
     def prepare(self, calls: float, allow_symbols: bool) -> Variant | None:
         """Compile for the shapes that tracing knew. Without those, wait for a call to show them."""
-        self._credit = calls * self.runs
+        self._hotness = calls * self.runs
         signature = signatures.of_values(self.region.body.arguments)
         if signature is None or (signatures.has_symbols(signature) and not allow_symbols):
             return None
@@ -65,9 +64,8 @@ class NativeRegion:
         count = len(self.region.body.arguments)
         if self._seen is None:
             self._seen = (core.Input * (len(self.specializer.export.constants) + count))()
-        misses = core.function("program_set_take_misses")(
-            self.program_set, self._seen, len(self._seen)
-        )
+        take_misses = core.function("program_set_take_misses")
+        misses = take_misses(self.program_set, self._seen, len(self._seen))
         if not misses:
             return None
         seen = self._seen[len(self._seen) - count :]
@@ -81,8 +79,8 @@ class NativeRegion:
 
     def _advance(self, signature: Signature, calls: float) -> Variant:
         variant = self.specializer.variant_for(signature)
-        self.specializer.advance(variant, calls + self._credit)
-        self._credit = 0
+        self.specializer.advance(variant, calls + self._hotness)
+        self._hotness = 0
         return variant
 
 
@@ -102,14 +100,14 @@ class Planner:
         for node in function.walk():
             if node.callees and calls_xla(node):
                 support.ban(
-                    Obstacle(node, Reason.XLA_REFUSES, "only a whole function can be put to XLA")
+                    UnsupportedOp(node, Reason.XLA_REFUSES, "it can check only a whole function")
                 )
 
     def keep_seeded_ops(self) -> None:
         """Leave seeded random ops to TensorFlow's kernels, which then hold their streams."""
         for node in self.function.walk():
             if any(node.seeds() or ()):
-                self._support.ban(Obstacle(node, Reason.SEEDED_RANDOM))
+                self._support.ban(UnsupportedOp(node, Reason.SEEDED_RANDOM))
 
     def regions(self) -> dict[Function, list[NativeRegion]]:
         """The regions that are worth an op, in the function and in what stays of its callees."""
@@ -125,8 +123,8 @@ class Planner:
             taken = {node for entry in found[function] for node in entry.region.members}
             for node in function.nodes:
                 if node not in taken:
-                    trips = self._counter.trips(node)
-                    pending += [(callee, runs * trips) for callee in entered_callees(node)]
+                    iterations = self._counter.iterations(node)
+                    pending += [(callee, runs * iterations) for callee in entered_callees(node)]
         return found
 
     def _worthwhile(self, function: Function, runs: float) -> list[NativeRegion]:
@@ -151,9 +149,7 @@ class Planner:
         kept = [r for r, v in variants.items() if (v and v.binary) or (can_learn and not _dead(v))]
         if not (kept or self.edited) or ops.problem():
             return None
-        compiled = {
-            key: [r.compiled() for r in regions if r in kept] for key, regions in found.items()
-        }
+        compiled = {key: [r.compiled() for r in own if r in kept] for key, own in found.items()}
         partitioned = Partitioned(self, self._call(compiled), kept, calls)
         if can_learn:
             partitioned.watch_loops()
@@ -162,17 +158,15 @@ class Planner:
     def _call(self, compiled: dict[Function, list[CompiledRegion]]) -> Call:
         is_possible = self.may_run_from_python and ops.can_call_eagerly()
         direct = from_python.call_for(self.function, compiled) if is_possible else None
-        return (
-            direct
-            or Rewriter(self.function, compiled, self.edited, self.spares_optimizing).function
-        )
+        manner = self.edited, self.spares_optimizing
+        return direct or Rewriter(self.function, compiled, *manner).function
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""
         if variant is None or region.specializer.binary_count or self._plan_count >= MOST_PLANS:
             return False
-        obstacle = region.specializer.obstacle(variant)
-        return bool(obstacle and obstacle.node.op != ARGUMENT and self._support.ban(obstacle))
+        found = region.specializer.unsupported(variant)
+        return bool(found and found.node.op != ARGUMENT and self._support.ban(found))
 
 
 def _dead(variant: Variant | None) -> bool:
@@ -189,9 +183,8 @@ class Partitioned:
         self._planner, self._regions, self._calls = planner, regions, calls
         self._interrupts: list[BaseException] = []
         kinds = enumerate(self.function.nodes[-1].source.function_type.flat_outputs)
-        self._handles = [
-            (at, data) for at, kind in kinds if (data := private.handle_data(kind.dtype))
-        ]
+        handles = ((at, private.handle_data(kind.dtype)) for at, kind in kinds)
+        self._handles = [(at, data) for at, data in handles if data]
 
     def watch_loops(self) -> None:
         """One call may be the whole training, so a region in a loop learns while it lasts."""

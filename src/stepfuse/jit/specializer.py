@@ -11,7 +11,7 @@ from stepfuse.graph import signature as signatures
 from stepfuse.graph.export import Export
 from stepfuse.graph.model import Function
 from stepfuse.graph.signature import Signature
-from stepfuse.graph.support import Obstacle
+from stepfuse.graph.support import UnsupportedOp
 from stepfuse.jit import policy
 from stepfuse.jit.rewrites import Role, rewrites_in
 from stepfuse.settings import settings
@@ -22,8 +22,8 @@ class Variant:
     """One signature, on its way to being a binary or being declined."""
 
     signature: Signature
-    credit: float = 0.0  # In calls.
-    price: float | None = None  # The credit at which it is settled. None until it is lowered.
+    hotness: float = 0.0  # In calls.
+    threshold: float | None = None  # The credit at which it is settled. None until it is lowered.
     spent_budget: int = 0  # The last one that did not suffice to lower it.
     compilation: core.Compilation | None = None
     binary: Binary | None = None
@@ -32,7 +32,7 @@ class Variant:
 
 
 class Specializer:
-    """`saving` is the dispatch time that a native call saves. Binaries go into `target`, if given."""
+    """`saving` is the dispatch time that a call saves. `target` is a program set to load into."""
 
     def __init__(
         self, function: Function, saving: float, role: Role, target: int | None = None
@@ -52,16 +52,15 @@ class Specializer:
             return Export(self.function)
 
     def variant_for(self, signature: Signature) -> Variant:
-        """A few sizes of batch are compiled exactly. Other shapes share run-time extents.
+        """A few sizes of batch are compiled exactly. Other shapes share dynamic dimensions.
 
         A change along any later axis is most often a padded sequence's, of which many more follow.
         """
         if signature in self._variants:
             return self._variants[signature]
         seen = self._history.setdefault(signatures.family(signature), [])
-        if len(seen) < policy.EXACT_SIGNATURES and signatures.differ_only_in_length(
-            [*seen, signature]
-        ):
+        has_room = len(seen) < policy.EXACT_SIGNATURES
+        if has_room and signatures.differ_only_in_length([*seen, signature]):
             seen.append(signature)
             return self._variant(signature)
         before, general = signatures.with_symbols(seen), signatures.with_symbols([*seen, signature])
@@ -69,22 +68,22 @@ class Specializer:
             seen.append(signature)
         shared = self._variant(general)
         if narrower := self._variants.get(before):
-            shared.credit = max(shared.credit, narrower.credit)
+            shared.hotness = max(shared.hotness, narrower.hotness)
         return self._variant(signature) if shared.decline else shared
 
     def advance(self, variant: Variant, calls: float, force: bool = False) -> None:
         """Credit it with `calls`. Once that pays, compile it or report why not."""
-        variant.credit += calls
+        variant.hotness += calls
         if not variant.is_settled:
             self.lowered(variant, force)
-            price = variant.price
-            if price is not None and (force or policy.is_profitable(variant.credit, price)):
+            needed = variant.threshold
+            if needed is not None and (force or policy.is_profitable(variant.hotness, needed)):
                 self._settle(variant, force)
 
     def lowered(self, variant: Variant, force: bool = False) -> core.Compilation | None:
         """Its C and its estimates, before any C compiler has run, once it has earned the work."""
-        if variant.price is None:
-            budget = policy.lowering_budget(len(self.export.origins), variant.credit)
+        if variant.threshold is None:
+            budget = policy.lowering_budget(len(self.export.origins), variant.hotness)
             if force or policy.is_profitable(budget, variant.spent_budget * policy.RETRY_GROWTH):
                 self._lower(variant, policy.MOST_LOWERING if force else budget)
         return variant.compilation
@@ -95,18 +94,18 @@ class Specializer:
         if not signatures.has_symbols(variant.signature):
             report.decline(Reason.FAILED_NATIVELY, self.function.location())
 
-    def obstacle(self, variant: Variant) -> Obstacle | None:
+    def unsupported(self, variant: Variant) -> UnsupportedOp | None:
         """The node that the compiler declined, if it named one."""
         decline = variant.decline
         if decline is None or not 0 <= decline.origin < len(self.export.origins):
             return None
-        return Obstacle(self.export.origins[decline.origin], decline.reason, decline.detail)
+        return UnsupportedOp(self.export.origins[decline.origin], decline.reason, decline.detail)
 
     def _variant(self, signature: Signature) -> Variant:
         if signature not in self._variants:
             variant = Variant(signature)
             if len(self._variants) >= policy.MOST_SIGNATURES and not self.function.seeded:
-                variant.price = 0
+                variant.threshold = 0
                 variant.decline = Declined(Reason.RECOMPILE_LIMIT)
                 return variant
             self._variants[signature] = variant
@@ -117,22 +116,20 @@ class Specializer:
         with report.compile_time():
             try:
                 text = export.text(variant.signature)
-                threads = ops.thread_count() if self.shares_cores else 1
-                compilation = core.compile_graph(
-                    text, threads, most_lowered=budget, **self._rewrites
-                )
+                cores = ops.thread_count() if self.shares_cores else 1
+                compilation = core.compile_graph(text, cores, most_lowered=budget, **self._rewrites)
             except Declined as decline:
                 if decline.reason is Reason.OVER_BUDGET:
                     variant.spent_budget = budget
                     return
                 variant.decline = decline.with_traceback(None)
-                variant.price = policy.LEAST_BUILD_COST / max(self.saving, 1.0)
+                variant.threshold = policy.LEAST_BUILD_COST / max(self.saving, 1.0)
                 return
             variant.compilation = compilation
             share = loader.share_of_cost(compilation)
             is_first_call = self._target is None and len(self._variants) == 1
             spared = len(export.origins) * policy.PREPARATION_PER_NODE if is_first_call else 0.0
-            variant.price = policy.calls_to_break_even(compilation, self.saving, spared, share)
+            variant.threshold = policy.calls_to_break_even(compilation, self.saving, spared, share)
 
     def _settle(self, variant: Variant, force: bool) -> None:
         if variant.compilation:
@@ -143,8 +140,8 @@ class Specializer:
             except Declined as decline:
                 variant.decline = decline.with_traceback(None)
         variant.compilation, variant.is_settled = None, True
-        if obstacle := self.obstacle(variant):
-            obstacle.report()
+        if unsupported := self.unsupported(variant):
+            unsupported.report()
         elif variant.decline:
             report.decline(variant.decline.reason, self.function.location(), variant.decline.detail)
 

@@ -12,7 +12,7 @@ from stepfuse.graph.devices import Homes, is_local
 from stepfuse.graph.model import Function, Node
 from stepfuse.graph.penalties import merge_penalties
 from stepfuse.graph.signature import RESOURCE
-from stepfuse.graph.support import Obstacle, Support
+from stepfuse.graph.support import Support, UnsupportedOp
 from stepfuse.jit.partitioned import Planner
 from stepfuse.jit.rewrites import Role
 from stepfuse.settings import settings
@@ -26,23 +26,22 @@ def planner_for(
     function: Function, support: Support, inputs: Tensors, role: Role
 ) -> Planner | None:
     """May edit `function`."""
-    if not all(
-        each.device.startswith(private.context.context().host_address_space()) for each in inputs
-    ):
+    here = private.eager_context().host_address_space()
+    if not all(each.device.startswith(here) for each in inputs):
         report.decline(Reason.DEVICE, function.location(), "an input is in another process")
         return None
     planner = Planner(function, support, role)
     planner.keep_seeded_ops()
     gpu = placement.accelerator()
     variables = {tensor.device for tensor in inputs if private.datatype_enum(tensor) == RESOURCE}
-    is_on_cpu = settings.device == "cpu" or "CPU" in private.context.context().device_name
+    is_on_cpu = settings.device == "cpu" or "CPU" in private.eager_context().device_name
     if gpu and not (is_on_cpu and all("CPU" in each and each != gpu for each in variables)):
         _plan_for_gpu(planner, support)
     elif len(variables) > 1:
         homes = Homes(function, [tensor.device for tensor in inputs])
         support.homes = homes.of
         for node in homes.crossings:
-            support.ban(Obstacle(node, Reason.DEVICE))
+            support.ban(UnsupportedOp(node, Reason.DEVICE))
     elif not gpu:
         is_here = all(each.device == ops.host() for each in inputs)
         planner.may_run_from_python = is_here and is_local(function)
@@ -60,7 +59,7 @@ def _plan_for_gpu(planner: Planner, support: Support) -> None:
             planner.edited.add(function)
         for node in function.nodes:
             if not _is_small_loop(node) and node.op not in _COPIED_OPS:
-                support.ban(Obstacle(node, Reason.DEVICE))
+                support.ban(UnsupportedOp(node, Reason.DEVICE))
                 pending += node.functions()
 
 

@@ -92,14 +92,14 @@ class _Draw:
         self._node, self._key, self._stream = node, key, stream
         constants = dict.fromkeys(value.node for value in node.inputs if value.node.op == "Const")
         arguments = dict.fromkeys(value for value in node.inputs if value.node not in constants)
-        self._places = [node.inputs.index(value) for value in arguments]
+        self._indices = [node.inputs.index(value) for value in arguments]
         body = Function(owner.definition, [*arguments], [*constants, node], node.outputs())
         self._specializer = Specializer(body, 0.0, Role.EAGER_CODE)
         self._lock = threading.Lock()
 
     def __call__(self, *arrays: Any) -> Any:
         inputs = [*map(ops.constant, arrays)]
-        outputs = self._run([inputs[place] for place in self._places])
+        outputs = self._run([inputs[index] for index in self._indices])
         if type(outputs) is not list:
             self._raise_its_error(inputs)
             raise RuntimeError(f"stepfuse cannot go on with the stream of {self._node.name}")
@@ -114,12 +114,11 @@ class _Draw:
         if variant.binary is None or not ops.can_call_eagerly(has_variables=False):
             return None
         streams = Streams(core.function("streams_offered")(self._key))
-        call = direct_call(
-            variant.binary.program_set, len(self._node.dtypes), streams, self._stream
-        )
+        count = len(self._node.dtypes)
+        call = direct_call(variant.binary.program_set, count, streams, self._stream)
         return call(ops.constants(specializer.export.constants) + arguments)
 
-    def _raise_its_error(self, inputs: list[Any]) -> None:
+    def _raise_its_error(self, inputs: list[Tensor]) -> None:
         """TensorFlow turns a ValueError into the op's InvalidArgumentError."""
         values = self._node.definition.attr.items()
         pairs = [

@@ -38,33 +38,33 @@ class WholeGraph:
     ) -> None:
         self.support, self.verifier = ops.support(), verifier
         self.decline: Declined | None = None
-        self.credit = 0.0  # In calls, of any shapes.
+        self.hotness = 0.0  # In calls, of any shapes.
         self.is_rejected = False  # It cannot run whole, and has grown hot enough to say so.
         self._specializer, self._programs, self._dynamic_axes = specializer, programs, dynamic_axes
         self._placement, self._streams = placement, streams
-        self._obstacles = list(self.support.obstacles(specializer.function))
+        self._unsupported_ops = list(self.support.unsupported_ops(specializer.function))
         self._variants: dict[Any, Variant] = {}
         self._suits_xla = False
-        if private.context.context().is_async():
+        if private.eager_context().is_async():
             self.decline = Declined(Reason.ASYNCHRONOUS)
 
     def consider(self, key: Any, inputs: Tensors, calls: float) -> Runner | None:
         """Credits these inputs with `calls`, and compiles for them if that is now profitable."""
-        self.credit += calls
+        self.hotness += calls
         if self._streams.are_tensorflows:
             self.decline = Declined(Reason.SEEDED_RANDOM, "it began on TensorFlow")
         try:
-            if not (self._obstacles or self.decline):
+            if not (self._unsupported_ops or self.decline):
                 program = self._compiled(key, inputs, calls)
-                if not self._obstacles:
+                if not self._unsupported_ops:
                     return program
         except Declined as decline:
             self.decline = decline.with_traceback(None)
-        if not self.is_rejected and policy.is_profitable(self.credit * self._specializer.saving):
+        if not self.is_rejected and policy.is_profitable(self.hotness * self._specializer.saving):
             self.is_rejected = True
-            for obstacle in self._obstacles:
-                obstacle.report()
-            if self.decline and not self._obstacles:
+            for unsupported in self._unsupported_ops:
+                unsupported.report()
+            if self.decline and not self._unsupported_ops:
                 location = self._specializer.function.location()
                 report.decline(self.decline.reason, location, self.decline.detail)
         return None
@@ -80,7 +80,7 @@ class WholeGraph:
     def _compiled(self, key: Any, inputs: Tensors, calls: float) -> Runner | None:
         specializer, force = self._specializer, self._streams.are_ours
         variant = self._variants.get(key) or self._variant_for(inputs)
-        variant.credit += calls
+        variant.hotness += calls
         self._placement.judge(variant.signature, lambda: specializer.lowered(variant, force))
         specializer.advance(variant, 0, force)
         if variant.decline and key not in self._variants:
@@ -90,13 +90,11 @@ class WholeGraph:
             self._forget()
         self._variants[key] = variant
         if variant.binary is None:
-            obstacle = specializer.obstacle(variant) if variant.is_settled else None
+            found = specializer.unsupported(variant) if variant.is_settled else None
             # Shapes that do not match are the fault of this call alone.
-            if obstacle and not (
-                obstacle.reason is Reason.INVALID_SHAPE or specializer.binary_count
-            ):
-                self._obstacles = [obstacle]
-                self.support.ban(obstacle)
+            if found and found.reason is not Reason.INVALID_SHAPE and not specializer.binary_count:
+                self._unsupported_ops = [found]
+                self.support.ban(found)
             return None
         self._require_xla_accepts(inputs)
         parts = variant.binary, specializer.export.used, inputs, self._constants, self._streams.key
@@ -111,9 +109,7 @@ class WholeGraph:
         if self._suits_xla or not (function.uses_xla or any(map(calls_xla, function.walk()))):
             return
         try:
-            private.context.context().get_compiler_ir(
-                ops.host(), None, function.name, [*inputs], []
-            )
+            private.eager_context().get_compiler_ir(ops.host(), None, function.name, [*inputs], [])
         except ValueError as error:
             raise Declined(Reason.XLA_REFUSES, str(error).strip().partition("\n")[0]) from None
         self._suits_xla = True

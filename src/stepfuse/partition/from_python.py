@@ -44,7 +44,7 @@ def call_for(entry: Function, regions: _Regions) -> Call | None:
 def _as_tensorflow_would(executor: Executor, name: bytes, inputs: Tensors) -> list[Tensor]:
     """Each result is a new tensor, as a tape tells tensors apart by identity."""
     outputs = [*map(private.copy_nograd, executor(inputs))]
-    for callback in private.context.context().op_callbacks:
+    for callback in private.eager_context().op_callbacks:
         callback(name, tuple(inputs), (), tuple(outputs), None)
     return outputs
 
@@ -90,9 +90,8 @@ def _tensorflow_call(body: Function) -> Call:
 def _native_call(compiled: CompiledRegion) -> Call:
     body, constants = compiled.region.body, ops.constants(compiled.constants)
     run = direct_call(compiled.program_set, len(body.results), None, 0)
-    return functools.partial(
-        Fallback().run, lambda inputs: checked(run(constants + inputs)), DerivedFunction(body)
-    )
+    replay = DerivedFunction(body)
+    return functools.partial(Fallback().run, lambda given: checked(run(constants + given)), replay)
 
 
 def _branch(arms: Mapping[str, Call], inputs: Tensors) -> list[Tensor]:

@@ -25,9 +25,8 @@ class Region:
     def of_nodes(cls, owner: Function, nodes: list[Node], inputs: list[Value]) -> "Region":
         """These nodes as one call, which takes `inputs` and returns the last node's outputs."""
         body = Function(owner.definition, inputs, nodes, nodes[-1].outputs())
-        return cls(
-            body, {*nodes}, [it for node in nodes for it in node.controls if it not in nodes]
-        )
+        controls = [each for node in nodes for each in node.controls if each not in nodes]
+        return cls(body, set(nodes), controls)
 
     @property
     def inputs(self) -> list[Value]:
@@ -148,9 +147,9 @@ def _with_copies(nodes: set[Node], copied: set[Node]) -> set[Node]:
 
 
 def _regions(function: Function, stages: list[list[Node]], copied: set[Node]) -> list[Region]:
-    place = {node: index for index, node in enumerate(function.nodes)}
+    order = {node: index for index, node in enumerate(function.nodes)}
     stage_of = {node: index for index, stage in enumerate(stages) for node in stage}
-    contents = [sorted(_with_copies(set(stage), copied), key=place.__getitem__) for stage in stages]
+    contents = [sorted(_with_copies(set(stage), copied), key=order.__getitem__) for stage in stages]
     outside = {node for node in function.nodes if node not in stage_of and node not in copied}
     outside |= {value.node for value in function.results if value.node in copied}
 

@@ -86,7 +86,7 @@ class Rewriter:
             for index, value in enumerate(compiled.region.body.results):
                 renames[value.reference] = f"{guard}:output:{index}"
 
-        new = self._new_function(function)
+        self._new.append(new := definitions.empty_like(function))
         name = new.signature.name
         new.CopyFrom(function.definition)
         new.signature.name = name
@@ -102,10 +102,6 @@ class Rewriter:
         for key, target in function.definition.control_ret.items():
             new.control_ret[key] = renames.get(f"^{target}", f"^{target}")[1:]
         return name
-
-    def _new_function(self, model: Function) -> Any:
-        self._new.append(definitions.empty_like(model))
-        return self._new[-1]
 
     def _add_region(
         self, owner: Any, scope: str, compiled: CompiledRegion, renames: dict[str, str]
@@ -144,7 +140,7 @@ class Rewriter:
 
     def _branch(self, body: Function) -> Any:
         """A function of the region's arguments and the op's outputs."""
-        branch = self._new_function(body)
+        self._new.append(branch := definitions.empty_like(body))
         definitions.declare(branch, body.arguments + body.results, body.results)
         return branch
 
@@ -187,7 +183,7 @@ def _replay_settings() -> bytes:
     Here it would run before calls are inlined, and drop the control edge from a read to a call that
     also takes the value. That call's writes would then race with the read.
     """
-    options = private.context.context().function_call_options
+    options = private.eager_context().function_call_options
     settings = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
     settings.graph_options.rewrite_options.disable_model_pruning = True
     return settings.SerializeToString()

@@ -4,7 +4,7 @@ import enum
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from stepfuse.diagnostics.why.graphs import GraphIndex, Place
+from stepfuse.diagnostics.why.graphs import GraphIndex, Origin
 from stepfuse.diagnostics.why.lines import Line, outermost_loop
 from stepfuse.diagnostics.why.record import (
     EMPTY_KERNEL_S,
@@ -48,7 +48,7 @@ class Node:
     """A graph node over the whole run, estimated from the profiler's windows."""
 
     kernel: Kernel
-    place: Place | None
+    origin: Origin | None
     runs_per_call: float
     dispatch_s: float
     arithmetic_s: float
@@ -111,8 +111,8 @@ class Costs:
         for function, cost in self.functions.items():
             kept[function] = 1.0
             for node in cost.nodes:
-                if node.place and node.place.line:
-                    lines[node.place.line] += node.seconds
+                if node.origin and node.origin.line:
+                    lines[node.origin.line] += node.seconds
                     kept[function] -= node.seconds / cost.seconds
         for sample, seconds in self.record.samples.items():
             if sample.stack and sample.activity is not Activity.START_UP:
@@ -166,7 +166,7 @@ def _function_cost(function: Function, seconds: float, record: Record) -> Functi
         cost.nodes = [
             Node(
                 kernel,
-                index.place(name),
+                index.origin(name),
                 kernel.runs / profile.calls,
                 seconds * shares[Use.DISPATCH] * dispatch_weight(kernel) / dispatch,
                 seconds * shares[Use.ARITHMETIC] * arithmetic_weight(kernel) / arithmetic,

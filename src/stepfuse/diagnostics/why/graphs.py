@@ -31,7 +31,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Place:
+class Origin:
     branch: tuple[Any, ...]  # If it is in a branch, the ops that lead to that: one copy of it.
     regions: tuple[Region, ...]  # Outermost first.
     line: Line | None
@@ -63,7 +63,7 @@ class GraphIndex:
     def penalty_op_count(self) -> int:
         return sum(op.type != "Const" for op in self._penalties)
 
-    def place(self, kernel_name: str) -> Place | None:
+    def origin(self, kernel_name: str) -> Origin | None:
         name = kernel_name.partition(":")[0].removeprefix(private.SEND_PREFIX).removeprefix("Func/")
         # Grappler puts the name of a pass before that of a node which the pass rewrote.
         name = re.sub(r"(?:ArithmeticOptimizer/(?:[A-Za-z]+_)+?|ConstantFolding\w*/)", "", name)
@@ -79,7 +79,7 @@ class GraphIndex:
         is_gradient = bool(_GRADIENT.search(name))
         line = None if is_gradient else self._own_line(op)
         line = line or (regions[-1].line if regions else self._layer_line(name))
-        return Place(branch, regions, line, op in self._penalties, is_gradient)
+        return Origin(branch, regions, line, op in self._penalties, is_gradient)
 
     def _add(self, graph: Any, callers: tuple[Any, ...]) -> None:
         self._library.update(private.functions(graph))

@@ -44,7 +44,8 @@ class Hooks:
             return wrapped(*args, **kwargs)
         function = self._functions.get(concrete)
         if not function:
-            function = self._functions[concrete] = _describe(concrete, args[0] if args else ())
+            batch = next((it.shape[0] for it in (args[0] if args else ()) if it.shape.rank), None)
+            function = self._functions[concrete] = Function(concrete.graph.name, _stack(), batch)
             function.traces, function.is_retrace = self._origins.get(concrete, (None, False))
             if traces := function.traces:
                 function.tracing_s, traces.uncalled_s = traces.uncalled_s, 0.0
@@ -139,11 +140,6 @@ class Hooks:
 
 def _stack() -> Stack:
     return user_stack(frames_from(sys._getframe()))
-
-
-def _describe(concrete: Any, inputs: Any) -> Function:
-    batch_size = next((tensor.shape[0] for tensor in inputs if tensor.shape.rank), None)
-    return Function(concrete.graph.name, _stack(), batch_size)
 
 
 def _note_arguments(traces: Traces, function_type: Any) -> None:

@@ -13,7 +13,7 @@ def render(diagnosis: Diagnosis) -> str:
     lines = [*(finding.line for finding in diagnosis.findings), *costliest]
     names = list(dict.fromkeys(line.file for line in lines))
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("stepfuse.why", "."),
+        loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -138,12 +138,9 @@ def _activity(roles: list[int], present: int) -> Activity:
     libraries = [role for role in roles if role & (_Role.TENSORFLOW | _Role.KERAS)]
     if present & _Role.START_UP or (libraries and libraries[-1] & _Role.CONSTRUCTOR):
         return Activity.START_UP
-    if present & _Role.TRACING:
-        return Activity.TRACING
-    if present & _Role.INPUT:
-        return Activity.INPUT
-    if present & _Role.DATASET:
-        return Activity.DATASET
+    for activity in (Activity.TRACING, Activity.INPUT, Activity.DATASET):
+        if present & getattr(_Role, activity.name):
+            return activity
     owner = next((role for role in roles if role & _OWNERS), _Role.START_UP)
     if owner & _Role.TENSORFLOW:
         return Activity.DISPATCH

@@ -34,7 +34,7 @@ class Watch:
         wrapt.register_post_import_hook(self._meet_tensorflow, "tensorflow")
         for name in ("keras", "tf_keras"):
             wrapt.register_post_import_hook(
-                lambda keras: self._hooks.install(f"why {keras.__name__}"), name
+                lambda it: self._hooks.install(f"why {it.__name__}"), name
             )
         self._sampler.start()
 

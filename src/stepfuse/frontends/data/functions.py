@@ -45,9 +45,7 @@ def with_native_regions(make_dataset: Method, attribute: str) -> Method:
     return make
 
 
-def _partitioned(
-    concrete: private.ConcreteFunction, source: Tensor, is_parallel: bool
-) -> Partitioned | None:
+def _partitioned(concrete: Any, source: Tensor, is_parallel: bool) -> Partitioned | None:
     function = model.read(concrete)
     saving = policy.region_saving(OpCounter().count(function.nodes))
     is_users = _is_called_by_user()
@@ -56,8 +54,8 @@ def _partitioned(
     length = int(private.gen_dataset_ops.dataset_cardinality(source))
     calls = (length if length >= 0 else policy.ASSUMED_LENGTH) * policy.PAST_CALL_WEIGHT
     support = ops.support()
-    obstacles = list(support.obstacles(function))
-    if saving > 0 and not obstacles:  # TensorFlow would optimize it again for each pass.
+    unsupported_ops = list(support.unsupported_ops(function))
+    if saving > 0 and not unsupported_ops:  # TensorFlow would optimize it again for each pass.
         preparation = len(function.nodes) * policy.PREPARATION_PER_NODE
         calls += int(policy.PAST_CALL_WEIGHT * preparation / saving)
     resources = [tensor for tensor in concrete.captured_inputs if tensor.dtype == tf.resource]
@@ -65,15 +63,15 @@ def _partitioned(
     if is_remote or not (is_users or calls * saving >= policy.LEAST_BUILD_COST):
         return None
     if policy.is_profitable(calls * saving):
-        for obstacle in obstacles:
-            obstacle.report()
+        for unsupported in unsupported_ops:
+            unsupported.report()
     planner = Planner(function, support, Role.DATASET_FUNCTION)
     # Calls side by side fill the cores already, and would take the training step's workers.
     planner.shares_cores = not is_parallel
     # `--verify` calls the function through PartitionedCall, which cannot skip Grappler.
     planner.spares_optimizing = not settings.verify
     # A region with dynamic dimensions may hand many elements back, and seeded draws make that slow.
-    if obstacles or not all(tensor.shape.is_fully_defined() for tensor in concrete.inputs):
+    if unsupported_ops or not all(tensor.shape.is_fully_defined() for tensor in concrete.inputs):
         planner.keep_seeded_ops()
     return planner.plan(calls, can_learn=False)
 

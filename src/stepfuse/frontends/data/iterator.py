@@ -16,9 +16,9 @@ from stepfuse.compat import private
 from stepfuse.devices.placement import accelerator
 from stepfuse.frontends import activity
 
-_OF_STOCK = [
-    private.SPELLED[it] for it in ("iterator_resource", "flat_output_types", "flat_output_shapes")
-]
+# What only TensorFlow's own iterator has, in the order of `fetch`'s arguments.
+_ACCESSORS = ("iterator_resource", "flat_output_types", "flat_output_shapes")
+_OF_STOCK = [private.SPELLED[name] for name in _ACCESSORS]
 
 
 class NeedsTensorFlow(Exception):
@@ -34,16 +34,16 @@ class Reading(Protocol):
     def pause(self) -> None:
         """Nothing will be taken for a while."""
 
-    def hand_over(self, dataset: Any, start: Callable[[Any, int], None]) -> None:
+    def hand_over(self, dataset: tf.data.Dataset, start: Callable[[Any, int], None]) -> None:
         """Calls `start` with the dataset to go on in, and how many of its elements to skip."""
 
 
 class DirectIterator(private.OwnedIterator):
-    def __init__(self, dataset: Any, reading: Reading) -> None:
+    def __init__(self, dataset: tf.data.Dataset, reading: Reading) -> None:
         self._source, spec = dataset, dataset.element_spec
         private.set_element_spec(self, spec)
         private.set_get_next_call_count(self, 0)
-        self._lock, self._stand_in = threading.RLock(), None
+        self._lock, self._proxy = threading.RLock(), None
         self._reading: Reading | None = reading
         self._is_flat = type(spec) is tuple and not any(map(tf.nest.is_nested, spec))
 
@@ -54,7 +54,7 @@ class DirectIterator(private.OwnedIterator):
         return vars(self)[name]
 
     def __next__(self) -> Any:
-        state = private.thread_local_data(private.context.context())
+        state = private.thread_local_data(private.eager_context())
         if self._reading is None or not state.is_eager or state.op_callbacks:
             return super().__next__()
         if (batch := self.take()) is None:
@@ -62,22 +62,22 @@ class DirectIterator(private.OwnedIterator):
         return tuple(batch) if self._is_flat else tf.nest.pack_sequence_as(self.element_spec, batch)
 
     @property
-    def stand_in(self) -> Any:
+    def proxy(self) -> Any:
         """An argument for a tf.function that may need no more of it than `take`.
 
         Its resource holds nothing. Whoever runs the function must use `behind` on it.
         """
         with self._lock:
-            self._stand_in = self._stand_in or self._new_stand_in()
-        return self._stand_in
+            self._proxy = self._proxy or self._new_proxy()
+        return self._proxy
 
-    def _new_stand_in(self) -> Any:
+    def _new_proxy(self) -> Any:
         specs = tf.nest.flatten(self.element_spec)
         resource = tf.raw_ops.AnonymousIteratorV3(
             output_types=[spec.dtype for spec in specs],
             output_shapes=[spec.shape for spec in specs],
         )
-        _by_stand_in[id(resource)] = self
+        _by_proxy[id(resource)] = self
         return private.OwnedIterator(components=(resource,), element_spec=self.element_spec)
 
     def take(self) -> list[Any] | None:
@@ -102,13 +102,13 @@ class DirectIterator(private.OwnedIterator):
                 self._reading.hand_over(self._source, self._start)
                 self._reading = None
 
-    def _start(self, dataset: Any, fetches: int) -> None:
+    def _start(self, dataset: tf.data.Dataset, fetches: int) -> None:
         private.create_iterator(self, dataset)
         for _ in range(fetches):
             self._fetch()
 
 
-_by_stand_in = weakref.WeakValueDictionary[int, DirectIterator]()
+_by_proxy = weakref.WeakValueDictionary[int, DirectIterator]()
 
 
 def is_active() -> bool:
@@ -116,7 +116,7 @@ def is_active() -> bool:
     return activity.is_active() and not accelerator()
 
 
-def fetch(resource: Any, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[Any] | None:
+def fetch(resource: tf.Tensor, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[Any] | None:
     """From a real iterator. None at its end."""
     try:
         return private.gen_dataset_ops.iterator_get_next(resource, dtypes, shapes)
@@ -124,18 +124,16 @@ def fetch(resource: Any, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[A
         return None
 
 
-def behind(tensor: Any) -> DirectIterator | None:
-    """If this is the resource of a stand-in, its iterator."""
-    return _by_stand_in.get(id(tensor))
+def behind(tensor: tf.Tensor) -> DirectIterator | None:
+    """If this is the resource of a proxy, its iterator."""
+    return _by_proxy.get(id(tensor))
 
 
-def has_stand_in(inputs: Sequence[Any]) -> bool:
-    return bool(_by_stand_in) and any(map(behind, inputs))
+def has_proxy(inputs: Sequence[tf.Tensor]) -> bool:
+    return bool(_by_proxy) and any(map(behind, inputs))
 
 
-def with_real_iterators(inputs: Sequence[Any]) -> Sequence[Any]:
-    if not has_stand_in(inputs):
+def with_real_iterators(inputs: Sequence[tf.Tensor]) -> Sequence[Any]:
+    if not has_proxy(inputs):
         return inputs
-    return [
-        private.iterator_resource(iterator) if (iterator := behind(one)) else one for one in inputs
-    ]
+    return [private.iterator_resource(real) if (real := behind(one)) else one for one in inputs]

@@ -29,9 +29,7 @@ def given_original(op: Method) -> Method:
     def rebuilt(value: Any) -> Any:
         is_dataset = tf.is_tensor(value) and value.dtype == tf.variant
         graph = _with_originals(serialize(value, external_state_policy=1)) if is_dataset else None
-        return (
-            value if graph is None else private.experimental_dataset_ops.dataset_from_graph(graph)
-        )
+        return value if graph is None else tf.raw_ops.DatasetFromGraph(graph_def=graph)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not _may_hold_derived():
@@ -58,11 +56,11 @@ def _with_originals(serialized: Any) -> Any:
         for target in callee_names(node):
             target.name = SUFFIX.sub("", target.name)
         called = [target.name for target in callee_names(node)]
-        if node.op in library or private.context.context().has_function(node.op):
+        if node.op in library or private.eager_context().has_function(node.op):
             called.append(node.op)
         for name in called:
             if name and name not in needed:
-                needed[name] = library.get(name) or private.context.context().get_function_def(name)
+                needed[name] = library.get(name) or private.eager_context().get_function_def(name)
                 pending += needed[name].node_def
     restored = type(graph.library)(function=needed.values(), gradient=graph.library.gradient)
     graph.library.CopyFrom(restored)

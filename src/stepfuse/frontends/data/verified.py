@@ -20,7 +20,7 @@ def checking(concrete: private.ConcreteFunction, split: Partitioned) -> DerivedF
     verifier = Verifier(split.function, stock=list)
     function, inputs, name = split.function, concrete.graph.inputs, split.call.name
     plain = [at for at, each in enumerate(inputs) if each.dtype.as_datatype_enum in PLAIN_DTYPES]
-    is_pure = all(inputs[place].dtype != tf.resource for place in function.written_places)
+    is_pure = all(inputs[index].dtype != tf.resource for index in function.written_indices)
     if not (plain and is_pure and PLAIN_DTYPES.issuperset(each.dtype for each in function.results)):
         verifier.verdict.unchecked_because = "it changes variables, or its elements are not numbers"
         return split.call

@@ -3,7 +3,7 @@
 from stepfuse.diagnostics.reasons import Reason
 
 
-class Untraceable(BaseException):
+class GraphBreak(BaseException):
     """This statement has to run as Python. No `except Exception` in a library may swallow it."""
 
     def __init__(

@@ -42,8 +42,8 @@ def _below(root: ast.AST, closed: frozenset[type]) -> list[ast.AST]:
 def blocks(node: ast.AST) -> list[tuple[ast.AST, str]]:
     """Where the lists of statements just below this one are, unless it is a scope of its own."""
     owners = [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
-    places = ((owner, name) for owner in owners for name in ("body", "orelse", "finalbody"))
-    return [] if isinstance(node, DEFINITIONS) else [at for at in places if getattr(*at, None)]
+    fields = ((owner, name) for owner in owners for name in ("body", "orelse", "finalbody"))
+    return [] if isinstance(node, DEFINITIONS) else [at for at in fields if getattr(*at, None)]
 
 
 def copied(node: Any) -> Any:
@@ -52,9 +52,9 @@ def copied(node: Any) -> Any:
         return [copied(item) for item in node]
     if not isinstance(node, ast.AST) or type(node) in _LEAVES or not node._fields:
         return node
-    twin = type(node).__new__(type(node))
-    vars(twin).update({name: copied(part) for name, part in vars(node).items()})
-    return twin
+    form = type(node).__new__(type(node))
+    vars(form).update({name: copied(part) for name, part in vars(node).items()})
+    return form
 
 
 def last_name(node: ast.AST) -> str:
@@ -99,7 +99,7 @@ def bound_names(node: ast.AST) -> set[str]:
 
 
 def is_read_later(name: str, run: Sequence[ast.AST], function: ast.AST, in_loop: bool) -> bool:
-    """Whether the function may read what a run of its statements leaves in a local name."""
+    """Whether the function may read what a trace of its statements leaves in a local name."""
     if _reads(name, [function]) > _reads(name, run):
         return True
     return in_loop and not _is_bound_before_read(name, run)

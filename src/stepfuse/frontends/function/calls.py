@@ -26,7 +26,7 @@ def calling_natively(stock: Method) -> Method:
         return native
 
     def call_preflattened(atomic: private.AtomicFunction, inputs: Tensors) -> Any:
-        state = private.thread_local_data(private.context.context())
+        state = private.thread_local_data(private.eager_context())
         if not state.is_eager:
             return stock(atomic, inputs)
         native = vars(atomic).get("_stepfuse") or adopt(atomic)

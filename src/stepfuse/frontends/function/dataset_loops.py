@@ -52,15 +52,15 @@ class DatasetLoop:
         self._loop, nodes = loop, [node for node in function.nodes if node in loop.members]
         self._scan, self._reduction = loop.scan and _Body(loop.scan), _Body(loop.reduction)
         operands = [value for node in nodes for value in node.inputs[1:]]
-        inputs = [function.arguments[loop.place], *loop.counter, *operands]
+        inputs = [function.arguments[loop.argument], *loop.counter, *operands]
         self.region = Region.of_nodes(function, nodes, inputs)
 
     def is_profitable(self, inputs: Tensors) -> bool:
-        """In a graph a pipeline is not optimized, so its laps take their seeds at other moments."""
-        dataset = _dataset_of(inputs[self._loop.place])
+        """In a graph a pipeline is not optimized, so its epochs take their seeds at other times."""
+        dataset = _dataset_of(inputs[self._loop.argument])
         with report.catching_faults():
-            plan = dataset is not None and slices.paying_plan(dataset)
-            return bool(plan and not plan.has_laps)
+            plan = dataset is not None and slices.profitable_plan(dataset)
+            return bool(plan and not plan.has_epochs)
         return False
 
     def __call__(self, inputs: Tensors) -> list[Tensor]:

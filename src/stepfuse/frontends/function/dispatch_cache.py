@@ -12,16 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.backend.tensors import Call
+from stepfuse.backend.tensors import Call, Tensors
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
+from stepfuse.frontends.arguments import NotPlain, describe
 from stepfuse.frontends.data.iterator import DirectIterator, behind
 from stepfuse.settings import settings
 
 # TensorFlow warns of retracing by the last ten calls that it saw, so it sees that many.
 CALLS_BEFORE_LEARNING = 10
 MOST_ROUTES = 256
-_LITERALS = frozenset({bool, int, float, str, bytes, type(None)})
+_LITERALS = frozenset({bool, int, float, str, bytes})
 
 
 class Route(NamedTuple):
@@ -59,10 +60,6 @@ class _Spec:
         return True
 
 
-class _Undescribable(Exception):
-    pass
-
-
 class _Watch(threading.local):
     calls: list[tuple[Any, Call, Sequence[Any]]] | None = None
 
@@ -71,27 +68,22 @@ _watch = _Watch()
 _is_opaque: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
 
 
-def observe(atomic: Any, native: Call, inputs: Sequence[Any]) -> None:
+def observe(atomic: private.AtomicFunction, native: Call, inputs: Tensors) -> None:
     """Called for each traced function that TensorFlow's own path has run."""
     if _watch.calls is not None:
         _watch.calls.append((atomic, native, inputs))
 
 
 def _describe(value: Any, leaves: list[Any]) -> Any:
-    """A key that is equal only for values that take one trace. Collects their tensors."""
+    """For what is not an array or a list of them: a key that only values of one trace share."""
     kind: Any = type(value)
-    if kind is private.EagerTensor:
-        leaves.append(value)
-        return private.datatype_enum(value), private.shape_tuple(value)
-    if kind is tuple or kind is list:
-        return kind, *[_describe(item, leaves) for item in value]
     if kind in _LITERALS:
         return kind, value
     if kind is dict:
-        return kind, *[(key, _describe(item, leaves)) for key, item in value.items()]
-    if (kind is np.ndarray or issubclass(kind, np.number)) and value.dtype.kind in "biuf":
+        return kind, (*value,), describe([*value.values()], leaves, _describe)
+    if issubclass(kind, np.number) and value.dtype.kind in "biuf":
         leaves.append(value)
-        return kind, value.dtype, value.shape
+        return kind, value.dtype
     if kind is private.ResourceVariable:
         leaves.append(value.handle)
         return kind, private.id(value.handle)
@@ -100,24 +92,23 @@ def _describe(value: Any, leaves: list[Any]) -> Any:
         return _description_of_iterator(value)
     if kind is tf.SparseTensor:
         parts = value.indices, value.values, value.dense_shape
-        return kind, _describe(parts, leaves), *value.shape.as_list()
+        return kind, describe(parts, leaves), *value.shape.as_list()
     if kind is tf.RaggedTensor and value.uniform_row_length is None:
-        return kind, _describe(value.values, leaves), _describe(value.row_splits, leaves)
+        return kind, describe((value.values, value.row_splits), leaves, _describe)
     if kind not in _is_opaque:
         by_identity = kind.__eq__ is object.__eq__ and kind.__hash__ is object.__hash__
-        _is_opaque[kind] = (
-            by_identity and type(private.trace_type.from_value(value)) is private.Weakref
-        )
+        is_weak = by_identity and type(private.trace_type.from_value(value)) is private.Weakref
+        _is_opaque[kind] = is_weak
     if _is_opaque[kind]:
         return weakref.ref(value)
-    raise _Undescribable
+    raise NotPlain
 
 
-def _description_of_iterator(iterator: Any) -> Any:
-    """A route for stand-ins must be learned from one, since it alone looks for them."""
+def _description_of_iterator(iterator: tf.data.Iterator) -> Any:
+    """A route for proxies must be learned from one, since it alone looks for them."""
     if "_stepfuse_description" not in vars(iterator):
-        is_stand_in = behind(private.iterator_resource(iterator)) is not None
-        iterator._stepfuse_description = _Spec(private.type_spec(iterator), is_stand_in)
+        is_proxy = behind(private.iterator_resource(iterator)) is not None
+        iterator._stepfuse_description = _Spec(private.type_spec(iterator), is_proxy)
     return iterator._stepfuse_description
 
 
@@ -126,20 +117,20 @@ def _route(leaves: list[Any], atomic: Any, native: Call, inputs: Any) -> Route |
     given = len(inputs) - len(atomic.graph.external_captures)
     if given != len(leaves) or atomic.graph.deferred_external_captures:
         return None
-    places = {id(leaf): place for place, leaf in enumerate(leaves)}
-    order = [places.get(id(tensor), -1) for tensor in inputs[:given]]
-    arrays = [place for place, leaf in enumerate(leaves) if type(leaf) is not private.EagerTensor]
-    converted = [at for at, place in enumerate(order) if place < 0]
+    indices = {id(leaf): index for index, leaf in enumerate(leaves)}
+    order = [indices.get(id(tensor), -1) for tensor in inputs[:given]]
+    arrays = [index for index, leaf in enumerate(leaves) if type(leaf) is not private.EagerTensor]
+    converted = [at for at, index in enumerate(order) if index < 0]
     if len(converted) != len(arrays):
         return None
     for at in converted:
         # An array is known by its contents. While two are equal, there is no telling them apart.
-        matches = [place for place in arrays if _holds(inputs[at], leaves[place])]
+        matches = [index for index in arrays if _holds(inputs[at], leaves[index])]
         if len(matches) != 1:
-            raise _Undescribable
+            raise NotPlain
         order[at] = matches[0]
     if sorted(order) != list(range(given)):
-        raise _Undescribable
+        raise NotPlain
     conversions = [(order[at], inputs[at].dtype) for at in converted]
     return Route(
         atomic,
@@ -151,7 +142,7 @@ def _route(leaves: list[Any], atomic: Any, native: Call, inputs: Any) -> Route |
     )
 
 
-def _holds(tensor: Any, array: Any) -> bool:
+def _holds(tensor: tf.Tensor, array: Any) -> bool:
     if private.shape_tuple(tensor) != array.shape or not tensor.dtype.is_numpy_compatible:
         return False
     content = np.asarray(tensor)
@@ -175,12 +166,12 @@ def with_cache(stock_call: Method) -> Method:
                 routes.clear()
             try:
                 routes[key] = _route(leaves, *calls[0])
-            except _Undescribable:
+            except NotPlain:
                 routes.quiet_calls = 0
         return result
 
     def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        state = private.thread_local_data(private.context.context())
+        state = private.thread_local_data(private.eager_context())
         if (
             not (settings.enabled and state.is_eager and private.pywrap_tfe.TFE_Py_TapeSetIsEmpty())
             or state.device_name
@@ -189,9 +180,9 @@ def with_cache(stock_call: Method) -> Method:
             or private.distribution_strategy_stack(default_graph())
         ):
             return stock_call(function, *args, **kwargs)
-        given = args  # It keeps the iterator alive behind its stand-in.
+        given = args  # It keeps the iterator alive behind its proxy.
         if [*map(type, given)].count(DirectIterator) == 1:
-            args = tuple(one.stand_in if type(one) is DirectIterator else one for one in given)
+            args = tuple(one.proxy if type(one) is DirectIterator else one for one in given)
         routes = vars(function).get("_stepfuse_routes")
         if routes is None or routes.trace_count != len(private.function_cache(function)):
             routes = function._stepfuse_routes = Routes()
@@ -202,12 +193,12 @@ def with_cache(stock_call: Method) -> Method:
 
         leaves: list[Any] = []
         try:
-            key = _describe((args, kwargs) if kwargs else args, leaves) if args or kwargs else ()
-            key = (key,) if kwargs else key
+            key: Any = describe(args, leaves, _describe)
+            key = (key, describe(kwargs, leaves, _describe)) if kwargs else key
             route = routes.get(key)
             if route is not None:
-                for place, dtype in route.conversions:
-                    leaves[place] = tf.convert_to_tensor(leaves[place], dtype)
+                for index, dtype in route.conversions:
+                    leaves[index] = tf.convert_to_tensor(leaves[index], dtype)
         except Exception:  # TensorFlow has its own words for arguments that it cannot take.
             key = route = None
         if route is None:
@@ -215,7 +206,7 @@ def with_cache(stock_call: Method) -> Method:
                 return stock_call(function, *args, **kwargs)
             return watched_call(function, args, kwargs, key, leaves)
         if route.order is not None:
-            leaves = [leaves[place] for place in route.order]
+            leaves = [leaves[index] for index in route.order]
         return route.pack(route.native(leaves + route.captures))
 
     return call

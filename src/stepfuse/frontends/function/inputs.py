@@ -14,7 +14,7 @@ from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
 from stepfuse.devices.placement import accelerator
 from stepfuse.diagnostics import report
-from stepfuse.frontends.data.iterator import behind, fetch, has_stand_in, with_real_iterators
+from stepfuse.frontends.data.iterator import behind, fetch, has_proxy, with_real_iterators
 from stepfuse.frontends.function.dataset_loops import DatasetLoop, loops_of
 from stepfuse.graph.devices import is_local
 from stepfuse.graph.model import ARGUMENT, Function, Node
@@ -29,14 +29,14 @@ class _EndOfInput(Exception):
 
 
 def caller(atomic: private.AtomicFunction, native: NativeFunction, inputs: Tensors) -> Call:
-    """What runs this function, on inputs among which may be the stand-ins of iterators."""
+    """What runs this function, on inputs among which may be the proxies of iterators."""
     if "_stepfuse_cut" not in vars(atomic):
         cut = None
         with report.catching_faults():
             node, loops = _lone_fetch(native), loops_of(native.function)
             cut = _Cut(native, node, loops) if node or loops else None
         vars(atomic).setdefault("_stepfuse_cut", cut)
-    if atomic._stepfuse_cut or not has_stand_in(inputs):
+    if atomic._stepfuse_cut or not has_proxy(inputs):
         return atomic._stepfuse_cut or native
     return lambda given: native(with_real_iterators(given))
 

@@ -14,7 +14,7 @@ TRAIN, TEST, PREDICT = MODES = "train", "test", "predict"
 
 
 @dataclass(slots=True)
-class Run:
+class KerasCall:
     model: Any
     mode: str
     callbacks: Any = None  # Keras's CallbackList, once its loop has begun.
@@ -22,8 +22,8 @@ class Run:
     last_outputs: Sequence[Any] = ()
     has_reset_metrics: bool = False
 
-    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Call Keras's own method on the model, as the current run."""
+    def invoke(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call Keras's own method on the model, as the current call."""
         token = current.set(self)
         try:
             return method(self.model, *args, **kwargs)
@@ -31,7 +31,7 @@ class Run:
             current.reset(token)
 
 
-current: contextvars.ContextVar[Run | None] = contextvars.ContextVar("keras_run", default=None)
+current = contextvars.ContextVar[KerasCall | None]("keras_call", default=None)
 
 
 def is_active() -> bool:

@@ -1,6 +1,6 @@
 """Leaves the optimizer's update out of a trace that TensorFlow is going to drop.
 
-A function that creates variables is traced twice. The first trace, a draft, serves only to create
+A function that creates variables is traced twice. The first trace serves only to create
 them, and the update is up to half of its cost. The script's own Python runs as often as on stock.
 """
 
@@ -17,7 +17,7 @@ _tracing: contextvars.ContextVar[Any] = contextvars.ContextVar("step_function", 
 
 
 def concrete_function(function: Any, spec: Any) -> Any:
-    """Unlike a call of `function`, this never falls back on running the draft."""
+    """Unlike a call of `function`, this never falls back on running the first trace."""
     token = _tracing.set(function)
     try:
         return function.get_concrete_function(spec)
@@ -27,21 +27,20 @@ def concrete_function(function: Any, spec: Any) -> Any:
 
 def skipping_update(stock: Method) -> Method:
     def apply_gradients(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_in_draft() and _runs_only_keras(self):
+        if _is_in_creation_trace() and _runs_only_keras(self):
             return None
         return stock(self, *args, **kwargs)
 
     return apply_gradients
 
 
-def _is_in_draft() -> bool:
+def _is_in_creation_trace() -> bool:
     if (function := _tracing.get()) is None or tf.executing_eagerly():
         return False
     is_first = private.no_variable_creation_config(function) is None
+    # A nested function's trace is kept, so it must be the function's own graph.
     is_own = getattr(tf.compat.v1.get_default_graph(), "name", None) == function.__name__
-    return (
-        is_first and is_own and bool(private.created_variables(function))
-    )  # A nested trace is kept.
+    return is_first and is_own and bool(private.created_variables(function))
 
 
 def _runs_only_keras(optimizer: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from stepfuse.frontends.keras.calls import PREDICT, TRAIN, Run
+from stepfuse.frontends.keras.calls import PREDICT, TRAIN, KerasCall
 
 
 @dataclass(frozen=True)
@@ -20,22 +20,19 @@ class Dialect:
     flatten_logs: Callable[[Any, dict[str, Any]], Any]  # From a model and logs to a result list.
     after_predict: Callable[[Any], None] = lambda model: None
 
-    def is_watched(self, run: Run) -> bool:
+    def is_watched(self, call: KerasCall) -> bool:
         """Whether any callback may need to see each batch."""
-        if type(run.callbacks) is not self.callback_list:
+        if type(call.callbacks) is not self.callback_list:
             return True
-        has_bar = any(map(self._shows_each_batch, run.callbacks.callbacks))
-        if has_bar and run.mode != PREDICT and self.bar_averages(run.model):
+        bars: Any = (each for each in call.callbacks.callbacks if type(each) is self.progress_bar)
+        has_bar = any(bar.verbose == 1 for bar in bars)
+        if has_bar and call.mode != PREDICT and self.bar_averages(call.model):
             return True
-        prefixes = [f"on_{run.mode}"] + ["on"] * (run.mode == TRAIN)
+        prefixes = [f"on_{call.mode}"] + ["on"] * (call.mode == TRAIN)
         hooks = [f"{prefix}_batch_{edge}" for prefix in prefixes for edge in ("begin", "end")]
         return not all(
-            self._is_idle(callback, hook) for callback in run.callbacks.callbacks for hook in hooks
+            self._is_idle(callback, hook) for callback in call.callbacks.callbacks for hook in hooks
         )
-
-    def _shows_each_batch(self, callback: Any) -> bool:
-        is_bar = type(callback) is self.progress_bar
-        return is_bar and callback.verbose == 1
 
     def _is_idle(self, callback: Any, hook: str) -> bool:
         kind = type(callback)

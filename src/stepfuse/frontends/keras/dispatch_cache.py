@@ -1,27 +1,27 @@
 """`predict` on a few rows and the `*_on_batch` calls, with none of Keras's Python.
 
 The first call with each signature goes through Keras, which checks and prepares the arguments.
-A shortcut remembers which step that call ran, and what became of its outputs.
+An entry remembers which step that call ran, and what became of its outputs.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.backend.tensors import snapshot
+from stepfuse.backend.tensors import Tensor, Tensors, snapshot
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
+from stepfuse.frontends.arguments import NotPlain, describe
 from stepfuse.frontends.keras import calls
-from stepfuse.frontends.keras.feeds import NotPlain, describe
 from stepfuse.frontends.keras.function import StepFunction, function_of
 from stepfuse.frontends.keras.step import Step, Traced
 from stepfuse.jit import policy
 
-MOST_SHORTCUTS = 4096
-DEFAULT_BATCH_SIZE = 32
+MOST_ENTRIES = 4096
+BATCH_SIZE = 32  # Keras's default.
 _BATCH_OPTIONS = frozenset({"return_dict", "reset_metrics"})  # Those that an entry can honour.
 
 _Conversion = Callable[[Any], Any]
@@ -29,14 +29,14 @@ _Conversion = Callable[[Any], Any]
 _CONVERSIONS: tuple[_Conversion, ...] = (float, np.array, methodcaller("item"))
 
 
-class Shortcut:
+class Entry:
     def __init__(self, function: StepFunction, step: Step) -> None:
         self._function = function
         self._step = step
         self._dtypes = [np.dtype(spec.dtype.as_numpy_dtype) for spec in step.specs]
 
 
-class Prediction(Shortcut):
+class Prediction(Entry):
     def __init__(self, function: StepFunction, step: Step, result: Any) -> None:
         super().__init__(function, step)
         self._structure = tf.nest.map_structure(lambda _: None, result)
@@ -53,35 +53,41 @@ class Prediction(Shortcut):
         return self(leaves)
 
 
-class Update(Shortcut):
+class Update(Entry):
     """A step of training or testing, whose logs are scalars.
 
     Keras's versions differ in whether they reset the metrics first, and in what they return. So
-    this does what `run` was seen to do. `places` is laid out as its result, and names outputs.
+    this does what `call` was seen to do. `indices` is laid out as its result, and names outputs.
     """
 
     def __init__(
-        self, function: StepFunction, step: Step, run: calls.Run, places: Any, convert: _Conversion
+        self,
+        function: StepFunction,
+        step: Step,
+        call: calls.KerasCall,
+        indices: Any,
+        convert: _Conversion,
     ) -> None:
         super().__init__(function, step)
-        self._places, self._convert, self._resets = places, convert, run.has_reset_metrics
+        self._indices, self._convert, self._resets = indices, convert, call.has_reset_metrics
 
     def __call__(self, leaves: list[Any]) -> Any:
         batch = list(map(snapshot, leaves, self._dtypes))
         outputs = self._reset_and_run(batch) if self._resets else self._step.run(batch)
-        return _laid_out(self._places, self._convert, outputs)
+        return _laid_out(self._indices, self._convert, outputs)
 
-    def _reset_and_run(self, batch: list[Any]) -> list[Any]:
+    def _reset_and_run(self, batch: list[Tensor]) -> list[Tensor]:
         if form := self._with_reset(batch):
             inputs = form.inputs(batch)
             if (program := form.native.program_for(inputs)) is None:
                 form.native.expect(policy.METRIC_RESET_CALLS)
             elif (outputs := form.native.fallback.attempt(program.run, inputs)) is not None:
                 return outputs
-        calls.Run(self._function.model, self._function.mode).call(methodcaller("reset_metrics"))
+        call = calls.KerasCall(self._function.model, self._function.mode)
+        call.invoke(methodcaller("reset_metrics"))
         return self._step.run(batch)
 
-    def _with_reset(self, batch: list[Any]) -> Traced | None:
+    def _with_reset(self, batch: list[Tensor]) -> Traced | None:
         """The step keeps this form, for every shape of batch that it takes."""
         step, metrics = self._step, self._function.metrics()
         reset = self._function.model.reset_metrics
@@ -92,58 +98,53 @@ class Update(Shortcut):
         return step.with_reset[1]
 
 
-def _laid_out(places: Any, convert: _Conversion, outputs: Sequence[Any]) -> Any:
-    if type(places) is dict:
-        return {name: convert(private.numpy(outputs[place])) for name, place in places.items()}
-    if type(places) is list:
-        return [convert(private.numpy(outputs[place])) for place in places]
-    return convert(private.numpy(outputs[places]))
+def _laid_out(indices: Any, convert: _Conversion, outputs: Tensors) -> Any:
+    if type(indices) is dict:
+        return {name: convert(private.numpy(outputs[index])) for name, index in indices.items()}
+    if type(indices) is list:
+        return [convert(private.numpy(outputs[index])) for index in indices]
+    return convert(private.numpy(outputs[indices]))
 
 
 def _find(model: Any, mode: str, data: Any, kind: Hashable) -> tuple[Any, Hashable, list[Any]]:
-    """The shortcut for a call if there is one, its key if it can have one, and its arrays."""
+    """The entry for a call if there is one, its key if it can have one, and its arrays."""
     leaves: list[Any] = []
     try:
         key = kind, describe(data, leaves)
     except NotPlain:
         return None, None, leaves
     function = function_of(model, mode)
-    return function and function.shortcuts.get(key), key, leaves
+    return function and function.dispatch_cache.get(key), key, leaves
 
 
-def _learnable(run: calls.Run, key: Hashable) -> tuple[StepFunction, Step] | None:
-    function = function_of(run.model, run.mode)
-    if key is None or function is None or run.last_step is None:
-        return None
-    if len(function.shortcuts) >= MOST_SHORTCUTS:
-        function.shortcuts.clear()
-    return function, run.last_step
+def _learning(model: Any, mode: str, key: Hashable, method: Method, args: Any, kwargs: Any) -> Any:
+    """Calls Keras's own method, and makes an entry for `key` from what it did."""
+    call = calls.KerasCall(model, mode)
+    result = call.invoke(method, *args, **kwargs)
+    if key and call.last_step and (function := function_of(model, mode)):
+        if len(function.dispatch_cache) >= MOST_ENTRIES:
+            function.dispatch_cache.clear()
+        if mode != calls.PREDICT:
+            function.dispatch_cache[key] = _update_like(call, function, call.last_step, result)
+        elif all(type(leaf) is np.ndarray for leaf in tf.nest.flatten(result)):
+            function.dispatch_cache[key] = Prediction(function, call.last_step, result)
+    return result
 
 
-def _learn_prediction(run: calls.Run, key: Hashable, result: Any) -> None:
-    if learnable := _learnable(run, key):
-        function, step = learnable
-        if all(type(leaf) is np.ndarray for leaf in tf.nest.flatten(result)):
-            function.shortcuts[key] = Prediction(function, step, result)
-
-
-def _learn_update(run: calls.Run, key: Hashable, result: Any) -> None:
-    """Only if the shortcut would have returned just what Keras did."""
-    if not (learnable := _learnable(run, key)):
-        return
-    function, step = learnable
+def _update_like(call: calls.KerasCall, function: StepFunction, step: Step, result: Any) -> Any:
+    """An entry that would have returned just what Keras did, or None."""
     names, dialect = step.direct.names, function.dialect
-    may_have_reset = not (run.has_reset_metrics or dialect.owns(run.model.reset_metrics))
+    may_have_reset = not (call.has_reset_metrics or dialect.owns(call.model.reset_metrics))
     if may_have_reset or not (names and all(map(_is_number, step.direct.concrete.outputs))):
-        return
+        return None
     if type(result) is dict and result.keys() == names.keys():
-        places = {name: names[name] for name in result}
+        indices = {name: names[name] for name in result}
     else:
-        places = dialect.flatten_logs(run.model, names)
+        indices = dialect.flatten_logs(call.model, names)
     for convert in _CONVERSIONS:
-        if _exactly(_laid_out(places, convert, run.last_outputs)) == _exactly(result):
-            function.shortcuts[key] = Update(function, step, run, places, convert)
-            return
+        if _exactly(_laid_out(indices, convert, call.last_outputs)) == _exactly(result):
+            return Update(function, step, call, indices, convert)
+    return None
 
 
 def _exactly(result: Any) -> Any:
@@ -151,7 +152,7 @@ def _exactly(result: Any) -> Any:
     return type(result), leaves
 
 
-def _is_number(tensor: Any) -> bool:
+def _is_number(tensor: tf.Tensor) -> bool:
     return tensor.shape.rank == 0 and (tensor.dtype.is_floating or tensor.dtype.is_integer)
 
 
@@ -161,14 +162,12 @@ def predict(stock: Method) -> Method:
             return stock(self, x, batch_size, *args, **kwargs)
         key = None
         if not args and kwargs == {"verbose": 0} and isinstance(batch_size, int | None):
-            shortcut, key, leaves = _find(self, calls.PREDICT, x, batch_size)
-            if shortcut:
-                return shortcut.predict(leaves)
-        run = calls.Run(self, calls.PREDICT)
-        result = run.call(stock, x, batch_size, *args, **kwargs)
-        if key and len(leaves[0]) <= (batch_size or DEFAULT_BATCH_SIZE):
-            _learn_prediction(run, key, result)
-        return result
+            entry, key, leaves = _find(self, calls.PREDICT, x, batch_size)
+            if entry:
+                return entry.predict(leaves)
+            if leaves and np.ndim(leaves[0]) and len(leaves[0]) > (batch_size or BATCH_SIZE):
+                key = None  # It takes several steps.
+        return _learning(self, calls.PREDICT, key, stock, (x, batch_size, *args), kwargs)
 
     return method
 
@@ -177,13 +176,8 @@ def predict_on_batch(stock: Method) -> Method:
     def method(self: Any, x: Any) -> Any:
         if not calls.is_active():
             return stock(self, x)
-        shortcut, key, leaves = _find(self, calls.PREDICT, x, "on_batch")
-        if shortcut:
-            return shortcut(leaves)
-        run = calls.Run(self, calls.PREDICT)
-        result = run.call(stock, x)
-        _learn_prediction(run, key, result)
-        return result
+        entry, key, leaves = _find(self, calls.PREDICT, x, "on_batch")
+        return entry(leaves) if entry else _learning(self, calls.PREDICT, key, stock, [x], {})
 
     return method
 
@@ -197,12 +191,9 @@ def update_on_batch(stock: Method, mode: str) -> Method:
         key = None
         if not args and _BATCH_OPTIONS.issuperset(kwargs):
             flags = frozenset((name, bool(value)) for name, value in kwargs.items())
-            shortcut, key, leaves = _find(self, mode, (x, y, sample_weight), flags)
-            if shortcut:
-                return shortcut(leaves)
-        run = calls.Run(self, mode)
-        result = run.call(stock, x, y, sample_weight, *args, **kwargs)
-        _learn_update(run, key, result)
-        return result
+            entry, key, leaves = _find(self, mode, (x, y, sample_weight), flags)
+            if entry:
+                return entry(leaves)
+        return _learning(self, mode, key, stock, (x, y, sample_weight, *args), kwargs)
 
     return method

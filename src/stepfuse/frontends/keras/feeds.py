@@ -1,39 +1,18 @@
 """Sources of batches. A feed stands where Keras's loops expect an iterator."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.backend.tensors import adopt, snapshot
+from stepfuse.backend.tensors import Tensors, adopt, snapshot
 from stepfuse.compat import private
+from stepfuse.frontends.arguments import describe
 from stepfuse.frontends.data.iterator import DirectIterator, fetch
 
 Shapes = tuple[Any, ...]  # For each tensor of a batch, its extents, or None if its rank is unknown.
-
-
-class NotPlain(Exception):
-    """The data holds something other than dense arrays in tuples, lists and dicts."""
-
-
-def describe(data: Any, leaves: list[Any]) -> Hashable:
-    """A key for the structure, shapes and dtypes of `data`. Appends its arrays to `leaves`."""
-    kind = type(data)
-    if kind is np.ndarray and data.dtype.kind in "biuf":
-        leaves.append(data)
-        return data.shape, data.dtype
-    if data is None:
-        return None
-    if kind is private.EagerTensor:
-        leaves.append(data)
-        return kind, private.shape_tuple(data), private.datatype_enum(data)
-    if kind is tuple or kind is list:
-        return kind, *[describe(item, leaves) for item in data]
-    if kind is dict and all(type(name) is str for name in data):
-        return kind, *[(name, describe(data[name], leaves)) for name in sorted(data)]
-    raise NotPlain
 
 
 class Feed:
@@ -174,5 +153,5 @@ class ArrayFeed(Feed):
         return len(self._order) > 0
 
 
-def shapes_of(batch: Sequence[Any]) -> Shapes:
+def shapes_of(batch: Tensors) -> Shapes:
     return tuple([private.shape_tuple(tensor) for tensor in batch])

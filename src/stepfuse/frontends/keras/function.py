@@ -1,4 +1,4 @@
-"""The stand-in for a model's `train_function`, `test_function` or `predict_function`."""
+"""The proxy for a model's `train_function`, `test_function` or `predict_function`."""
 
 import time
 from collections.abc import Hashable
@@ -35,7 +35,7 @@ class StepFunction:
         self.__wrapped__, self._traced = stock, traced
         self.model = model
         self.mode = mode
-        self.shortcuts: dict[Hashable, Any] = {}
+        self.dispatch_cache: dict[Hashable, Any] = {}
         self._by_shapes: dict[tuple[str, Shapes], Step] = {}
         self._by_trace: dict[Any, Step] = {}
         self._metrics: Metrics | None = None
@@ -135,8 +135,8 @@ class StepFunction:
         if expected:
             step.direct.native.expect(expected)
         outputs = step.run(batch)
-        if run := calls.current.get():
-            run.last_step, run.last_outputs = step, outputs
+        if call := calls.current.get():
+            call.last_step, call.last_outputs = step, outputs
         return 1, step, outputs
 
     def _take(self, feed: Feed) -> list[Any] | None:
@@ -166,18 +166,18 @@ def function_of(model: Any, mode: str) -> StepFunction | None:
 
 def running_function() -> StepFunction | None:
     """Our function, if it is what the loop in progress is about to call."""
-    run = calls.current.get()
-    return function_of(run.model, run.mode) if run else None
+    call = calls.current.get()
+    return function_of(call.model, call.mode) if call else None
 
 
 def unwatched_function(data: Any, steps: float | None) -> StepFunction | None:
     """At the start of an epoch of `steps` over `data`: our function, if it may run ahead."""
-    run, function = calls.current.get(), running_function()
-    if run is None or function is None:
+    call, function = calls.current.get(), running_function()
+    if call is None or function is None:
         return None
     # Keras keeps one `data` object for all the epochs of a `fit`, and one for its validation.
     if steps and not vars(data).get("_stepfuse_announced"):
         data._stepfuse_announced = True
-        epochs = (getattr(run.callbacks, "params", None) or {}).get("epochs", 1)
+        epochs = (getattr(call.callbacks, "params", None) or {}).get("epochs", 1)
         function.expect(int(steps * epochs))
-    return None if function.dialect.is_watched(run) else function
+    return None if function.dialect.is_watched(call) else function

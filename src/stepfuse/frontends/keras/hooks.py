@@ -1,4 +1,4 @@
-"""The seams that Keras 3 and Keras 2 have in common."""
+"""The hooks that Keras 3 and Keras 2 have in common."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,16 +17,16 @@ def as_call(stock: Method, mode: str) -> Method:
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not calls.is_active():
             return stock(self, *args, **kwargs)
-        return calls.Run(self, mode).call(stock, *args, **kwargs)
+        return calls.KerasCall(self, mode).invoke(stock, *args, **kwargs)
 
     return method
 
 
 def noting_callbacks(stock: Method, mode: str) -> Method:
     def on_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
-        run = calls.current.get()
-        if run and run.mode == mode and run.callbacks is None:
-            run.callbacks = self
+        call = calls.current.get()
+        if call and call.mode == mode and call.callbacks is None:
+            call.callbacks = self
         return stock(self, *args, **kwargs)
 
     return on_begin
@@ -41,27 +41,21 @@ def replacing(stock: Method, mode: str, replace: Replace) -> Method:
             return result
         if calls.is_distributed(self):
             report.decline(Reason.DISTRIBUTION_STRATEGY, detail=f"Keras's {name}")
-        elif function := _try(replace, self, mode):
-            vars(self)[name] = function
-            return result and function
+            return result
+        with report.catching_faults():
+            function = replace(self, mode, getattr(self, name))
+            if function and not function.stock_has_drawn():
+                vars(self)[name] = function
+                return result and function
         return result
 
     return make_function
 
 
-def _try(replace: Replace, model: Any, mode: str) -> StepFunction | None:
-    try:
-        function = replace(model, mode, getattr(model, f"{mode}_function"))
-        return None if function is None or function.stock_has_drawn() else function
-    except (AttributeError, LookupError, TypeError) as error:
-        report.decline(Reason.MISSING_NAME, detail=f"Keras's {mode}_function: {error}")
-        return None
-
-
 def noting_reset(stock: Method) -> Method:
     def reset_metrics(self: Any) -> Any:
-        if (run := calls.current.get()) and run.model is self:
-            run.has_reset_metrics = True
+        if (call := calls.current.get()) and call.model is self:
+            call.has_reset_metrics = True
         return stock(self)
 
     return reset_metrics

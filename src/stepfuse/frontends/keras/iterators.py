@@ -19,13 +19,12 @@ _OPAQUE = ("FlatMap", "Generator", "Interleave", "Snapshot", "Variant")
 _SEEDED = ("Random", "Shuffle")
 
 
-def free_in_background(iterator: Any, dataset: Any) -> None:
+def free_in_background(iterator: Any, dataset: tf.data.Dataset) -> None:
     """Freeing an iterator waits for its autotuning thread, which sleeps for twice as long each time
     and is not woken. So a fast epoch could be followed by a wait as long as itself."""
     if type(iterator) is not DirectIterator and _lacks(dataset, _OPAQUE):
-        weakref.finalize(
-            iterator, _free_later, [private.iterator_resource(iterator)]
-        ).atexit = False
+        held = [private.iterator_resource(iterator)]
+        weakref.finalize(iterator, _free_later, held).atexit = False
 
 
 def end_epoch(epoch: Any, executions: Iterator[Any]) -> None:
@@ -34,9 +33,7 @@ def end_epoch(epoch: Any, executions: Iterator[Any]) -> None:
     is_over = private.num_batches(epoch) and private.steps_seen(epoch) >= private.num_batches(epoch)
     if not is_over or epoch.steps_per_epoch:
         return
-    dataset = inspect.unwrap(private.get_iterator(type(epoch)))(
-        epoch
-    )  # Keras's own, and not our feed.
+    dataset = inspect.unwrap(private.get_iterator(type(epoch)))(epoch)  # Not our feed.
     if _lacks(dataset, _OPAQUE + _SEEDED):
         vars(epoch)[name := private.SPELLED["get_iterator"]] = tuple
         try:
@@ -45,7 +42,7 @@ def end_epoch(epoch: Any, executions: Iterator[Any]) -> None:
             del vars(epoch)[name]
 
 
-def _lacks(dataset: Any, kinds: tuple[str, ...]) -> bool:
+def _lacks(dataset: tf.data.Dataset, kinds: tuple[str, ...]) -> bool:
     """Whether the pipeline has no stage of these kinds, and no cache on disk."""
     name = type(dataset).__name__
     if not isinstance(dataset, tf.data.Dataset) or any(kind in name for kind in kinds):

@@ -1,4 +1,4 @@
-"""The seams of Keras 2 (`tf_keras`): its step functions and its data handler."""
+"""The hooks of Keras 2 (`tf_keras`): its step functions and its data handler."""
 
 import functools
 import inspect
@@ -17,7 +17,7 @@ from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
 from stepfuse.frontends.keras import calls, hooks, iterators, slices
 from stepfuse.frontends.keras.dialect import Dialect
-from stepfuse.frontends.keras.dispatch_cache import DEFAULT_BATCH_SIZE
+from stepfuse.frontends.keras.dispatch_cache import BATCH_SIZE
 from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
@@ -112,7 +112,7 @@ class Rows:
         self.data = data
         self.count = len(tf.nest.flatten(data)[0])
         steps = arguments.get("steps_per_epoch")
-        fitted = math.ceil(self.count / steps) if steps else DEFAULT_BATCH_SIZE
+        fitted = math.ceil(self.count / steps) if steps else BATCH_SIZE
         self.batch_size = arguments.get("batch_size") or fitted
         self._passes = arguments["epochs"] - arguments["initial_epoch"]
         self._shuffler = Shuffler(self.count) if arguments.get("shuffle") else None
@@ -156,8 +156,8 @@ def with_our_adapter(adapters: list[type]) -> list[type]:
 
 def without_dataset(stock: Method) -> Method:
     def get_data_handler(*args: Any, **kwargs: Any) -> Any:
-        run = calls.current.get()
-        if args or run is None or calls.is_distributed(run.model) or not _is_simple(kwargs):
+        call = calls.current.get()
+        if args or call is None or calls.is_distributed(call.model) or not _is_simple(kwargs):
             return stock(*args, **kwargs)
         if (data := _tensors_of(kwargs)) is None:
             return stock(**kwargs)
@@ -209,7 +209,7 @@ def _convert(array: Any) -> Any:
 
 
 def assigning_arrays(stock: Method) -> Method:
-    def assign(variable: Any, value: Any) -> None:
+    def assign(variable: tf.Variable, value: Any) -> None:
         if weights.assigned(variable, value) is None:
             stock(variable, value)
 
@@ -219,17 +219,16 @@ def assigning_arrays(stock: Method) -> Method:
 def with_feeds(stock: Method) -> Method:
     def enumerate_epochs(self: Any) -> Iterator[tuple[int, Any]]:
         for epoch, iterator in stock(self):
+            dataset = private.dataset(self)
             readable = running_function() is not None and DatasetFeed.accepts(iterator)
-            self._stepfuse_feed = (
-                _feed_for(iterator, private.dataset(self)) if readable else iterator
-            )
+            self._stepfuse_feed = _feed_for(iterator, dataset) if readable else iterator
             yield epoch, self._stepfuse_feed
 
     return enumerate_epochs
 
 
-def _feed_for(iterator: Any, dataset: Any) -> Feed:
-    """Keras may keep `iterator` for several epochs, so it holds our place in the slices."""
+def _feed_for(iterator: Any, dataset: tf.data.Dataset) -> Feed:
+    """Keras may keep `iterator` for several epochs, so it holds our position in the slices."""
     if "_stepfuse_feed" not in vars(iterator):
         iterator._stepfuse_feed = slices.array_feed(dataset)
         iterators.free_in_background(iterator, dataset)
@@ -238,13 +237,13 @@ def _feed_for(iterator: Any, dataset: Any) -> Feed:
 
 def running_ahead(stock: Method) -> Method:
     def steps(self: Any) -> Iterator[int]:
-        run, feed = calls.current.get(), getattr(self, "_stepfuse_feed", None)
-        if run is None or not isinstance(feed, Feed):
+        call, feed = calls.current.get(), getattr(self, "_stepfuse_feed", None)
+        if call is None or not isinstance(feed, Feed):
             yield from stock(self)
             return
-        if run.callbacks is not None:
+        if call.callbacks is not None:
             # Keras warns of a callback that takes longer than a step, as any now may.
-            private.set_check_timing(run.callbacks, False)
+            private.set_check_timing(call.callbacks, False)
         total = self.inferred_steps
         function = unwatched_function(self, total)
         for step in stock(self):

@@ -1,4 +1,4 @@
-"""The seams of Keras 3: its step functions, its array adapter and its epoch iterator."""
+"""The hooks of Keras 3: its step functions, its array adapter and its epoch iterator."""
 
 import copy
 import functools
@@ -16,9 +16,10 @@ from stepfuse.backend.tensors import is_numeric, snapshot
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
+from stepfuse.frontends.arguments import NotPlain
 from stepfuse.frontends.keras import calls, creation_trace, hooks, iterators, slices
 from stepfuse.frontends.keras.dialect import Dialect
-from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, NotPlain, SingleBatch
+from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
 
@@ -161,13 +162,12 @@ def _orders(adapter: Any) -> Iterator[Any]:
 
 def without_dataset(stock: Method) -> Method:
     def get_tf_dataset(self: Any) -> Any:
-        run = calls.current.get()
-        if run is None or calls.is_distributed(run.model) or not _is_simple(self):
+        call = calls.current.get()
+        if call is None or calls.is_distributed(call.model) or not _is_simple(self):
             return stock(self)
         adapter = copy.copy(self)
-        arrays = keras.tree.lists_to_tuples(
-            keras.tree.map_structure(_convert, private.arrays(self))
-        )
+        converted = keras.tree.map_structure(_convert, private.arrays(self))
+        arrays = keras.tree.lists_to_tuples(converted)
         private.set_arrays(adapter, arrays)
         if all(map(is_numeric, tf.nest.flatten(arrays))):
             return Arrays(adapter, stock)
@@ -177,13 +177,9 @@ def without_dataset(stock: Method) -> Method:
 
 
 def _is_simple(adapter: Any) -> bool:
-    return bool(
-        private.shuffle(adapter) != "batch"
-        and private.num_samples(adapter) > 0
-        and isinstance(private.batch_size(adapter), int | np.integer)
-        and private.batch_size(adapter) > 0
-        and private.num_data_shards(adapter) in (None, 1)
-    )
+    size, is_whole = private.batch_size(adapter), private.num_data_shards(adapter) in (None, 1)
+    has_rows = private.num_samples(adapter) > 0 and private.shuffle(adapter) != "batch"
+    return bool(is_whole and has_rows and isinstance(size, int | np.integer) and size > 0)
 
 
 def _convert(array: Any) -> Any:
@@ -196,9 +192,8 @@ def _convert(array: Any) -> Any:
 
 def assigning_arrays(stock: Method) -> Method:
     def assign(self: Any, value: Any) -> Any:
-        tensor = (
-            weights.assigned(private.value(self), value) if type(self) is keras.Variable else None
-        )
+        is_plain = type(self) is keras.Variable
+        tensor = weights.assigned(private.value(self), value) if is_plain else None
         return stock(self, value) if tensor is None else tensor
 
     return assign
@@ -241,9 +236,5 @@ def running_ahead(stock: Method) -> Method:
 
 def _steps_left(epoch: Any, step: int) -> float:
     """In the epoch, counting `step`, which Keras's iterator has just counted as seen."""
-    in_data = (
-        private.num_batches(epoch) - private.steps_seen(epoch) + 1
-        if private.num_batches(epoch)
-        else math.inf
-    )
+    in_data = (private.num_batches(epoch) or math.inf) - private.steps_seen(epoch) + 1
     return min(in_data, epoch.steps_per_epoch - step if epoch.steps_per_epoch else math.inf)

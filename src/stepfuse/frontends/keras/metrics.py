@@ -57,7 +57,7 @@ class Metrics:
             self._traced[method] = lambda: traced.pack(traced([]))
         elif traced.names and {*map(type, leaves)} == {float}:
             self._traced[method] = lambda: traced.pack(
-                [float(private.numpy(one)) for one in traced([])]
+                [*map(float, map(private.numpy, traced([])))]
             )
 
     def _take_stamp(self) -> tuple[int, int]:

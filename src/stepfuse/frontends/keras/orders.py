@@ -17,7 +17,7 @@ class Shuffler:
 
     def __init__(self, count: int) -> None:
         self._rows = np.arange(count, dtype=np.int64)
-        self.is_seeded = private.context.global_seed() is not None
+        self.is_seeded = private.global_seed() is not None
         if self.is_seeded:
             self._seeds = tf.compat.v1.random.get_seed(0)  # The first random op of its graph.
         else:

@@ -12,7 +12,7 @@ from stepfuse.frontends.data.slices.pipeline import Pipeline
 from stepfuse.frontends.keras.feeds import ArrayFeed
 
 
-def array_feed(dataset: Any) -> ArrayFeed | None:
+def array_feed(dataset: tf.data.Dataset) -> ArrayFeed | None:
     """One pass over the dataset, if it is of that kind, and no seed determines its order."""
     if "_stepfuse_rows" not in vars(dataset):
         vars(dataset)["_stepfuse_rows"] = _read(dataset)
@@ -24,11 +24,11 @@ def array_feed(dataset: Any) -> ArrayFeed | None:
     return feed.in_orders(_one_order(pipeline))
 
 
-def _read(dataset: Any) -> tuple[Pipeline, ArrayFeed] | None:
+def _read(dataset: tf.data.Dataset) -> tuple[Pipeline, ArrayFeed] | None:
     pipeline = reading.read(dataset)
     if not (pipeline and pipeline.batch_size and pipeline.row_count and sources.is_plain(pipeline)):
         return None
-    if pipeline.cycle or pipeline.laps:
+    if pipeline.cycle or pipeline.epochs:
         return None
     data = tf.nest.pack_sequence_as(dataset.element_spec, pipeline.source.tensors)
     feed = ArrayFeed(data, pipeline.batch_size, iter(()), pipeline.row_count)
@@ -38,21 +38,21 @@ def _read(dataset: Any) -> tuple[Pipeline, ArrayFeed] | None:
     return pipeline, feed
 
 
-def _shuffles_freely(stage: Any) -> bool:
+def _shuffles_freely(stage: tf.data.Dataset) -> bool:
     return bool(
         private.reshuffle_each_iteration(stage)
         and not (int(private.seed(stage)) or int(private.seed2(stage)))
-        and private.context.global_seed() is None
+        and private.global_seed() is None
         and not private.is_op_determinism_enabled()
     )
 
 
 def _one_order(pipeline: Pipeline) -> Iterator[Any]:
-    rows, places = pipeline.rows, pipeline.places
+    rows, positions = pipeline.rows, pipeline.positions
     if pipeline.shuffled:
         numbers = tf.data.Dataset.range(rows.start, rows.stop)
         shuffled = numbers.shuffle(private.buffer_size(pipeline.shuffled)).batch(len(rows))
         order = shuffled.get_single_element().numpy()
     else:
         order = np.arange(rows.start, rows.stop, dtype=np.int64)
-    yield order[places.start : places.stop]
+    yield order[positions.start : positions.stop]

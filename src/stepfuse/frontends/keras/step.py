@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.backend.fallback import Fallback
-from stepfuse.backend.tensors import adopt
+from stepfuse.backend.tensors import Tensor, adopt
 from stepfuse.compat import private
 from stepfuse.frontends.keras.feeds import ArrayFeed
 from stepfuse.jit.function import NativeFunction
@@ -23,32 +23,32 @@ HEAVY_OPERATIONS = 1e8
 class Traced:
     """A concrete function, called with flat tensors."""
 
-    def __init__(self, concrete: Any) -> None:
+    def __init__(self, concrete: private.ConcreteFunction) -> None:
         self.concrete = concrete
         self.native = NativeFunction.of(concrete)
         deferred = concrete.graph.deferred_external_captures
         self._captures = None if deferred else concrete.captured_inputs
 
-    def inputs(self, tensors: list[Any]) -> list[Any]:
+    def inputs(self, tensors: list[Tensor]) -> list[Tensor]:
         return tensors + (self._captures or self.concrete.captured_inputs)
 
-    def __call__(self, tensors: list[Any]) -> list[Any]:
+    def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
         return self.native(self.inputs(tensors))
 
-    def is_heavy(self, tensors: list[Any]) -> bool:
+    def is_heavy(self, tensors: list[Tensor]) -> bool:
         """Whether it is compiled, and so long that the Python around it does not matter."""
         program = self.native.program_for(self.inputs(tensors))
         return program is not None and program.binary.compilation.operation_count > HEAVY_OPERATIONS
 
-    def pack(self, outputs: list[Any]) -> Any:
+    def pack(self, outputs: list[Tensor]) -> Any:
         """Flat outputs in the structure that the Python function returned."""
         if self.names is not None:
-            return {name: outputs[place] for name, place in self.names.items()}
+            return {name: outputs[index] for name, index in self.names.items()}
         return self.concrete.function_type.pack_output(outputs)
 
     @functools.cached_property
     def names(self) -> dict[str, int] | None:
-        """The place of each output, if the function returns a flat dict of tensors."""
+        """The index of each output, if the function returns a flat dict of tensors."""
         result = self.concrete.structured_outputs
         if type(result) is dict and all(isinstance(value, tf.Tensor) for value in result.values()):
             return {name: sorted(result).index(name) for name in result}
@@ -67,7 +67,7 @@ class Step:
 
     made = 0  # A trace may have built metrics.
 
-    def __init__(self, concrete: Any) -> None:
+    def __init__(self, concrete: private.ConcreteFunction) -> None:
         Step.made += 1
         self.direct = Traced(concrete)
         count = len(concrete.inputs) - len(concrete.captured_inputs)
@@ -86,7 +86,7 @@ class Step:
             for output in tf.nest.flatten(self.direct.concrete.structured_outputs)
         )
 
-    def run(self, batch: list[Any]) -> list[Any]:
+    def run(self, batch: list[Tensor]) -> list[Tensor]:
         """Seeded draws have to go on in the form that made the first of them."""
         if not (self._rows_streams and self._rows_streams.are_ours):
             return self.direct(batch)
@@ -153,13 +153,13 @@ class Step:
                 batch = [tf.gather(array, rows) for array in arrays]
             return self._inline(batch)
 
-        places = [tf.TensorSpec([], tf.int64), tf.TensorSpec([None, None], tf.int64)]
+        indices = [tf.TensorSpec([], tf.int64), tf.TensorSpec([None, None], tf.int64)]
         any_count = tf.TensorShape([None])
         arrays = [tf.TensorSpec(any_count + spec.shape[1:], spec.dtype) for spec in self.specs]
-        form = trace(step_on_rows, places + arrays)
-        form.native.any_length = range(1, len(places + arrays))  # One program serves every fold.
+        form = trace(step_on_rows, indices + arrays)
+        form.native.any_length = range(1, len(indices + arrays))  # One program serves every fold.
         return form
 
-    def _inline(self, batch: list[Any]) -> Any:
+    def _inline(self, batch: list[Tensor]) -> Any:
         concrete = self.direct.concrete
         return private.call_flat(concrete, batch, concrete.captured_inputs)

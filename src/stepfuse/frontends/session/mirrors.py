@@ -85,11 +85,9 @@ class Mirrors:
         while pending:
             # Variables that start from one tensor have to be fed one at a time.
             batch = {id(mirror.writer.inputs[1]): mirror for mirror in pending}.values()
+            values = ((each.writer, variables.read(each.handle, each.dtype)) for each in batch)
             feeds = {
-                each.writer.inputs[1].ref(): private.numpy(
-                    variables.read(each.handle, each.dtype)
-                ).copy()
-                for each in batch
+                writer.inputs[1].ref(): private.numpy(value).copy() for writer, value in values
             }
             with self.untouched():
                 self.run([], [mirror.writer for mirror in batch], feeds)

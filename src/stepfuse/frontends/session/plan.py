@@ -33,7 +33,7 @@ def is_flag(value: Any) -> bool:
 class Plan:
     """It holds for just the values that `feed_dict` gives to single booleans."""
 
-    def __init__(self, graph: Any, fetches: list[Any], feed_dict: dict[Any, Any]) -> None:
+    def __init__(self, graph: tf.Graph, fetches: list[Any], feed_dict: dict[Any, Any]) -> None:
         self._given = fetches, list(feed_dict)  # Keeps their ids, which are its key, from reuse.
         self.fetches = list(map(graph.as_graph_element, fetches))
         self.feeds = list(map(graph.as_graph_element, feed_dict))
@@ -77,12 +77,12 @@ class Plan:
             arrays.append(array)
         return arrays
 
-    def prepare(self, session: Any, mirrors: Mirrors) -> None:
+    def prepare(self, session: tf.compat.v1.Session, mirrors: Mirrors) -> None:
         """Copies the run, or tells when that will pay."""
         self.whole = self.whole or Subgraph(self.fetches, self.feeds, self._flags)
         self.uses_variables = bool(self.whole.variables)
         try:
-            due = policy.threshold(cost.runs_to_pay(self.whole))
+            due = policy.threshold(cost.runs_to_break_even(self.whole))
             self.due = due if due > self.runs else None
             if self.due is None:
                 self._divide(self.whole, session, mirrors)
@@ -97,13 +97,13 @@ class Plan:
         self.native = self.due = None
         report.decline(reason, location_of(self.whole.ops[-1]), detail)
 
-    def _divide(self, whole: Subgraph, session: Any, mirrors: Mirrors) -> None:
+    def _divide(self, whole: Subgraph, session: tf.compat.v1.Session, mirrors: Mirrors) -> None:
         prelude = Prelude(whole, mirrors)
         postlude = Postlude(prelude.rest)
         dispatch = cost.dispatch_time(postlude.rest)
         dispatch -= (prelude.call_count + bool(postlude.ops)) * _SESSION_CALL_COST
-        if obstacle := next(_obstacles(session, postlude), None):
-            reason, op = obstacle
+        if unsupported := next(_unsupported_ops(session, postlude), None):
+            reason, op = unsupported
             report.decline(reason, location_of(op), "in Session.run", op.type)
         elif postlude.rest.ops and (dispatch > 0 or policy.is_forced()):
             self.prelude = prelude if prelude.tensors else None
@@ -119,10 +119,8 @@ class Plan:
         native.expect(self.runs * policy.PAST_CALL_WEIGHT)
         self.captures = concrete.captured_inputs
         self.mirrors = set(map(mirrors.of, part.variables))
-        places = native.function.written_places
-        written = {
-            id(each) for at, each in enumerate(self.captures, len(part.feeds)) if at in places
-        }
+        indices = native.function.written_indices
+        written = {id(it) for at, it in enumerate(self.captures, len(part.feeds)) if at in indices}
         for mirror in self.mirrors:
             mirror.is_written |= id(mirror.handle) in written
         readers = [mirror.reader for mirror in self.mirrors]
@@ -130,7 +128,7 @@ class Plan:
         self.host, self.native = ops.host(), native
 
 
-def _obstacles(session: Any, postlude: Postlude) -> Iterator[tuple[Reason, tf.Operation]]:
+def _unsupported_ops(session: Any, postlude: Postlude) -> Iterator[tuple[Reason, tf.Operation]]:
     """A session holds queues, iterators and random streams that only it can use."""
     part, is_local = postlude.rest, not session.sess_str and not placement.accelerator()
     for op in part.ops:

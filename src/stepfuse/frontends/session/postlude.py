@@ -31,9 +31,8 @@ class Postlude:
 def _can_wait(op: Any, late: set[Any]) -> bool:
     if op.op_def.is_stateful or op.type in (*WIRING, "PyFuncStateless"):
         return False
-    return late.issuperset(op.control_inputs) and not any(
-        private.is_ref_dtype(x.dtype) for x in op.inputs
-    )
+    takes_reference = any(private.is_ref_dtype(tensor.dtype) for tensor in op.inputs)
+    return late.issuperset(op.control_inputs) and not takes_reference
 
 
 def _is_constant(op: Any) -> bool:

@@ -16,11 +16,11 @@ from stepfuse.frontends.session.sizing import Sizing
 _FETCHING = {"IteratorGetNext", "QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2"}
 
 
-def is_seeded(op: Any) -> bool:
+def is_seeded(op: tf.Operation) -> bool:
     return "seed2" in op.node_def.attr and bool(op.get_attr("seed") or op.get_attr("seed2"))
 
 
-def _is_unseeded(op: Any) -> bool:
+def _is_unseeded(op: tf.Operation) -> bool:
     return "seed2" in op.node_def.attr and not is_seeded(op)
 
 
@@ -57,7 +57,7 @@ class Prelude:
         feeds = by_reference(self._sizing.feeds, values + given)
         return given + self._fetch(self._draws, feeds | arguments)
 
-    def _fetch(self, tensors: list[Any], feeds: dict[Any, Any]) -> list[Any]:
+    def _fetch(self, tensors: list[tf.Tensor], feeds: dict[Any, Any]) -> list[tf.Tensor]:
         if not tensors:
             return []
         with self._mirrors.untouched():
@@ -68,10 +68,10 @@ def _stateful(part: Subgraph) -> list[Any]:
     return [op for op in part.ops if op.op_def.is_stateful]
 
 
-def _is_handle(op: Any) -> bool:
+def _is_handle(op: tf.Operation) -> bool:
     return [tensor.dtype for tensor in op.outputs] == [tf.resource]
 
 
-def _results(ops: list[Any], whole: Subgraph) -> list[Any]:
+def _results(ops: list[tf.Operation], whole: Subgraph) -> list[Any]:
     outputs = (tensor for op in ops if not _is_handle(op) for tensor in op.outputs)
     return [tensor for tensor in outputs if not whole.is_fed(tensor)]

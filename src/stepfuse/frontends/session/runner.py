@@ -28,7 +28,7 @@ MOST_MISSES = 1000  # Runs in a row that paid for a prelude, and then had no nat
 
 
 class Runs:
-    def __init__(self, session: Any) -> None:
+    def __init__(self, session: tf.compat.v1.Session) -> None:
         self._session = weakref.proxy(session)
         self._plans: dict[Any, Plan] = {}
         self._ledger = Ledger()
@@ -83,9 +83,7 @@ class Runs:
             return values
         plan.misses += 1
         if plan.misses == MOST_MISSES:
-            plan.give_up(
-                Reason.SESSION, "what follows its iterators and seeded draws is not native"
-            )
+            plan.give_up(Reason.SESSION, "what follows its iterators and draws is not native")
         return self._fetch(rest.fetches, by_reference(rest.feeds[: len(arrays)], arrays))
 
     def _run_natively(
@@ -138,7 +136,7 @@ class Runs:
 
 def running(stock_run: Method) -> Method:
     def run(
-        session: Any,
+        session: tf.compat.v1.Session,
         fetches: Any,
         feed_dict: Any = None,
         options: Any = None,
@@ -153,7 +151,7 @@ def running(stock_run: Method) -> Method:
 
 
 def closing(stock: Method) -> Method:
-    def close(session: Any) -> None:
+    def close(session: tf.compat.v1.Session) -> None:
         stock(session)
         vars(session).pop("_stepfuse", None)
 
@@ -172,7 +170,7 @@ def with_current_variables(stock: Method) -> Method:
     return call
 
 
-def runs_of(session: Any) -> Runs | None:
+def runs_of(session: tf.compat.v1.Session) -> Runs | None:
     if not settings.enabled or private.closed(session):
         return None
     return vars(session).get("_stepfuse") or vars(session).setdefault("_stepfuse", Runs(session))
@@ -183,12 +181,9 @@ def _runner(session: Any) -> Callable[[list[Any], list[Any], dict[Any, Any]], li
 
     The ops run on the calling thread, since waking another would take longer than they do.
     """
-    options = private.ScopedTFBuffer(
-        tf.compat.v1.RunOptions(inter_op_thread_pool=-1).SerializeToString()
-    )
-    return lambda tensors, targets, feeds: private.do_run(
-        session, None, targets, tensors, feeds, options.buffer, None
-    )
+    inline = tf.compat.v1.RunOptions(inter_op_thread_pool=-1).SerializeToString()
+    options, run = private.ScopedTFBuffer(inline), functools.partial(private.do_run, session, None)
+    return lambda tensors, targets, feeds: run(targets, tensors, feeds, options.buffer, None)
 
 
 def _feed_key(feed: tuple[Any, Any]) -> Any:

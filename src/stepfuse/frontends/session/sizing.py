@@ -50,7 +50,7 @@ class Sizing:
         concrete, export = self._copy
         inputs = [ops.constant(value) for value in values]
         inputs += concrete.captured_inputs
-        if (signature := of_tensors([inputs[place] for place in export.used])) is None:
+        if (signature := of_tensors([inputs[index] for index in export.used])) is None:
             return None
         folded = core.compile_graph(export.text(signature), 1).known_outputs
         found = [

@@ -28,7 +28,7 @@ def find_in_regions(cost: FunctionCost) -> Iterator[Finding]:
     """One finding for each nest of loops, and each branch that is in no loop."""
     nests = defaultdict(list)
     for node in cost.nodes:
-        if node.place and (regions := node.place.regions):
+        if node.origin and (regions := node.origin.regions):
             nests[next((each for each in regions if each.is_loop), regions[0])].append(node)
     for region, nodes in nests.items():
         if region.is_loop:
@@ -40,8 +40,8 @@ def find_in_regions(cost: FunctionCost) -> Iterator[Finding]:
 def _loop(nodes: list[Node], op_types: set[str]) -> Finding:
     loops = defaultdict(list)
     for node in nodes:
-        assert node.place
-        loops[[region for region in node.place.regions if region.is_loop][-1]].append(node)
+        assert node.origin
+        loops[[region for region in node.origin.regions if region.is_loop][-1]].append(node)
     worst, *others = sorted(loops, key=lambda loop: -_lost_s(loops[loop]))
     evidence = f"This loop {_describe_loop(loops[worst])}."
     if others:
@@ -89,8 +89,8 @@ def _branch_runs(nodes: list[Node]) -> float:
     """Over every copy of the branch. Each has some node that runs whichever side is taken."""
     copies = defaultdict[object, float](float)
     for node in nodes:
-        if node.place and node.place.branch and not node.place.is_gradient:
-            copies[node.place.branch] = max(copies[node.place.branch], node.runs_per_call)
+        if node.origin and node.origin.branch and not node.origin.is_gradient:
+            copies[node.origin.branch] = max(copies[node.origin.branch], node.runs_per_call)
     return sum(copies.values())
 
 
@@ -116,10 +116,10 @@ def _overhead_s(node: Node) -> float:
 
 
 def _find_penalty(costs: Costs, function: Function, cost: FunctionCost) -> Iterator[Finding]:
-    nodes = [node for node in cost.nodes if node.place and node.place.is_penalty]
+    nodes = [node for node in cost.nodes if node.origin and node.origin.is_penalty]
     if not nodes or not function.stack:
         return
-    own_lines = Counter(node.place.line for node in nodes if node.place and node.place.line)
+    own_lines = Counter(node.origin.line for node in nodes if node.origin and node.origin.line)
     lines: Counter[Line] = costs.record.regularized_lines or own_lines
     seconds = sum(node.seconds for node in nodes)
     yield Finding(

@@ -83,8 +83,8 @@ def _function_cause(record: Record, stage: Stage) -> _Cause:
     index = GraphIndex(stage.source.graph, {})
     lines: dict[Line, float] = {}
     for name, kernel in record.pipeline_kernels.items():
-        if place := index.place(name):
-            line = place.regions[0].line if place.regions else place.line or stage.line
+        if origin := index.origin(name):
+            line = origin.regions[0].line if origin.regions else origin.line or stage.line
             lines[line] = lines.get(line, 0) + dispatch_weight(kernel) + arithmetic_weight(kernel)
     hottest = max(lines, key=lines.__getitem__, default=stage.line)
     return _Cause(

@@ -20,11 +20,11 @@ _MOST_GROWTH = 32
 
 
 def find_small(costs: Costs) -> Iterator[Finding]:
-    places = defaultdict(list)
+    by_origin = defaultdict(list)
     for sample in costs.record.samples:
         if sample.stack and _is_in_step(sample):
-            places[sample.stack].append(sample)
-    for stack, samples in places.items():
+            by_origin[sample.stack].append(sample)
+    for stack, samples in by_origin.items():
         if calls := [sample for sample in samples if sample.function]:
             busiest = max(calls, key=costs.record.samples.__getitem__)
             assert busiest.function
@@ -103,7 +103,7 @@ def find_busy(costs: Costs) -> Iterator[Finding]:
     for cost in costs.functions.values():
         for node in cost.nodes:
             ops[node.kernel.op] += node.arithmetic_s
-            by_line[(node.place and node.place.line) or line] += node.arithmetic_s
+            by_line[(node.origin and node.origin.line) or line] += node.arithmetic_s
     evidence = f"About {arithmetic / costs.running_s:.0%} of the running time is arithmetic"
     if largest := sorted((op for op in ops if ops[op]), key=lambda op: -ops[op])[:3]:
         evidence += ": " + ", ".join(f"{op} {ops[op] / arithmetic:.0%}" for op in largest)

@@ -19,21 +19,21 @@ Element = Callable[[], list[Any] | None]
 
 @dataclass(frozen=True)
 class Generated:
-    """A generator's rows, repeated, batched and repeated again. Laps below zero are endless."""
+    """A generator's rows, repeated, batched and repeated again. Epochs below zero are endless."""
 
     rows: Callable[[], Iterable[Any]]
     row_spec: Any
-    row_laps: int = 1
+    row_epochs: int = 1
     batch_size: int = 0
     drops_remainder: bool = False
-    batch_laps: int = 1
+    batch_epochs: int = 1
     ahead: int = 0  # How many elements tf.data would prefetch, before any tuning.
 
     def elements(self) -> Iterator[Element]:
-        return _repeated(self._lap, self.batch_laps)
+        return _repeated(self._epoch, self.batch_epochs)
 
-    def _lap(self) -> Iterator[Element]:
-        source, size = _repeated(self.rows, self.row_laps), self.batch_size or 1
+    def _epoch(self) -> Iterator[Element]:
+        source, size = _repeated(self.rows, self.row_epochs), self.batch_size or 1
         while True:
             rows: list[Any] = []
             columns: list[list[Any]] = [[] for _ in self._specs]
@@ -89,23 +89,22 @@ class Generated:
 
         dataset = tf.data.Dataset.from_generator(replay, output_signature=self.row_spec)
         dataset = dataset.batch(self.batch_size) if self.batch_size else dataset
-        return next(
-            map(tf.nest.flatten, private.OwnedIterator(dataset)), None
-        )  # `iter` would be ours.
+        iterator = private.OwnedIterator(dataset)  # `iter` would give one of ours.
+        return next(map(tf.nest.flatten, iterator), None)
 
 
-def _repeated(lap: Callable[[], Iterable[Any]], count: int) -> Iterator[Any]:
+def _repeated(epoch: Callable[[], Iterable[Any]], count: int) -> Iterator[Any]:
     """As in tf.data, an endless repeat of nothing ends."""
     for _ in range(count) if count >= 0 else itertools.count():
         is_empty = True
-        for item in lap():
+        for item in epoch():
             is_empty = False
             yield item
         if is_empty and count < 0:
             return
 
 
-def read(dataset: Any) -> Generated | None:
+def read(dataset: tf.data.Dataset) -> Generated | None:
     """If it is a generator of dense numbers, and then only stages that we know."""
     generated = _read(dataset)
     if generated is None or type(dataset) is private.PrefetchDataset:
@@ -113,7 +112,7 @@ def read(dataset: Any) -> Generated | None:
     return replace(generated, ahead=generated.ahead + 1)  # TensorFlow adds a prefetch.
 
 
-def _read(dataset: Any) -> Generated | None:
+def _read(dataset: tf.data.Dataset) -> Generated | None:
     kind = type(dataset)
     if kind not in (private.BatchDataset, private.PrefetchDataset, private.RepeatDataset):
         return _source(dataset)
@@ -126,12 +125,12 @@ def _read(dataset: Any) -> Generated | None:
         size, drops = int(private.batch_size(dataset)), bool(private.drop_remainder(dataset))
         batched = replace(inner, batch_size=size, drops_remainder=drops)
         return None if inner.batch_size or inner.ahead else batched
-    laps = "batch_laps" if inner.batch_size else "row_laps"
-    counts: dict[str, Any] = {laps: int(private.count(dataset))}
-    return replace(inner, **counts) if getattr(inner, laps) == 1 else None
+    epochs = "batch_epochs" if inner.batch_size else "row_epochs"
+    counts: dict[str, Any] = {epochs: int(private.count(dataset))}
+    return replace(inner, **counts) if getattr(inner, epochs) == 1 else None
 
 
-def _source(dataset: Any) -> Generated | None:
+def _source(dataset: tf.data.Dataset) -> Generated | None:
     if not hasattr(dataset, "_stepfuse_generator"):
         return None
     for spec in private.data_nest.flatten(dataset.element_spec):

@@ -63,7 +63,7 @@ class GeneratorReading:
         except Empty:
             self._patience = 0
 
-    def hand_over(self, dataset: Any, start: Callable[[Any, int], None]) -> None:
+    def hand_over(self, dataset: tf.data.Dataset, start: Callable[[Any, int], None]) -> None:
         if self._last is not None:
             self._most_ahead, spec = 0, dataset.element_spec
             rest = functools.partial(self._rest, spec)

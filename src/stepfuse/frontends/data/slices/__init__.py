@@ -18,7 +18,7 @@ _LARGEST_ROW = 1 << 16  # Bytes. On its own, tf.data may hand over a row without
 def iterating(stock: Method) -> Method:
     def iterate(self: tf.data.Dataset) -> tf.data.Iterator:
         with report.catching_faults():
-            if plan := paying_plan(self):
+            if plan := profitable_plan(self):
                 return plan.iterator(self)
         return stock(self)
 
@@ -37,9 +37,9 @@ def sharing_seeds(stock: Method) -> Method:
     return initialize
 
 
-def paying_plan(dataset: tf.data.Dataset) -> Plan | None:
+def profitable_plan(dataset: tf.data.Dataset) -> Plan | None:
     """Counts one more pass over the dataset."""
-    return plan if is_active() and (plan := plan_of(dataset)) and plan.pays() else None
+    return plan if is_active() and (plan := plan_of(dataset)) and plan.is_profitable() else None
 
 
 def plan_of(dataset: tf.data.Dataset) -> Any:
@@ -48,7 +48,7 @@ def plan_of(dataset: tf.data.Dataset) -> Any:
     return dataset._stepfuse_slices
 
 
-def _plan(dataset: Any) -> Plan | None:
+def _plan(dataset: tf.data.Dataset) -> Plan | None:
     source = reading.read(dataset)
     if not source or not source.source.is_large(source.row_count):
         return None

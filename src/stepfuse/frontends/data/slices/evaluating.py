@@ -23,7 +23,7 @@ _MOST_WORK = 2e10  # Operations and bytes. The script may want only a look at th
 _ROWS_PER_CALL = 1024
 
 
-def filtered(pipeline: Pipeline, stage: Any) -> Pipeline | None:
+def filtered(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
     return _once(stage, lambda: _kept(pipeline, private.predicate(stage).function))
 
 
@@ -39,13 +39,13 @@ def in_fixed_order(pipeline: Pipeline) -> Pipeline:
         return pipeline
     if len(pipeline.rows) * tf.int64.size > MOST_BYTES:
         return pipeline
-    rows, places = pipeline.rows, pipeline.places
-    order = shuffle.fixed_order(len(rows))[places.start : places.stop]
-    inner = dataclasses.replace(pipeline, shuffled=None, places=range(len(rows)))
+    rows, positions = pipeline.rows, pipeline.positions
+    order = shuffle.fixed_order(len(rows))[positions.start : positions.stop]
+    inner = dataclasses.replace(pipeline, shuffled=None, positions=range(len(rows)))
     return whole(sources.Kept(inner, adopt(order)), len(order))
 
 
-def element_bytes(dataset: Any) -> float:
+def element_bytes(dataset: tf.data.Dataset) -> float:
     """Infinite where tracing did not know."""
     specs = tf.nest.flatten(dataset.element_spec)
     if not all(spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in specs):
@@ -53,7 +53,7 @@ def element_bytes(dataset: Any) -> float:
     return sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
 
 
-def _once(stage: Any, compute: Callable[[], Pipeline | None]) -> Pipeline | None:
+def _once(stage: tf.data.Dataset, compute: Callable[[], Pipeline | None]) -> Pipeline | None:
     if "_stepfuse_evaluated" not in vars(stage):
         stage._stepfuse_evaluated = compute()
     return stage._stepfuse_evaluated
@@ -67,11 +67,11 @@ def _kept(pipeline: Pipeline, predicate: Any) -> Pipeline | None:
         return None
     if (columns := _evaluate(tested, [tf.TensorSpec([], tf.bool)])) is None:
         return None
-    places = np.flatnonzero(columns[0])
-    return whole(sources.Kept(pipeline, adopt(places)), len(places))
+    positions = np.flatnonzero(columns[0])
+    return whole(sources.Kept(pipeline, adopt(positions)), len(positions))
 
 
-def _drawn(pipeline: Pipeline, dataset: Any) -> Pipeline | None:
+def _drawn(pipeline: Pipeline, dataset: tf.data.Dataset) -> Pipeline | None:
     seeds, specs = _seeds(pipeline), tf.nest.flatten(dataset.element_spec)
     if not seeds or not all(map(any, seeds)) or pipeline.source.is_uneven:
         return None
@@ -95,7 +95,7 @@ def _evaluate(pipeline: Pipeline, specs: list[Any]) -> list[Any] | None:
         return None
     size = min(count, _ROWS_PER_CALL)
     mapping = Mapping(dataclasses.replace(pipeline, batch_size=size, dtypes=dtypes), any_size=True)
-    if not mapping.pays() or mapping.work_per_row * count > _MOST_WORK:
+    if not mapping.is_profitable() or mapping.work_per_row * count > _MOST_WORK:
         return None
     read, start = mapping.next_pass(), pipeline.rows.start
     columns = [np.empty((count, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs]

@@ -47,7 +47,7 @@ class Mapping:
         self._passes = 0
         self._full_batch: list[Tensor] = []  # The inputs for one.
 
-    def pays(self) -> bool:
+    def is_profitable(self) -> bool:
         """Counts one more pass, and says whether its full batches have a program."""
         self._passes += policy.PAST_CALL_WEIGHT
         if not (self._is_possible and policy.is_profitable(self._passes * self._saving)):
@@ -92,5 +92,5 @@ def _draws_alike(pipeline: Pipeline, functions: list[model.Function]) -> bool:
 def _is_movable(function: model.Function) -> bool:
     """Whether it compiles whole, and nothing can tell when it runs."""
     has_variables = any(value.dtype == tf.resource for value in function.arguments)
-    obstacles = ops.support().obstacles(function)
-    return not (has_variables or any(obstacles))
+    unsupported_ops = ops.support().unsupported_ops(function)
+    return not (has_variables or any(unsupported_ops))

@@ -21,7 +21,7 @@ class Source:
     is_uneven = False  # Whether its last row is a short batch.
     takes_many = False  # Whether `element` takes any tensor of rows at once.
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Trace one row, as flat tensors. `tensors` stand for this source's own."""
         raise NotImplementedError
 
@@ -30,10 +30,10 @@ class Source:
 
 
 @dataclasses.dataclass(frozen=True)
-class Laps:
-    """A `repeat` after a shuffle or a batch. Each lap has an order of its own."""
+class Epochs:
+    """A `repeat` after a shuffle or a batch. Each epoch has an order of its own."""
 
-    places: range  # In that order.
+    positions: range  # In that order.
     count: int
     end_batches: bool  # Whether each ends with a batch, however short.
     reach: int  # How many rows stock may ask of them.
@@ -42,18 +42,18 @@ class Laps:
 
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
-    """The `rows` of `source` are shuffled, and those at `places` in that order are batched.
+    """The `rows` of `source` are shuffled, and those at `positions` in that order are batched.
 
     After an early `repeat`, `rows` counts round and round the rows of `cycle`. After a later one,
-    `places` counts round and round those of `laps`.
+    `positions` counts round and round those of `epochs`.
     """
 
     source: Source
     rows: range
-    places: range
+    positions: range
     cycle: range | None = None
     shuffled: Any = None  # The shuffling stage.
-    laps: Laps | None = None
+    epochs: Epochs | None = None
     batch_size: int = 0
     dtypes: Sequence[Any] = ()  # Of what is batched.
     row_maps: tuple[Any, ...] = ()  # Concrete functions of flat tensors.
@@ -62,30 +62,30 @@ class Pipeline:
     # And how many before a stage that drops, repeats or reorders what they return.
     reordered_maps: int = 0
     cut_maps: int = 0  # Or before one that drops their last results.
-    holds_draws: bool = False  # Whether the source has the seeded draws of just one lap.
+    holds_draws: bool = False  # Whether the source has the seeded draws of just one epoch.
 
     @property
     def row_count(self) -> int:
-        return len(self.places)
+        return len(self.positions)
 
     @property
     def batch_count(self) -> int:
-        if not (self.laps and self.laps.end_batches):
+        if not (self.epochs and self.epochs.end_batches):
             return -(-self.row_count // (self.batch_size or 1))
-        laps, rest = divmod(self.row_count, len(self.laps.places))
-        return laps * len(self.laps.places[:: self.batch_size]) - (-rest // self.batch_size)
+        epochs, rest = divmod(self.row_count, len(self.epochs.positions))
+        return epochs * len(self.epochs.positions[:: self.batch_size]) - (-rest // self.batch_size)
 
     @property
     def has_short_batch(self) -> bool:
-        ends_with_laps = self.laps and self.laps.end_batches
-        return bool(ends_with_laps or self.row_count % (self.batch_size or 1))
+        ends_with_epochs = self.epochs and self.epochs.end_batches
+        return bool(ends_with_epochs or self.row_count % (self.batch_size or 1))
 
     def rows_in(self, elements: int) -> int:
         """Of its first so many, were it to go on for ever."""
-        if not (self.laps and self.laps.end_batches):
+        if not (self.epochs and self.epochs.end_batches):
             return elements * (self.batch_size or 1)
-        laps, rest = divmod(elements, len(self.laps.places[:: self.batch_size]))
-        return laps * len(self.laps.places) + rest * self.batch_size
+        epochs, rest = divmod(elements, len(self.epochs.positions[:: self.batch_size]))
+        return epochs * len(self.epochs.positions) + rest * self.batch_size
 
     @property
     def row_functions(self) -> tuple[Any, ...]:
@@ -97,20 +97,20 @@ class Pipeline:
 
     @property
     def can_shuffle(self) -> bool:
-        return not (self.shuffled or self.batch_size or self.laps)
+        return not (self.shuffled or self.batch_size or self.epochs)
 
     def source_row(self, row: Any) -> Any:
         """For one of `rows`, or an array or a tensor of them."""
         return self.cycle.start + row % len(self.cycle) if self.cycle else row
 
-    def element(self, source_row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, source_row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return through(self.row_maps, self.source.element(source_row, tensors))
 
-    def element_at(self, place: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element_at(self, position: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """For a pipeline with no shuffle and no batch."""
-        return self.element(self.source_row(self.rows.start + place), tensors)
+        return self.element(self.source_row(self.rows.start + position), tensors)
 
-    def batch(self, source_rows: Any, tensors: Sequence[Any]) -> list[Any]:
+    def batch(self, source_rows: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """With no `batch_size`, there is one row, and it is the element."""
         element = functools.partial(self.element, tensors=tensors)
         if not self.batch_size:
@@ -121,7 +121,7 @@ class Pipeline:
         return through(self.batch_maps, stacked)
 
 
-def through(functions: Sequence[Any], tensors: list[Any]) -> list[Any]:
+def through(functions: Sequence[Any], tensors: list[tf.Tensor]) -> list[tf.Tensor]:
     for function in functions:
         tensors = tf.nest.flatten(private.call_flat(function, tensors, function.captured_inputs))
     return tensors

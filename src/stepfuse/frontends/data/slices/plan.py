@@ -20,21 +20,21 @@ _ROWS_PER_FETCH = 1024  # Of shuffled numbers. A look at the first batch should 
 
 class Plan:
     def __init__(self, pipeline: Pipeline) -> None:
-        self.element_count, self.has_laps = pipeline.batch_count, bool(pipeline.laps)
+        self.element_count, self.has_epochs = pipeline.batch_count, bool(pipeline.epochs)
         self._shuffle = pipeline.shuffled and pipeline.shuffled._stepfuse_shuffle
         self._pipeline, size = pipeline, pipeline.batch_size or 1
         self._reader = reader_for(pipeline)
         self._part_size = size * max(_ROWS_PER_FETCH // size, 1)
         self._rows_passed = 0
 
-    def pays(self) -> bool:
+    def is_profitable(self) -> bool:
         """Counts one more pass."""
         self._rows_passed += self._pipeline.row_count * self._pipeline.source.rows_held
         is_hot = policy.is_profitable(self._rows_passed, policy.ROWS_TO_SHARE_A_SHUFFLE)
         is_mapped = not is_plain(self._pipeline)
-        return self._reader.pays() and (is_mapped or is_hot or not self._shuffle)
+        return self._reader.is_profitable() and (is_mapped or is_hot or not self._shuffle)
 
-    def iterator(self, dataset: Any) -> DirectIterator:
+    def iterator(self, dataset: tf.data.Dataset) -> DirectIterator:
         """A shuffle takes its seeds now, as on stock."""
         read = self._reader.next_pass()
         rows = Pass(self._pipeline, self._shuffle, self._parts)
@@ -43,20 +43,20 @@ class Plan:
     def _parts(self) -> Iterator[Any]:
         if self._shuffle:
             return (private.numpy(part) for part in private.OwnedIterator(self._shuffled_numbers))
-        laps, step = self._pipeline.laps, self._part_size
-        rows = self._pipeline.rows[: len(laps.places if laps else self._pipeline.places)]
-        firsts = (at for _ in range(laps.count if laps else 1) for at in rows[::step])
+        epochs, step = self._pipeline.epochs, self._part_size
+        rows = self._pipeline.rows[: len(epochs.positions if epochs else self._pipeline.positions)]
+        firsts = (at for _ in range(epochs.count if epochs else 1) for at in rows[::step])
         return (np.arange(at, min(at + step, rows.stop)) for at in firsts)
 
     @functools.cached_property
     def _shuffled_numbers(self) -> Any:
-        pipeline, laps = self._pipeline, self._pipeline.laps
-        numbers, places = self._shuffle.numbers(pipeline.rows), (laps or pipeline).places
-        parts = numbers.skip(places.start).take(len(places)).batch(self._part_size)
-        # Tuning would prefetch the next lap's seeds, and its thread can hold up the iterator's end.
+        pipeline, epochs = self._pipeline, self._pipeline.epochs
+        numbers, positions = self._shuffle.numbers(pipeline.rows), (epochs or pipeline).positions
+        parts = numbers.skip(positions.start).take(len(positions)).batch(self._part_size)
+        # Tuning would prefetch the next epoch's seeds, and its thread can delay the end.
         options = tf.data.Options()
         options.autotune.enabled = False
-        return (parts.repeat(laps.count) if laps else parts).with_options(options)
+        return (parts.repeat(epochs.count) if epochs else parts).with_options(options)
 
 
 class _Reading:
@@ -77,6 +77,6 @@ class _Reading:
     def pause(self) -> None:
         """Its passes take their seeds as early as they need to."""
 
-    def hand_over(self, dataset: Any, start: Callable[[Any, int], None]) -> None:
+    def hand_over(self, dataset: tf.data.Dataset, start: Callable[[Any, int], None]) -> None:
         with self._pass.replaying():
             start(dataset, self._fetches)

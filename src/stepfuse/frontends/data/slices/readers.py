@@ -13,7 +13,7 @@ from stepfuse.frontends.data.slices.sources import Batches, is_plain
 
 
 class Reader(Protocol):
-    def pays(self) -> bool:
+    def is_profitable(self) -> bool:
         """Counts one more pass."""
 
     def next_pass(self) -> Callable[[Any], list[Any]]: ...
@@ -30,7 +30,7 @@ class _Gathering:
         self._views = [np.asarray(memoryview(tensor)) for tensor in pipeline.source.tensors]
         self._is_batched = bool(pipeline.batch_size)
 
-    def pays(self) -> bool:
+    def is_profitable(self) -> bool:
         return True
 
     def next_pass(self) -> Callable[[Any], list[Any]]:
@@ -53,15 +53,15 @@ class _WholeBatches:
         )
         self._reader = reader_for(mapped)
 
-    def pays(self) -> bool:
-        return self._reader.pays()
+    def is_profitable(self) -> bool:
+        return self._reader.is_profitable()
 
     def next_pass(self) -> Callable[[Any], list[Any]]:
         read, inner = self._reader.next_pass(), self._inner
 
         def read_batch(numbers: Any) -> list[Any]:
             first = int(numbers[0]) * inner.batch_size
-            places = np.arange(first, min(first + inner.batch_size, inner.row_count))
-            return read(inner.source_row(inner.rows.start + places))
+            positions = np.arange(first, min(first + inner.batch_size, inner.row_count))
+            return read(inner.source_row(inner.rows.start + positions))
 
         return read_batch

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import tensorflow as tf
+
 from stepfuse.backend import ops
-from stepfuse.backend.tensors import is_numeric
+from stepfuse.backend.tensors import Tensor, is_numeric
 from stepfuse.compat import private
 from stepfuse.frontends.data.slices import sources, stages, windows
 from stepfuse.frontends.data.slices.pipeline import Pipeline, whole
 
 
-def read(dataset: Any) -> Pipeline | None:
+def read(dataset: tf.data.Dataset) -> Pipeline | None:
     later = []
     while type(dataset) in stages.STAGES:
         later.append(dataset)
@@ -22,31 +24,27 @@ def read(dataset: Any) -> Pipeline | None:
     return pipeline
 
 
-def _slices(dataset: Any) -> Pipeline | None:
+def _slices(dataset: tf.data.Dataset) -> Pipeline | None:
     tensors = private.tensors(dataset)
     return whole(sources.Slices(tensors), len(tensors[0])) if _are_ours(tensors) else None
 
 
-def _single(dataset: Any) -> Pipeline | None:
-    return (
-        whole(sources.Single(private.tensors(dataset)), 1)
-        if _are_ours(private.tensors(dataset))
-        else None
-    )
+def _single(dataset: tf.data.Dataset) -> Pipeline | None:
+    tensors = private.tensors(dataset)
+    return whole(sources.Single(tensors), 1) if _are_ours(tensors) else None
 
 
-def _are_ours(tensors: list[Any]) -> bool:
+def _are_ours(tensors: list[Tensor]) -> bool:
     return all(is_numeric(tensor) and tensor.device == ops.host() for tensor in tensors)
 
 
-def _range(dataset: Any) -> Pipeline:
-    numbers = range(
-        int(private.start(dataset)), int(private.stop(dataset)), int(private.step(dataset))
-    )[: stages.ENDLESS]
+def _range(dataset: tf.data.Dataset) -> Pipeline:
+    bounds = private.start(dataset), private.stop(dataset), private.step(dataset)
+    numbers = range(*map(int, bounds))[: stages.ENDLESS]
     return whole(sources.Numbers(numbers, private.output_type(dataset)), len(numbers))
 
 
-def _zip(dataset: Any) -> Pipeline | None:
+def _zip(dataset: tf.data.Dataset) -> Pipeline | None:
     if not (members := _members(dataset)):
         return None
     source = sources.Zipped(members)
@@ -56,24 +54,23 @@ def _zip(dataset: Any) -> Pipeline | None:
     return whole(source, count)
 
 
-def _concatenation(dataset: Any) -> Pipeline | None:
+def _concatenation(dataset: tf.data.Dataset) -> Pipeline | None:
     members = _members(dataset)
     count = sum(member.row_count for member in members)
     return whole(sources.Joined(*members), count) if 0 < count <= stages.ENDLESS else None
 
 
-def _members(dataset: Any) -> list[Pipeline]:
+def _members(dataset: tf.data.Dataset) -> list[Pipeline]:
     """Its inputs, if the rows of each can be worked out from their numbers."""
-    members = [
-        stages.as_rows(member) for member in map(read, private.input_datasets(dataset)) if member
-    ]
+    inputs = private.input_datasets(dataset)
+    members = [stages.as_rows(member) for member in map(read, inputs) if member]
     are_fixed = all(
         one.can_shuffle and not (one.cached_maps or one.source.is_uneven) for one in members
     )
-    return members if are_fixed and len(members) == len(private.input_datasets(dataset)) else []
+    return members if are_fixed and len(members) == len(inputs) else []
 
 
-def _flat_map(dataset: Any) -> Pipeline | None:
+def _flat_map(dataset: tf.data.Dataset) -> Pipeline | None:
     window = private.input_dataset(dataset)
     inner = read(private.input_dataset(window)) if type(window) is private.WindowDataset else None
     return inner and windows.read(inner, window, private.map_func(dataset).function)

@@ -14,46 +14,43 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 
-_PLACE_KEY = b"epoch_num_random_samples"
+_POSITION_KEY = b"epoch_num_random_samples"
 
 
 class SharedShuffle:
-    def __init__(self, stage: Any) -> None:
+    def __init__(self, stage: tf.data.Dataset) -> None:
         """Rebuilds `stage`, which nothing has used yet, on a generator that we can reach."""
-        seeds, reshuffles = (
-            {"seed": private.seed(stage), "seed2": private.seed2(stage)},
-            _reshuffles(stage),
-        )
+        seeds = {"seed": private.seed(stage), "seed2": private.seed2(stage)}
+        reshuffles = (asked := private.reshuffle_each_iteration(stage)) is None or bool(asked)
         self.reshuffles, self._order = reshuffles, None
         generator = tf.raw_ops.AnonymousSeedGenerator(reshuffle=reshuffles, **seeds).handle
         self._options = seeds | {"seed_generator": generator}
         self._options |= {"reshuffle_each_iteration": reshuffles}
         self._buffer_size = private.buffer_size(stage)
-        private.set_variant_tensor_attr(
-            stage, self._variant(private.input_dataset(stage), self._buffer_size, stage)
-        )
+        rebuilt = self._variant(private.input_dataset(stage), self._buffer_size, stage)
+        private.set_variant_tensor_attr(stage, rebuilt)
 
     def numbers(self, rows: range) -> Any:
         """A dataset of these numbers, shuffled."""
         return self._shuffled(rows, self._buffer_size)
 
     def fixed_order(self, count: int) -> Any:
-        """Of one that never reshuffles: the places in its input of all that it gives."""
+        """Of one that never reshuffles: the positions in its input of all that it gives."""
         if self._order is None:
             self._order = self.numbers(range(count)).batch(count).get_single_element().numpy()
         return self._order
 
-    def place(self) -> Any:
+    def position(self) -> Any:
         return tf.raw_ops.SerializeIterator(resource_handle=self._probe)
 
     @contextlib.contextmanager
-    def rewound(self, place: Any, before: int, since: int) -> Iterator[None]:
-        """In this block, the seeds that followed `place` come after `before` other pairs.
+    def rewound(self, position: Any, before: int, since: int) -> Iterator[None]:
+        """In this block, the seeds that followed `position` come after `before` other pairs.
 
-        Its caller has drawn `since` pairs from `place` on. If nobody else has drawn any, the
+        Its caller has drawn `since` pairs from `position` on. If nobody else has drawn any, the
         generator stays where the block leaves it, for the block's iterator to go on from.
         """
-        latest, checkpoint = self.place(), _Checkpoint(place)
+        latest, checkpoint = self.position(), _Checkpoint(position)
         self._restore(checkpoint.moved(-before))
         try:
             yield
@@ -63,14 +60,14 @@ class SharedShuffle:
 
     @functools.cached_property
     def _probe(self) -> Any:
-        """Any iterator's checkpoint holds the generator's place, and this one's little else."""
+        """Any iterator's checkpoint holds the generator's position, and this one's little else."""
         probe = private.iterator_resource(private.OwnedIterator(self._shuffled(range(1), 1)))
-        place = _Checkpoint(tf.raw_ops.SerializeIterator(resource_handle=probe))
-        tf.raw_ops.DeserializeIterator(resource_handle=probe, serialized=place.moved(-1))
+        position = _Checkpoint(tf.raw_ops.SerializeIterator(resource_handle=probe))
+        tf.raw_ops.DeserializeIterator(resource_handle=probe, serialized=position.moved(-1))
         return probe
 
-    def _restore(self, place: Any) -> None:
-        tf.raw_ops.DeserializeIterator(resource_handle=self._probe, serialized=place)
+    def _restore(self, position: Any) -> None:
+        tf.raw_ops.DeserializeIterator(resource_handle=self._probe, serialized=position)
 
     def _shuffled(self, rows: range, buffer_size: Any) -> Any:
         numbers = tf.data.Dataset.range(rows.start, rows.stop)
@@ -90,13 +87,13 @@ class SharedShuffle:
 class _Checkpoint:
     """An iterator's, opened to the count of the pairs of seeds that its generator has given."""
 
-    def __init__(self, place: Any) -> None:
+    def __init__(self, position: Any) -> None:
         whole = self._whole = private.tensor_protos.TensorProto(dtype=tf.variant.as_datatype_enum)
-        whole.tensor_shape.dim.add(size=len(place))
-        whole.variant_val.extend(map(_entry, tf.unstack(place)))
-        [entry] = (entry for entry in whole.variant_val if _PLACE_KEY in entry.metadata)
+        whole.tensor_shape.dim.add(size=len(position))
+        whole.variant_val.extend(map(_entry, tf.unstack(position)))
+        [entry] = (entry for entry in whole.variant_val if _POSITION_KEY in entry.metadata)
         _, *keys = entry.metadata.split(b"@@")
-        self._packed, self._at = entry.tensors[0], keys.index(_PLACE_KEY)
+        self._packed, self._at = entry.tensors[0], keys.index(_POSITION_KEY)
         self._values = tf.raw_ops.UncompressElement(
             compressed=tf.io.parse_tensor(self._packed.SerializeToString(), tf.variant),
             output_types=[tf.int64] * len(keys),
@@ -116,9 +113,3 @@ def _entry(variant: Any) -> Any:
     content = private.tensor_protos.TensorProto.FromString(tf.io.serialize_tensor(variant).numpy())
     message = re.sub(rb"\A[\x80-\xff]*[\x00-\x7f]", b"", content.tensor_content)
     return private.tensor_protos.VariantTensorDataProto.FromString(message)
-
-
-def _reshuffles(stage: Any) -> bool:
-    return private.reshuffle_each_iteration(stage) is None or bool(
-        private.reshuffle_each_iteration(stage)
-    )

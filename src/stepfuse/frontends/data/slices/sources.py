@@ -18,10 +18,10 @@ class Slices(Source):
 
     takes_many = True
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
+    def __init__(self, tensors: Sequence[tf.Tensor]) -> None:
         self.tensors = tensors
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return [tf.gather(tensor, row) for tensor in tensors]
 
 
@@ -34,19 +34,16 @@ class Numbers(Source):
     def __init__(self, numbers: range, dtype: Any) -> None:
         self._numbers, self._dtype = numbers, dtype
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return [tf.cast(self._numbers.start + row * self._numbers.step, self._dtype)]
 
 
-class Single(Source):
+class Single(Slices):
     """`from_tensors`."""
 
-    cost = _STAGE_COST
+    cost, takes_many = _STAGE_COST, False
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
-        self.tensors = tensors
-
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return list(tensors)
 
 
@@ -57,7 +54,7 @@ class Zipped(Source):
         self.functions = [function for member in members for function in member.row_functions]
         self.cost = sum(member.source.cost + _STAGE_COST for member in members)
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         rest, parts = iter(tensors), []
         for member in self._members:
             parts += member.element_at(row, [*itertools.islice(rest, len(member.source.tensors))])
@@ -72,7 +69,7 @@ class Windows(Source):
         self.tensors = inner.source.tensors
         self.cost = _WINDOW_COST + _STAGE_COST * len(offsets)
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         offsets = tf.range(0, self._offsets.stop, self._offsets.step, tf.int64)
         windows = self._inner.element_at(row * self._shift + offsets, tensors)
         return [windows[column] for column in self._columns]
@@ -88,23 +85,23 @@ class Batches(Source):
         self.functions = (*inner.row_functions, *inner.batch_maps)
         self.cost = (inner.source.cost + _STAGE_COST) * inner.batch_size
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         inner, size = self.inner, self.inner.batch_size
         rows = inner.rows.start + row * size + tf.range(size, dtype=tf.int64)
         return inner.batch(inner.source_row(rows), tensors)
 
 
 class Kept(Source):
-    """The rows at `places`: those that pass a `filter`, or all in the order of a fixed shuffle."""
+    """The rows at `positions`: those that pass a `filter`, or all in a fixed shuffle's order."""
 
-    def __init__(self, inner: Pipeline, places: Any) -> None:
+    def __init__(self, inner: Pipeline, positions: Any) -> None:
         self._inner, self.rows_held = inner, inner.source.rows_held
-        self.tensors = [places, *inner.source.tensors]
+        self.tensors = [positions, *inner.source.tensors]
         self.functions = inner.row_functions
-        self.cost = (inner.source.cost + CALL_COST) * inner.row_count / max(len(places), 1)
+        self.cost = (inner.source.cost + CALL_COST) * inner.row_count / max(len(positions), 1)
         self.takes_many = inner.source.takes_many and not inner.row_maps
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return self._inner.element_at(tf.gather(tensors[0], row), tensors[1:])
 
 
@@ -117,7 +114,7 @@ class Joined(Source):
         self.functions = (*first.row_functions, *second.row_functions)
         self.cost = _STAGE_COST + max(first.source.cost, second.source.cost)
 
-    def element(self, row: Any, tensors: Sequence[Any]) -> list[Any]:
+    def element(self, row: Any, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         count, split = self._first.row_count, len(self._first.source.tensors)
         element = tf.cond(
             row < count,

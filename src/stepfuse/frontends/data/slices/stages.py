@@ -7,20 +7,20 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.frontends.data.slices import evaluating, sources
-from stepfuse.frontends.data.slices.pipeline import Laps, Pipeline, whole
+from stepfuse.frontends.data.slices.pipeline import Epochs, Pipeline, whole
 
 ENDLESS = 1 << 60
 # Options under which tf.data may give the elements that it gives without them.
 _HARMLESS_OPTIONS = {"autotune_options", "deterministic", "distribute_options", "threading_options"}
 
 
-def is_dense(dataset: Any) -> bool:
+def is_dense(dataset: tf.data.Dataset) -> bool:
     return all(type(spec) is tf.TensorSpec for spec in tf.nest.flatten(dataset.element_spec))
 
 
 def as_rows(pipeline: Pipeline) -> Pipeline:
     """Elements that come in the same order on every pass can be shuffled and batched in turn."""
-    if pipeline.laps or pipeline.cached_maps or pipeline.holds_draws:
+    if pipeline.epochs or pipeline.cached_maps or pipeline.holds_draws:
         return pipeline
     if pipeline.shuffled and not pipeline.batch_size:
         return evaluating.in_fixed_order(pipeline)
@@ -29,33 +29,32 @@ def as_rows(pipeline: Pipeline) -> Pipeline:
     return whole(sources.Batches(pipeline), pipeline.batch_count)
 
 
-def _shuffle(pipeline: Pipeline, stage: Any) -> Pipeline | None:
+def _shuffle(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
     if not (pipeline := as_rows(pipeline)).can_shuffle:
         return None
     pipeline = evaluating.with_draws_made(pipeline, stage)
     return replace(pipeline, shuffled=stage, reordered_maps=pipeline.map_count)
 
 
-def _repeat(pipeline: Pipeline, stage: Any) -> Pipeline | None:
-    """Seeded draws go on from lap to lap, so none of their results may have been dropped."""
-    count = int(private.count(stage))
+def _repeat(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
+    """Seeded draws go on from epoch to epoch, so none of their results may have been dropped."""
+    count = asked = int(private.count(stage))
     if count == 1:
         return pipeline
-    if pipeline.cycle or pipeline.laps or pipeline.holds_draws or not (count and pipeline.places):
+    is_repeated = pipeline.cycle or pipeline.epochs
+    if is_repeated or pipeline.holds_draws or not (count and pipeline.positions):
         return None
     pipeline = replace(pipeline, reordered_maps=max(pipeline.reordered_maps, pipeline.cut_maps))
     count = ENDLESS // pipeline.row_count if count < 0 else count
-    places = range(min(count * pipeline.row_count, ENDLESS))
+    positions = range(min(count * pipeline.row_count, ENDLESS))
     if pipeline.can_shuffle:
-        return replace(pipeline, cycle=pipeline.rows, rows=places, places=places)
-    if (is_fused := _is_fused(pipeline, private.input_dataset(stage))) is None and private.count(
-        stage
-    ) > 0:
+        return replace(pipeline, cycle=pipeline.rows, rows=positions, positions=positions)
+    if (is_fused := _is_fused(pipeline, private.input_dataset(stage))) is None and asked > 0:
         return None
     ends_batches = bool(pipeline.batch_size) and pipeline.has_short_batch
-    # Unless it is fused with the shuffle, a repeat begins one lap more than it runs.
-    laps = Laps(pipeline.places, count, ends_batches, reach=len(places) + (not is_fused))
-    return replace(pipeline, laps=laps, places=places)
+    # Unless it is fused with the shuffle, a repeat begins one epoch more than it runs.
+    epochs = Epochs(pipeline.positions, count, ends_batches, reach=len(positions) + (not is_fused))
+    return replace(pipeline, epochs=epochs, positions=positions)
 
 
 def _is_fused(pipeline: Pipeline, previous: Any) -> bool | None:
@@ -68,47 +67,44 @@ def _is_fused(pipeline: Pipeline, previous: Any) -> bool | None:
     return False if pipeline.batch_size or computes else None
 
 
-def _batch(pipeline: Pipeline, stage: Any) -> Pipeline | None:
+def _batch(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
     pipeline = as_rows(pipeline) if pipeline.batch_size else pipeline
     if pipeline.batch_size or pipeline.source.is_uneven:
         return None
     size = int(private.batch_size(stage))
     if private.drop_remainder(stage) and pipeline.row_count % size:
-        places = pipeline.places[: pipeline.row_count // size * size]
-        pipeline = replace(pipeline, places=places, cut_maps=pipeline.map_count)
-    laps = pipeline.laps and replace(pipeline.laps, ahead=-(-pipeline.laps.ahead // size))
-    return replace(pipeline, batch_size=size, dtypes=private.flat_types(stage), laps=laps)
+        positions = pipeline.positions[: pipeline.row_count // size * size]
+        pipeline = replace(pipeline, positions=positions, cut_maps=pipeline.map_count)
+    epochs = pipeline.epochs and replace(pipeline.epochs, ahead=-(-pipeline.epochs.ahead // size))
+    return replace(pipeline, batch_size=size, dtypes=private.flat_types(stage), epochs=epochs)
 
 
-def _take(pipeline: Pipeline, stage: Any) -> Pipeline:
+def _take(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline:
     if (count := int(private.count(stage))) < 0:
         return pipeline
-    if laps := pipeline.laps:
-        laps = replace(laps, reach=min(laps.reach, pipeline.rows_in(count + laps.ahead)))
-    pipeline = replace(pipeline, laps=laps, cut_maps=pipeline.map_count)
+    if epochs := pipeline.epochs:
+        epochs = replace(epochs, reach=min(epochs.reach, pipeline.rows_in(count + epochs.ahead)))
+    pipeline = replace(pipeline, epochs=epochs, cut_maps=pipeline.map_count)
     return _cut(pipeline, slice(pipeline.rows_in(count)))
 
 
-def _skip(pipeline: Pipeline, stage: Any) -> Pipeline | None:
+def _skip(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
     """A count below zero skips everything."""
-    if pipeline.laps:
+    if pipeline.epochs:
         return None
-    count = (
-        pipeline.row_count
-        if private.count(stage) < 0
-        else pipeline.rows_in(int(private.count(stage)))
-    )
+    asked = int(private.count(stage))
+    count = pipeline.row_count if asked < 0 else pipeline.rows_in(asked)
     return _cut(replace(pipeline, reordered_maps=pipeline.map_count), slice(count, None))
 
 
 def _cut(pipeline: Pipeline, kept: slice) -> Pipeline:
-    if pipeline.shuffled or pipeline.laps:
-        return replace(pipeline, places=pipeline.places[kept])
+    if pipeline.shuffled or pipeline.epochs:
+        return replace(pipeline, positions=pipeline.positions[kept])
     rows = pipeline.rows[: pipeline.row_count][kept]
-    return replace(pipeline, rows=rows, places=range(len(rows)))
+    return replace(pipeline, rows=rows, positions=range(len(rows)))
 
 
-def _map(pipeline: Pipeline, stage: Any) -> Pipeline | None:
+def _map(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
     if not is_dense(stage):
         return None
     function = private.map_func(stage).function
@@ -118,24 +114,24 @@ def _map(pipeline: Pipeline, stage: Any) -> Pipeline | None:
     return replace(pipeline, row_maps=(*pipeline.row_maps, function))
 
 
-def _prefetch(pipeline: Pipeline, stage: Any) -> Pipeline:
+def _prefetch(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline:
     size = int(private.buffer_size(stage))
     return _reading_ahead(pipeline, 1 if size == tf.data.AUTOTUNE else size)
 
 
 def _reading_ahead(pipeline: Pipeline, elements: int) -> Pipeline:
-    laps = pipeline.laps
-    return replace(pipeline, laps=laps and replace(laps, ahead=max(laps.ahead, elements)))
+    epochs = pipeline.epochs
+    return replace(pipeline, epochs=epochs and replace(epochs, ahead=max(epochs.ahead, elements)))
 
 
-def _cache(pipeline: Pipeline, stage: Any) -> Pipeline | None:
+def _cache(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
     """It can be left out unless it writes a file, or keeps the first of many orders."""
     if private.filename(stage).numpy() != b"" or pipeline.shuffled:
         return None
     return replace(pipeline, cached_maps=pipeline.map_count)
 
 
-def _options(pipeline: Pipeline, stage: Any) -> Pipeline | None:
+def _options(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
     groups = private.to_proto(private.options_attr(stage)).ListFields()
     chosen = {field.name for field, value in groups if not field.message_type or value.ListFields()}
     return pipeline if chosen <= _HARMLESS_OPTIONS else None

@@ -17,14 +17,11 @@ def read(inner: Pipeline, window: Any, function: Any) -> Pipeline | None:
     if inner.row_maps or not inner.can_shuffle or not inner.source.takes_many:
         return None
     size, shift, stride = (
-        int(private.size(window)),
-        int(private.shift(window)),
-        int(private.stride(window)),
+        int(get(window)) for get in (private.size, private.shift, private.stride)
     )
+    are_full = bool(private.drop_remainder(window))
     try:
-        columns = _columns(
-            function.outputs[0], function, size, bool(private.drop_remainder(window))
-        )
+        columns = _columns(function.outputs[0], function, size, are_full)
     except _Other:
         return None
     offsets = range(0, size * stride, stride)
@@ -33,7 +30,7 @@ def read(inner: Pipeline, window: Any, function: Any) -> Pipeline | None:
     return whole(sources.Windows(inner, offsets, shift, columns), count) if is_pure else None
 
 
-def _columns(dataset: Any, function: Any, size: int, are_full: bool) -> list[int]:
+def _columns(dataset: tf.data.Dataset, function: Any, size: int, are_full: bool) -> list[int]:
     """Which of the function's arguments this dataset holds, as a single batch."""
     operation = dataset.op
     if operation.type in ("Identity", "ZipDataset"):
@@ -48,10 +45,10 @@ def _columns(dataset: Any, function: Any, size: int, are_full: bool) -> list[int
     return _arguments(operation.inputs[0], function)
 
 
-def _arguments(dataset: Any, function: Any) -> list[int]:
+def _arguments(dataset: tf.data.Dataset, function: Any) -> list[int]:
     if dataset.op.type == "ZipDataset":
         return [at for one in dataset.op.inputs for at in _arguments(one, function)]
     own = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
-    if not (places := [at for at, argument in enumerate(own) if argument is dataset]):
+    if not (indices := [at for at, argument in enumerate(own) if argument is dataset]):
         raise _Other
-    return places
+    return indices

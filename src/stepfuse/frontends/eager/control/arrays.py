@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.interpret.recording import Recording
 
 METHODS = ("read", "write", "stack", "unstack", "concat", "size")
@@ -51,7 +51,7 @@ class EagerArray(tf.TensorArray):
     def parts(self) -> tuple[Any, ...]:
         """The arguments of `real_array`."""
         if not self.element_shape.is_fully_defined():
-            raise Untraceable("a TensorArray of unknown shape outlives the run")
+            raise GraphBreak("a TensorArray of unknown shape outlives the trace")
         return self.stack(), bool(self.dynamic_size), self._clears, bool(self._infer_shape)
 
     def _become(self, written: Any) -> "EagerArray":
@@ -61,7 +61,7 @@ class EagerArray(tf.TensorArray):
 
     def _require_whole(self) -> None:
         if self._has_cleared:
-            raise Untraceable("a read has cleared part of a TensorArray")
+            raise GraphBreak("a read has cleared part of a TensorArray")
 
 
 def _position(index: Any) -> Any:

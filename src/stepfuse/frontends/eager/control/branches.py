@@ -10,7 +10,7 @@ from stepfuse.compat import private
 from stepfuse.frontends.eager.control import carried, flow
 from stepfuse.frontends.eager.control.arrays import EagerArray
 from stepfuse.frontends.eager.control.carried import Undecided
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.extents import Extent
 from stepfuse.frontends.eager.guards.values import rebuilt
 from stepfuse.frontends.eager.interpret import graph as graphs
@@ -39,7 +39,7 @@ def flag_of(recording: Recording, value: Any) -> Flag:
 
 def truth(recording: Recording, value: Any) -> bool:
     if tf.is_tensor(value) or "Variable" in type(value).__name__:
-        raise Untraceable("Python needs the value of a tensor")
+        raise GraphBreak("Python needs the value of a tensor")
     recording.library.add(value)
     return bool(value)
 
@@ -49,7 +49,7 @@ def negated(flag: Flag) -> Flag:
 
 
 def require(flag: Flag) -> None:
-    """Where a tensor decides it, the run fails unless it holds."""
+    """Where a tensor decides it, the trace fails unless it holds."""
     if type(flag) is Extent:
         flow.require(flag.tensor)
 
@@ -113,9 +113,8 @@ class _Traced:
         self._recording, self._scope, losses = recording, scope, carried.losses(recording)
         names, contents = scope.bound.copy(), [*map(_contents, mutables)]
         outer = flow.current_graph()
-        self.graph = flow.Arm(
-            f"arm_{private.framework_ops.uid()}", collections=private.collections(outer)
-        )
+        name = f"arm_{private.framework_ops.uid()}"
+        self.graph = flow.Arm(name, collections=private.collections(outer))
         with self.graph.as_default(), private.ControlDependencies() as dependencies:
             recording.flow.note_graph()
             self.value = run()
@@ -159,14 +158,14 @@ class _Joining:
     def or_undecided(self, one: Any, other: Any) -> Later:
         try:
             return self._join(one, other)
-        except Untraceable:
+        except GraphBreak:
             return Undecided
 
     def parts(self, one: Any, other: Any) -> Later:
         one, other = self._first.contents(one), self._second.contents(other)
         is_dict = type(one) is dict
         if len(one) != len(other) or (is_dict and not _are_same([*one], [*other])):
-            raise Untraceable("the arms of a branch leave different structures")
+            raise GraphBreak("the arms of a branch leave different structures")
         keys = [*one] if is_dict else range(len(one))
         items = [self._join(one[key], other[key]) for key in keys]
         if is_dict:
@@ -182,15 +181,15 @@ class _Joining:
 
     def _join_anew(self, one: Any, other: Any) -> Later:
         if (kind := carried.kind(one)) is not None and kind == carried.kind(other):
-            place = len(self._pairs)
+            position = len(self._pairs)
             self._pairs.append((one, other))
-            return lambda: self._results[place]
+            return lambda: self._results[position]
         if type(one) is type(other):
             if type(one) is tuple or hasattr(type(one), "_fields"):
                 return self.parts(one, other)
             if type(one) in (list, dict):
                 return self._copy(one, other)
-        raise Untraceable("the arms of a branch leave different kinds of value")
+        raise GraphBreak("the arms of a branch leave different kinds of value")
 
     def _copy(self, one: Any, other: Any) -> Later:
         """Eagerly the result is one of the two, so an older one and its copy must not change."""
@@ -198,7 +197,7 @@ class _Joining:
         homes = [recording.homes.get(id(side)) for side in (one, other)]
         is_new = [type(home) is flow.Arm and home is not flow.current_graph() for home in homes]
         if None in homes or not any(is_new):
-            raise Untraceable("a branch picks one of two containers")
+            raise GraphBreak("a branch picks one of two containers")
         contents = self.parts(one, other)
         if all(is_new):
             return lambda: recording.own(contents())

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.frontends.eager.control import flow
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.extents import Extent
 from stepfuse.frontends.eager.guards.values import LIMITS, Data
 from stepfuse.frontends.eager.interpret.recording import Recording
@@ -21,7 +21,7 @@ class Undecided:
 
 def decided(value: Any) -> Any:
     if type(value) is Undecided:
-        raise Untraceable("what kind of value this is depends on a tensor")
+        raise GraphBreak("what kind of value this is depends on a tensor")
     return value
 
 
@@ -78,7 +78,7 @@ def like(recording: Recording, value: Any, tensors: Iterator[Any]) -> Any:
     return tensor
 
 
-def _attached(tensor: Any) -> dict[str, Any]:
+def _attached(tensor: tf.Tensor) -> dict[str, Any]:
     parts = {name: getattr(tensor, name, None) for name in private.TENSOR_ATTACHMENTS}
     return {name: part for name, part in parts.items() if part is not None}
 
@@ -90,4 +90,4 @@ def losses(recording: Recording) -> list[list[int]]:
 
 def require_losses(recording: Recording, old: list[list[int]]) -> None:
     if losses(recording) != old:
-        raise Untraceable("a layer's losses change in a loop or a branch")
+        raise GraphBreak("a layer's losses change in a loop or a branch")

@@ -2,7 +2,7 @@
 
 A tape follows only the ops that ran and were used. A graph sends zeros down the other paths, so
 it gives zeros for None, and NaN where such a zero meets an infinite slope. A gradient that has a
-nonzero element and no NaN is free of both, and the run fails on any other.
+nonzero element and no NaN is free of both, and the trace fails on any other.
 """
 
 import re
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.frontends.eager.control import flow
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.interpret.recording import Recording
 from stepfuse.frontends.eager.interpret.watch import Gradient
 
@@ -25,14 +25,14 @@ def check(recording: Recording) -> None:
     if not recording.flow.is_used:
         return
     if "pfor" in recording.watch.functions:  # As in `tape.jacobian` and `tf.vectorized_map`.
-        raise Untraceable("code is vectorized beside a loop or a branch")
+        raise GraphBreak("code is vectorized beside a loop or a branch")
     for gradient in taken:
         recording.flow.sources.update(id(getattr(it, "handle", it)) for it in gradient.sources)
         mixed = _mixed(gradient)
         for source, result in zip(gradient.sources, gradient.results, strict=True):
             # Eagerly it can be an earlier tensor itself, or lead to another of the results.
             if id(source) in recording.flow.results:
-                raise Untraceable("a gradient's source comes out of a branch or a loop")
+                raise GraphBreak("a gradient's source comes out of a branch or a loop")
             if result is not None and _values(result).op in mixed:
                 _check_one(recording, source, result)
 
@@ -48,7 +48,7 @@ def require_watched(recording: Recording) -> None:
         users = inner[key].consumers() if (key := id(variable.handle)) in inner else ()
         is_sure = any(not _MIXES_PATHS.fullmatch(user.type) for user in users)
         if variable.trainable and not (is_sure or key in recording.flow.sources):
-            raise Untraceable("which variables a tape has watched depends on a tensor")
+            raise GraphBreak("which variables a tape has watched depends on a tensor")
 
 
 def _mixed(gradient: Gradient) -> set[Any]:
@@ -63,11 +63,11 @@ def _mixed(gradient: Gradient) -> set[Any]:
 def _check_one(recording: Recording, source: Any, result: Any) -> None:
     values = _values(result)
     if values.graph is not recording.graph or recording.has_custom_gradient:
-        raise Untraceable("a gradient through a loop or a branch cannot be checked")
+        raise GraphBreak("a gradient through a loop or a branch cannot be checked")
     if not recording.flow.is_allowed:
-        raise Untraceable("a gradient through a loop is often zero or NaN")
+        raise GraphBreak("a gradient through a loop is often zero or NaN")
     if _may_change_form(recording, getattr(source, "handle", source), result):
-        raise Untraceable("a gradient through a loop or a branch may be sparse")
+        raise GraphBreak("a gradient through a loop or a branch may be sparse")
     flow.require(tf.reduce_sum(tf.abs(values)) > 0)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 
 _MOST_CONSTRUCTS = 300
 
@@ -29,7 +29,7 @@ class Flow:
         """A branch or a loop is about to be decided by a tensor."""
         self._count += 1
         if not self.is_allowed or self._count > _MOST_CONSTRUCTS:
-            raise Untraceable("Python needs the value of a tensor")
+            raise GraphBreak("Python needs the value of a tensor")
 
     def note_graph(self) -> None:
         """The user's code is running in the current graph."""
@@ -48,14 +48,14 @@ def current_graph() -> Any:
     return tf.compat.v1.get_default_graph()
 
 
-def outside_arms(graph: Any) -> Any:
+def outside_arms(graph: tf.Graph) -> Any:
     while type(graph) is Arm:
         graph = graph.outer_graph
     return graph
 
 
 def require(condition: Any) -> None:
-    """Unless this holds the run fails, and its statements run eagerly."""
+    """Unless this holds the trace fails, and its statements run eagerly."""
     tf.raw_ops.Assert(condition=condition, data=[condition])
 
 
@@ -66,7 +66,7 @@ def tied(items: Iterable[Any]) -> Iterator[Any]:
     def walk() -> Iterator[Any]:
         for item in items:
             if current_graph() is not home:
-                raise Untraceable("an iterator is used in a loop or a branch")
+                raise GraphBreak("an iterator is used in a loop or a branch")
             yield item
 
     return walk()

@@ -8,7 +8,7 @@ from stepfuse.frontends.eager.control import branches, loops
 from stepfuse.frontends.eager.control.arrays import EagerArray
 from stepfuse.frontends.eager.control.branches import Flag
 from stepfuse.frontends.eager.control.carried import decided
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import opened
 from stepfuse.frontends.eager.interpret.recording import Recording
 
@@ -47,7 +47,7 @@ def while_loop(
             goes_on = tf.logical_and(count < limit, goes_on)
         return branches.flag_of(recording, goes_on)
 
-    def trip() -> Flag:
+    def iteration() -> Flag:
         values = _opened(recording.call(body, decided(state["values"]), {}))
         tf.nest.assert_same_structure(list(state["values"]), list(values))
         state.update(values=values, count=state["count"] + int(maximum_iterations is not None))
@@ -55,8 +55,8 @@ def while_loop(
 
     if (goes_on := test()) is not False:
         branches.require(goes_on)
-        loop = loops.Loop(recording, state, trip)
-        if (goes_on := trip()) is not False:
+        loop = loops.Loop(recording, state, iteration)
+        if (goes_on := iteration()) is not False:
             loop.roll(goes_on)
     return tf.nest.map_structure(_converted, state["values"])
 
@@ -64,7 +64,7 @@ def while_loop(
 def _opened(values: Any) -> Any:
     values = opened(values)
     if not isinstance(values, (list, tuple)) or not values:
-        raise Untraceable("the loop variables are no sequence")
+        raise GraphBreak("the loop variables are no sequence")
     return values
 
 

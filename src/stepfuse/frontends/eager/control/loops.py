@@ -1,8 +1,7 @@
-"""Turns the remaining trips of a Python loop into one loop of the graph.
+"""Turns the remaining iterations of a Python loop into one loop of the graph.
 
-One trip has been traced already. It shows what changes, and has settled the types: a total that
-began as the number 0 is a tensor by now. So callers require that trip, and a loop of none is left
-to eager code.
+One iteration has been traced already. It shows what changes, and has settled the types: a total
+that began as the number 0 is a tensor by now. A loop with no iteration is left to eager code.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,28 +12,28 @@ import tensorflow as tf
 from stepfuse.frontends.eager.control import arrays, carried, flow
 from stepfuse.frontends.eager.control.branches import Flag
 from stepfuse.frontends.eager.control.carried import Undecided
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.interpret import graph as graphs
 from stepfuse.frontends.eager.interpret.recording import Recording
 
-MOST_TRIPS = 100_000  # Ctrl-C cannot stop a native loop, so one that may be endless runs eagerly.
+MOST_ITERATIONS = 100_000  # Ctrl-C cannot stop a native loop, so a longer one runs eagerly.
 
 
 class Loop:
-    """Make this just before a trip. `trip` changes `state`, and says whether another follows."""
+    """Make this just before an `iteration`, which changes `state` and says if another follows."""
 
     def __init__(
-        self, recording: Recording, state: dict[str, Any], trip: Callable[[], Flag]
+        self, recording: Recording, state: dict[str, Any], iteration: Callable[[], Flag]
     ) -> None:
-        self._recording, self._state, self._trip = recording, state, trip
+        self._recording, self._state, self._iteration = recording, state, iteration
         self._before = state.copy()
         self._flows = [(array, array.flow) for array in arrays.made_by(recording)]
-        self._arrays: list[arrays.EagerArray] = []  # Those that a trip writes to.
+        self._arrays: list[arrays.EagerArray] = []  # Those that an iteration writes to.
         self._leaves: dict[str, list[Any]] = {}  # Of each name that is carried,
-        self._moving: dict[str, list[int]] = {}  # and the places of those that change.
+        self._moving: dict[str, list[int]] = {}  # and the indices of those that change.
 
     def roll(self, goes_on: Flag) -> None:
-        """Call this after that trip."""
+        """Call this after that iteration."""
         self._recording.flow.begin()
         self._arrays = [array for array, old in self._flows if array.flow is not old]
         for name, value in self._state.items():
@@ -44,9 +43,9 @@ class Loop:
 
         def body(count: Any, _: Any, *tensors: Any) -> list[Any]:
             self._recording.flow.note_graph()
-            self._recording.identities.begin_trip(count)
+            self._recording.identities.begin_iteration(count)
             self._enter(entry, iter(tensors))
-            outputs = self._leave(entry, self._trip())
+            outputs = self._leave(entry, self._iteration())
             carried.require_losses(self._recording, losses)
             graphs.keep_checks(flow.current_graph(), outputs)
             return [count + 1, *outputs]
@@ -59,23 +58,20 @@ class Loop:
 
     def _plan(self, name: str, value: Any) -> None:
         leaves, old = tf.nest.flatten(value), tf.nest.flatten(self._before.get(name, ()))
-        moving = [
-            place
-            for place, leaf in enumerate(leaves)
-            if leaf is not None
-            and (len(old) != len(leaves) or not carried.is_same(leaf, old[place]))
-        ]
-        if all(carried.kind(leaves[place]) is not None for place in moving):
+        is_alike = len(old) == len(leaves)
+        kept = (is_alike and carried.is_same(leaf, old[at]) for at, leaf in enumerate(leaves))
+        moving = [at for at, is_kept in enumerate(kept) if leaves[at] is not None and not is_kept]
+        if all(carried.kind(leaves[index]) is not None for index in moving):
             self._leaves[name], self._moving[name] = leaves, moving
         else:
             self._state[name] = Undecided()
 
     def _enter(self, entry: dict[str, Any], tensors: Iterator[Any]) -> None:
         self._state.update(entry)
-        for name, places in self._moving.items():
+        for name, indices in self._moving.items():
             leaves = self._leaves[name].copy()
-            for place in places:
-                leaves[place] = carried.like(self._recording, leaves[place], tensors)
+            for index in indices:
+                leaves[index] = carried.like(self._recording, leaves[index], tensors)
             self._state[name] = tf.nest.pack_sequence_as(entry[name], leaves)
         for array in self._arrays:
             array.set_flow(next(tensors))
@@ -86,19 +82,19 @@ class Loop:
         for name, value in self._state.items():
             is_free = name in self._moving or type(entry.get(name)) is Undecided
             if not is_free and not (name in entry and carried.is_same(value, entry[name])):
-                raise Untraceable(f"`{name}` changes only in later trips of a loop")
+                raise GraphBreak(f"`{name}` changes only in later iterations of a loop")
         flows = [array.flow for array in self._arrays]
         return carried.tensors_of(self._recording, [goes_on, *moved]) + flows
 
     def _moved(self, name: str, first: Any) -> list[Any]:
         tf.nest.assert_same_structure(first, self._state[name])
-        leaves, places = tf.nest.flatten(self._state[name]), self._moving[name]
-        for place, (leaf, old) in enumerate(zip(leaves, self._leaves[name], strict=True)):
-            is_alike = place in places and carried.kind(leaf) == carried.kind(old)
+        leaves, indices = tf.nest.flatten(self._state[name]), self._moving[name]
+        for index, (leaf, old) in enumerate(zip(leaves, self._leaves[name], strict=True)):
+            is_alike = index in indices and carried.kind(leaf) == carried.kind(old)
             if not is_alike and not carried.is_same(leaf, old):
-                raise Untraceable(f"`{name}` changes its type or shape in a loop")
-        return [leaves[place] for place in places]
+                raise GraphBreak(f"`{name}` changes its type or shape in a loop")
+        return [leaves[index] for index in indices]
 
 
 def _goes_on(count: Any, flag: Any, *_: Any) -> Any:
-    return flag & (count < MOST_TRIPS)
+    return flag & (count < MOST_ITERATIONS)

@@ -1,4 +1,4 @@
-"""A hot place in the program: when to trace it, which trace to run, and when to give up."""
+"""A site is a hot statement or library call. It decides when to trace, and which trace to run."""
 
 import ast
 import threading
@@ -12,8 +12,8 @@ from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager import syntax
 from stepfuse.frontends.eager.execute import signals, validation
-from stepfuse.frontends.eager.execute.trace import NotCompiled, Run, StaysEager, Use
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.execute.trace import NotCompiled, StaysEager, Trace, Use
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import ambient, library_code
 from stepfuse.frontends.eager.guards.history import History
 from stepfuse.frontends.eager.instrument import frames
@@ -25,7 +25,7 @@ from stepfuse.jit import policy
 MOST_TRACES = 8
 _PATIENCE = 200  # With no trace left, this many more misses than hits end a site.
 
-# How many statements a run did, the locals that it bound, and its value.
+# How many statements a trace did, the locals that it bound, and its value.
 _Done = tuple[int, dict[str, Any], Any]
 
 _tracing = threading.Lock()
@@ -34,47 +34,46 @@ object_visits: dict[int, Counter[str]] = {}
 
 
 @dataclass
-class _Runs:
+class _Traces:
     """What a site knows for one ambient state."""
 
-    limit: int  # The statement that runs end before.
-    generation: int  # Of the libraries' code, as the runs were traced through it.
-    runs: list[Run] = field(default_factory=list)
+    limit: int  # The statement that traces end before.
+    generation: int  # Of the libraries' code, as the traces were traced through it.
+    traces: list[Trace] = field(default_factory=list)
     history: History = field(default_factory=History)
-    traces: int = 0
+    trace_count: int = 0
     wait: float = 0  # Misses before the next trace.
-    credit: int = _PATIENCE
-    latest: Use | None = None  # Of the last run, which may be gone.
-    turnover: int = 0  # How often in a row a run's models were replaced before it had paid.
-    is_exact: bool = False  # A trace with open extents has failed.
-    branches: bool = True  # False once runs with branches or loops have mostly failed.
+    patience: int = _PATIENCE
+    latest: Use | None = None  # Of the last trace, which may be gone.
+    turnover: int = 0  # How often in a row a trace's models were replaced before it was worth it.
+    is_exact: bool = False  # A trace with dynamic dimensions has failed.
+    branches: bool = True  # False once traces with branches or loops have mostly failed.
     is_over: bool = False
-    paying_hits: int = policy.HOT_VISITS  # `forget` may be called at exit, when globals are gone.
+    hot: int = policy.HOT_VISITS  # `forget` may be called at exit, when globals are gone.
 
-    def forget(self, run: Run) -> None:
-        if run in self.runs:
-            self.runs = [other for other in self.runs if other is not run]
-            self.traces -= run.hits >= self.paying_hits  # Such a run is not held against us.
+    def forget(self, trace: Trace) -> None:
+        if trace in self.traces:
+            self.traces = [other for other in self.traces if other is not trace]
+            self.trace_count -= trace.hits >= self.hot  # One that was worth it is not counted.
 
     def forget_all(self, generation: int) -> None:
         self.generation = generation
-        for run in self.runs:
-            self.forget(run)
+        for trace in self.traces:
+            self.forget(trace)
 
-    def admit(self, run: Run) -> None:
-        """A run is compiled once its guards have held often enough, which shows that they last."""
-        earlier, self.latest = self.latest, run.use
-        is_replaced = earlier is not None and earlier.referents != run.use.referents
+    def admit(self, trace: Trace) -> None:
+        """A trace is compiled once its guards have held often enough to show that they last."""
+        earlier, self.latest = self.latest, trace.use
+        is_replaced = earlier is not None and earlier.referents != trace.use.referents
         was_brief = earlier is not None and earlier.matches < policy.HOT_VISITS
         self.turnover = self.turnover + 1 if is_replaced and was_brief else 0
         probation = max(
-            policy.OPS_TO_COMPILE // run.work - policy.HOT_VISITS,
-            policy.HOT_VISITS if self.turnover else 0,
+            policy.OPS_TO_COMPILE // trace.work - self.hot, self.hot * bool(self.turnover)
         )
-        run.probation = policy.threshold(probation)
+        trace.probation = policy.threshold(probation)
         self.wait += policy.threshold(policy.HOT_VISITS * self.turnover)
         # An exact program is the faster.
-        self.runs = [*self.runs, run] if run.is_loose else [run, *self.runs]
+        self.traces = [*self.traces, trace] if trace.is_dynamic else [trace, *self.traces]
 
 
 class Site:
@@ -83,14 +82,14 @@ class Site:
         nodes: Sequence[ast.AST],
         local_names: Collection[str],
         need_of: Callable[[str, int], Need],
-        place: tuple[str | None, int | None],
+        location: tuple[str | None, int | None],
         followers: Sequence[Marker] = (),
     ) -> None:
         self.is_over = False
         self.idle_visits = 0  # In a row, where we leave eager code alone.
         self._nodes, self._local_names, self._need_of = nodes, local_names, need_of
-        self._place, self._followers = place, followers
-        self._by_ambient: dict[Any, _Runs] = {}
+        self._location, self._followers = location, followers
+        self._by_ambient: dict[Any, _Traces] = {}
 
     def attempt(self, globals_: Any, locals_: Any) -> _Done | None:
         """Run natively if we can. After that, the caller must call `signals.resume`."""
@@ -100,37 +99,37 @@ class Site:
         self.idle_visits, generation = 0, library_code.generation()
         known = self._by_ambient.get(surroundings)
         if known is None:
-            known = self._by_ambient[surroundings] = _Runs(len(self._nodes), generation)
+            known = self._by_ambient[surroundings] = _Traces(len(self._nodes), generation)
         if known.generation != generation:
             known.forget_all(generation)
-        for run in known.runs:
+        for trace in known.traces:
             try:
-                result = run.step(globals_, locals_, run.execute)
+                result = trace.step(globals_, locals_, trace.execute)
             except NotCompiled:
-                self._shorten(known, run)
+                self._shorten(known, trace)
                 break
             except StaysEager:
-                if run.has_flow and known.branches and run.fallback.is_hopeless:
-                    known.branches, known.runs = False, []
+                if trace.has_flow and known.branches and trace.fallback.is_hopeless:
+                    known.branches, known.traces = False, []
                 break
             except BaseException:
                 signals.resume(None)
                 raise
             if result:
-                run.hits += 1
-                known.credit += known.credit < _PATIENCE
-                return run.length, result[0], result[1]
+                trace.hits += 1
+                known.patience += known.patience < _PATIENCE
+                return trace.length, result[0], result[1]
         else:
             if not known.is_over:
                 self._miss(known, surroundings[0], globals_, locals_)
         signals.resume(None)
         return None
 
-    def _miss(self, known: _Runs, is_taped: bool, globals_: Any, locals_: Any) -> None:
-        if known.traces >= MOST_TRACES:
-            known.credit -= 1
-            if known.credit < 0 or not known.runs:
-                self._decline(Untraceable("", Reason.UNSTABLE_GUARDS), 0)
+    def _miss(self, known: _Traces, is_taped: bool, globals_: Any, locals_: Any) -> None:
+        if known.trace_count >= MOST_TRACES:
+            known.patience -= 1
+            if known.patience < 0 or not known.traces:
+                self._decline(GraphBreak("", Reason.UNSTABLE_GUARDS), 0)
                 self._end(known)
         elif known.wait > 0:
             known.wait -= 1
@@ -140,72 +139,75 @@ class Site:
             finally:
                 _tracing.release()
 
-    def _trace(self, known: _Runs, is_taped: bool, globals_: Any, locals_: Any) -> None:
-        """Two exact traces serve a full batch and a last one. The next leaves extents open.
+    def _trace(self, known: _Traces, is_taped: bool, globals_: Any, locals_: Any) -> None:
+        """Two exact traces serve a full batch and a last one. The next is dynamic.
 
-        If that cuts the run short, exact traces go on, and the very last settles for the short run.
+        If that cuts the trace short, exact traces go on, and the last accepts the short one.
         """
 
-        def trace(length: int, loosens: bool) -> tracer.Outcome:
+        def attempt(length: int, generalizes: bool) -> tracer.Outcome:
             frame = (globals_, locals_, self._local_names, self._need_of, is_taped)
-            manner = (known.history, loosens, known.branches)
-            return tracer.trace(tracer.Job(self._nodes[:length], *frame, *manner, known.forget))
+            manner = (known.history, generalizes, known.branches)
+            job = tracer.Job(self._nodes[:length], *frame, *manner, known.forget)
+            return tracer.trace_statements(job)
 
-        is_last = known.traces == MOST_TRACES - 1
-        loosens = known.history.shapes_vary() and (is_last or not known.is_exact)
-        outcome = trace(known.limit, loosens)
-        run = outcome.run
-        is_good = not (loosens and outcome.refusal) or (is_last and run is not None)
-        if is_good and run and run.is_loose:
-            if outcome.has_coincidence:  # A rehearsal would not see one axis taken for the other.
-                known.traces += 1
+        is_last = known.trace_count == MOST_TRACES - 1
+        generalizes = known.history.shapes_vary() and (is_last or not known.is_exact)
+        outcome = attempt(known.limit, generalizes)
+        trace = outcome.trace
+        is_good = not (generalizes and outcome.graph_break) or (is_last and trace is not None)
+        if is_good and trace and trace.is_dynamic:
+            if (
+                outcome.has_coincidence
+            ):  # A validation run would not see one axis taken for the other.
+                known.trace_count += 1
                 return
-            exact = trace(run.length, loosens=False).run
-            is_good = exact is not None and validation.agree(run, exact, globals_, locals_)
+            exact = attempt(trace.length, generalizes=False).trace
+            is_good = exact is not None and validation.agree(trace, exact, globals_, locals_)
         if is_good:
             self._accept(known, outcome)
         else:
             known.is_exact = True
-            known.traces += is_last
+            known.trace_count += is_last
 
-    def _accept(self, known: _Runs, outcome: tracer.Outcome) -> None:
-        run, refusal = outcome.run, outcome.refusal
-        known.traces += 1
-        known.wait = policy.threshold(min(2**known.traces, 16))
-        if refusal and refusal.reason is not Reason.PYTHON_STATEMENT:
-            self._decline(refusal, outcome.stop)
-        if refusal and outcome.stop:
+    def _accept(self, known: _Traces, outcome: tracer.Outcome) -> None:
+        trace, graph_break = outcome.trace, outcome.graph_break
+        known.trace_count += 1
+        known.wait = policy.threshold(min(2**known.trace_count, 16))
+        if graph_break and graph_break.reason is not Reason.PYTHON_STATEMENT:
+            self._decline(graph_break, outcome.stop)
+        if graph_break and outcome.stop:
             known.limit = outcome.stop
-            known.runs = [other for other in known.runs if other.length <= known.limit]
-        if run is None or run.work < policy.LEAST_TRACED_OPS:
-            if not known.runs:
+            known.traces = [other for other in known.traces if other.length <= known.limit]
+        if trace is None or trace.work < policy.LEAST_TRACED_OPS:
+            if not known.traces:
                 self._end(known)
             return
-        self._cool(outcome, run.length)
-        known.admit(run)
+        self._cool(outcome, trace.length)
+        known.admit(trace)
 
     def _cool(self, outcome: tracer.Outcome, length: int) -> None:
-        """What a run covers has grown hot along with it, but now needs no run of its own."""
+        """What a trace covers has grown hot along with it, but now needs no trace of its own."""
         for marker in (*outcome.markers, *self._followers[: length - 1]):
             marker.visits = 0
         for key in object_visits.keys() & outcome.objects:
             object_visits.get(key, Counter()).clear()
 
-    def _shorten(self, known: _Runs, run: Run) -> None:
+    def _shorten(self, known: _Traces, trace: Trace) -> None:
         """Try again without the second half, which may hold what the compiler lacks."""
-        known.runs = [other for other in known.runs if other is not run]
-        known.limit, known.wait = run.length // 2, 0
+        known.traces = [other for other in known.traces if other is not trace]
+        known.limit, known.wait = trace.length // 2, 0
         if not known.limit:
             self._end(known)
 
-    def _end(self, known: _Runs) -> None:
-        known.is_over, known.runs = True, []
+    def _end(self, known: _Traces) -> None:
+        known.is_over, known.traces = True, []
         self.is_over = all(other.is_over for other in self._by_ambient.values())
 
-    def _decline(self, refusal: Untraceable, index: int) -> None:
-        file, line = self._place
+    def _decline(self, graph_break: GraphBreak, index: int) -> None:
+        file, line = self._location
         line = line or vars(self._nodes[index])["lineno"]
-        report.decline(refusal.reason, (file, line), str(refusal), refusal.op)
+        report.decline(graph_break.reason, (file, line), str(graph_break), graph_break.op)
 
 
 def statement_site(marker: Marker, first: FrameType) -> Callable[[FrameType], bool]:

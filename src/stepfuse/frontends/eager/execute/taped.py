@@ -14,8 +14,9 @@ import tensorflow as tf
 from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.execute import tapes
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.interpret import graph as graphs
+from stepfuse.graph.definitions import callee_names
 from stepfuse.jit.function import NativeFunction
 from stepfuse.jit.rewrites import Role
 
@@ -27,9 +28,9 @@ class Taped:
 
     def __init__(
         self,
-        graph: Any,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
+        graph: tf.Graph,
+        inputs: Sequence[tf.Tensor],
+        outputs: Sequence[tf.Tensor],
         recomputed: Set[Any] = frozenset(),
     ) -> None:
         """In a backward pass, `recomputed` are the ops that repeat the forward one."""
@@ -39,18 +40,18 @@ class Taped:
         state = [t for op in ancestors if op.op_def.is_stateful for t in op.outputs]
         saved = [*outputs, *(tensor for tensor in state if id(tensor) not in known)]
         _check(ancestors, saved)
-        places = {id(tensor): place for place, tensor in enumerate([*given, *saved])}
+        indices = {id(tensor): index for index, tensor in enumerate([*given, *saved])}
         recorded = [tensor for tensor in saved if tensor.dtype.is_floating]
         recorded.sort(key=lambda tensor: private.id(tensor.op))
-        self._pieces = [_Piece(tensor, places) for tensor in recorded]
-        self._partial_pieces = [_Piece(it, places, recomputed) for it in recorded if recomputed]
+        self._pieces = [_Piece(tensor, indices) for tensor in recorded]
+        self._partial_pieces = [_Piece(it, indices, recomputed) for it in recorded if recomputed]
         self.concrete = graphs.as_function(graph, inputs, saved)
 
-    def record(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def record(self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> None:
         _record(self._pieces, [*inputs, *outputs])
 
     def record_backward(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], seen: list[int]
+        self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor], seen: list[int]
     ) -> None:
         """To a tape that has not `seen` the forward pass, what that computed is constant."""
         recording = tapes.current()
@@ -65,25 +66,23 @@ class Taped:
 def _record(pieces: list["_Piece"], values: list[Any]) -> None:
     recording = tapes.current()
     for piece in pieces:
-        saved = [values[place] for place in piece.needs]
+        saved = [values[index] for index in piece.needs]
         backward = functools.partial(piece.backward, saved, recording)
-        private.record.record_operation(_OP_NAME, [values[piece.place]], saved, backward)
+        private.record.record_operation(_OP_NAME, [values[piece.index]], saved, backward)
 
 
 class _Piece:
     """The ops that lead to one output from the nearest saved values."""
 
-    def __init__(
-        self, output: Any, places: dict[int, int], constant: Set[Any] = frozenset()
-    ) -> None:
+    def __init__(self, output: Any, indices: dict[int, int], constant: Any = frozenset()) -> None:
         self._output, self._constant = output, constant
-        self._operations = _slice([output], places.keys() - {id(output)})
-        inputs = {id(t): t for op in self._operations for t in op.inputs if id(t) in places}
+        self._operations = _slice([output], indices.keys() - {id(output)})
+        inputs = {id(t): t for op in self._operations for t in op.inputs if id(t) in indices}
         self._inputs = list(inputs.values())
-        self.place, self.needs = places[id(output)], [places[key] for key in inputs]
+        self.index, self.needs = indices[id(output)], [indices[key] for key in inputs]
         self._is_read = output.op.type == "ReadVariableOp"
 
-    def backward(self, saved: list[Any], seen: list[int], gradient: Any) -> list[Any]:
+    def backward(self, saved: list[tf.Tensor], seen: list[int], gradient: Any) -> list[Any]:
         if self._is_read:
             return [gradient]
         taped, native, structure = self._derivative
@@ -117,7 +116,7 @@ class _Piece:
             taped = Taped(graph, [seed, *inputs], outputs, recomputed)
         return taped, NativeFunction(taped.concrete, role=Role.EAGER_CODE), [*map(len, parts)]
 
-    def _recompute(self, graph: Any, inputs: list[Any]) -> Any:
+    def _recompute(self, graph: tf.Graph, inputs: list[tf.Tensor]) -> Any:
         copies = {}
         for original, placeholder in zip(self._inputs, inputs, strict=True):
             private.handles.copy_handle_data(original, placeholder)
@@ -140,7 +139,7 @@ def _flat(gradient: Any) -> list[Any]:
     return [] if gradient is None else [gradient]
 
 
-def _slice(tensors: Sequence[Any], known: Any) -> list[Any]:
+def _slice(tensors: Sequence[tf.Tensor], known: Any) -> list[Any]:
     """The ops that compute these tensors from the known ones, in order."""
     found, pending = set(), list(tensors)
     while pending:
@@ -150,12 +149,9 @@ def _slice(tensors: Sequence[Any], known: Any) -> list[Any]:
     return sorted(found, key=lambda op: private.id(op))
 
 
-def _check(operations: Sequence[Any], saved: Sequence[Any]) -> None:
+def _check(operations: Sequence[tf.Operation], saved: Sequence[tf.Tensor]) -> None:
     for op in operations:
-        attributes = op.node_def.attr
-        if private.GRADIENT_OVERRIDE in attributes or any(
-            value.HasField("func") or value.list.func for value in attributes.values()
-        ):
-            raise Untraceable(f"{op.type} under a tape that outlives the run", Reason.EAGER_TAPE)
+        if private.GRADIENT_OVERRIDE in op.node_def.attr or any(callee_names(op.node_def)):
+            raise GraphBreak(f"{op.type} under a tape that outlives the trace", Reason.EAGER_TAPE)
     if any(tensor.dtype in (tf.variant, tf.resource) for tensor in saved):
-        raise Untraceable("a handle under a tape that outlives the run", Reason.EAGER_TAPE)
+        raise GraphBreak("a handle under a tape that outlives the trace", Reason.EAGER_TAPE)

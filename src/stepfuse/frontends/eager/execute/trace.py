@@ -35,12 +35,12 @@ class Use:
     matches: int = 0  # How often the guards have held.
 
 
-class Run:
+class Trace:
     """`step(G, L, execute)` checks the guards, runs, and returns the bound locals and the value."""
 
     step: Any
     has_flow: bool  # It has branches or loops, so it can fail where eager code does not.
-    tensor_places: list[int]  # The outputs that stand for tensors, and not for sizes or checks.
+    tensor_indices: list[int]  # The outputs that stand for tensors, and not for sizes or checks.
 
     def __init__(
         self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], length: int, taped: bool
@@ -58,10 +58,10 @@ class Run:
         )
         self._captures = list(self._concrete.captured_inputs)
         self._variables = [weakref.ref(v) for v in graph.variables if v.trainable]
-        self.is_loose = not all(tensor.shape.is_fully_defined() for tensor in inputs)
+        self.is_dynamic = not all(tensor.shape.is_fully_defined() for tensor in inputs)
         self._program: Runner | None = None  # Of any shapes that the guards let through.
 
-    def execute(self, inputs: list[Any]) -> list[Any]:
+    def execute(self, inputs: list[tf.Tensor]) -> list[Any]:
         """Defers signals. Whoever binds the results, or meets an exception, resumes them."""
         self.use.matches += 1
         if self.use.matches <= self.probation:
@@ -82,12 +82,12 @@ class Run:
             self._taped.record(inputs, outputs)
         return outputs
 
-    def operands(self, inputs: list[Any]) -> list[Any]:
+    def operands(self, inputs: list[tf.Tensor]) -> list[Any]:
         """All that the program takes, with zeros for what is drawn."""
         draws = [tf.zeros(tensor.shape, tensor.dtype) for tensor in self._draws.inputs()]
         return [*inputs, *draws, *self._captures]
 
-    def program(self, operands: list[Any]) -> Runner:
+    def program(self, operands: list[tf.Tensor]) -> Runner:
         program = NativeFunction(self._concrete, role=Role.EAGER_CODE).program_for(operands)
         if program is None:
             raise NotCompiled

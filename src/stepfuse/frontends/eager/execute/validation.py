@@ -1,29 +1,27 @@
-"""Holds a trace with open extents against an exact one, on copies of the variables.
+"""Holds a trace with dynamic dimensions against an exact one, on copies of the variables.
 
 Library code takes other branches where it does not know a size, and not all of those are right.
 """
 
 import contextlib
+import functools
 from typing import Any
 
 from stepfuse.backend import variables
 from stepfuse.backend.fallback import Fallback, NativeFailure
-from stepfuse.compat import private
 from stepfuse.diagnostics.verify import compare
-from stepfuse.frontends.eager.execute.trace import NotCompiled, Run
-from stepfuse.graph.signature import RESOURCE
+from stepfuse.frontends.eager.execute.trace import NotCompiled, Trace
 
 
 class _Gathered(Exception):
     """Stops a step once its guards have gathered the inputs, before it binds anything."""
 
 
-def agree(loose: Run, exact: Run, globals_: Any, locals_: Any) -> bool:
+def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
     both = None
     with contextlib.suppress(NotCompiled):
-        both = Fallback().attempt(
-            lambda runs: [_rehearse(it, globals_, locals_) for it in runs], (loose, exact)
-        )
+        run = functools.partial(_dry_run, globals_=globals_, locals_=locals_)
+        both = Fallback().attempt(lambda traces: [*map(run, traces)], (dynamic, exact))
     if both is None:
         return False
     (ours, our_state), (theirs, their_state) = both
@@ -33,25 +31,25 @@ def agree(loose: Run, exact: Run, globals_: Any, locals_: Any) -> bool:
     return all(compare(*pair)[1] for pair in (*zip(ours, theirs, strict=True), *changes))
 
 
-def _rehearse(run: Run, globals_: Any, locals_: Any) -> tuple[list[Any], dict[int, Any]]:
-    """The tensors that the run would bind, and each variable after and before it."""
-    inputs = run.operands(_inputs(run, globals_, locals_))
-    program = run.program(inputs)
-    handles = {id(tensor): tensor for tensor in inputs if private.datatype_enum(tensor) == RESOURCE}
+def _dry_run(trace: Trace, globals_: Any, locals_: Any) -> tuple[list[Any], dict[int, Any]]:
+    """The tensors that the trace would bind, and each variable after and before it."""
+    inputs = trace.operands(_inputs(trace, globals_, locals_))
+    program = trace.program(inputs)
+    handles = variables.handles_among(inputs)
     copies = {key: variables.copy(handle) for key, handle in handles.items()}
     outputs = program.run([copies.get(id(tensor), tensor) for tensor in inputs])
     state = {
         key: (variables.value_of(copies[key]), variables.value_of(handles[key])) for key in handles
     }
-    return [outputs[place] for place in run.tensor_places], state
+    return [outputs[place] for place in trace.tensor_indices], state
 
 
-def _inputs(run: Run, globals_: Any, locals_: Any) -> list[Any]:
+def _inputs(trace: Trace, globals_: Any, locals_: Any) -> list[Any]:
     def stop(inputs: list[Any]) -> None:
         raise _Gathered(inputs)
 
     try:
-        run.step(globals_, locals_, stop)
+        trace.step(globals_, locals_, stop)
     except _Gathered as gathered:
         return gathered.args[0]
     raise NativeFailure  # The guards do not hold.

@@ -67,7 +67,7 @@ def carrier() -> Callable[[], Callable[[], bool]]:
     call = module and _copy(module.call_context())
     steps = tf.compat.v1.get_collection(_GLOBAL_STEP)
 
-    # NumPy's warning or error is an effect that a run would lose, so it stops the trace.
+    # NumPy's warning or error is an effect that a trace would lose, so it stops the trace.
     faults: Any = {
         kind: mode if mode == "ignore" else "raise" for kind, mode in np.geterr().items()
     }

@@ -1,4 +1,4 @@
-"""Stand-ins for sizes and other Python numbers that only running tells."""
+"""Proxies for sizes and other Python numbers that only running tells."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.frontends.eager.control import flow
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, *_DIVISIONS)
@@ -20,7 +20,7 @@ class Extent:
     __slots__ = ("tensor",)
     __array_ufunc__ = None
 
-    def __init__(self, tensor: Any) -> None:
+    def __init__(self, tensor: tf.Tensor) -> None:
         self.tensor = tensor
 
     def converted(self, dtype: Any = None) -> Any:
@@ -39,22 +39,22 @@ class Extent:
     def __neg__(self) -> "Extent":
         return Extent(-self.tensor)
 
-    def _refuse(self, *_: Any) -> Any:
-        raise Untraceable("Python needs a number that only running tells")
+    def _break_graph(self, *_: Any) -> Any:
+        raise GraphBreak("Python needs a number that only running tells")
 
     def _compare(self, other: Any) -> Any:
         """A tensor's own operator converts us. Library code could not use any other answer."""
-        return NotImplemented if isinstance(other, tf.Tensor) else self._refuse()
+        return NotImplemented if isinstance(other, tf.Tensor) else self._break_graph()
 
-    __bool__ = __index__ = __int__ = __float__ = __hash__ = __repr__ = _refuse
+    __bool__ = __index__ = __int__ = __float__ = __hash__ = __repr__ = _break_graph
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare
 
 
-class LooseShape(tuple[Any, ...]):
+class DynamicShape(tuple[Any, ...]):
     """A TensorShape that holds an Extent."""
 
     __slots__ = ()
-    __eq__ = __ne__ = __hash__ = Extent._refuse
+    __eq__ = __ne__ = __hash__ = Extent._break_graph
 
     @property
     def rank(self) -> int:
@@ -76,9 +76,9 @@ class LooseShape(tuple[Any, ...]):
         return _as_shape((*other, *self))
 
 
-def extents_of(tensor: Any) -> tuple[Any, ...]:
+def extents_of(tensor: tf.Tensor) -> tuple[Any, ...]:
     if tensor.shape.rank is None:
-        raise Untraceable("a rank that only running tells")
+        raise GraphBreak("a rank that only running tells")
     if tensor.shape.is_fully_defined():
         return tuple(tensor.shape)
     sizes = tf.shape(tensor, tf.int64)
@@ -87,17 +87,17 @@ def extents_of(tensor: Any) -> tuple[Any, ...]:
     )
 
 
-def shape_of(tensor: Any) -> Any:
+def shape_of(tensor: tf.Tensor) -> Any:
     return _as_shape(extents_of(tensor))
 
 
-def is_loose(value: Any) -> bool:
-    return type(value) in (Extent, LooseShape)
+def is_dynamic(value: Any) -> bool:
+    return type(value) in (Extent, DynamicShape)
 
 
 def for_op(argument: Any) -> Any:
     """TensorFlow converts an Extent that stands alone, but in a list it looks only for tensors."""
-    if type(argument) in (list, tuple, LooseShape, slice) and _holds_extent(argument):
+    if type(argument) in (list, tuple, DynamicShape, slice) and _holds_extent(argument):
         parts = [
             part.converted(tf.int32) if type(part) is Extent else for_op(part)
             for part in _parts(argument)
@@ -113,7 +113,7 @@ def _parts(value: Any) -> Any:
 
 
 def _holds_extent(value: Any) -> bool:
-    if type(value) in (list, tuple, LooseShape, slice):
+    if type(value) in (list, tuple, DynamicShape, slice):
         return any(map(_holds_extent, _parts(value)))
     return type(value) is Extent
 
@@ -122,8 +122,8 @@ def _as_shape(sizes: tuple[Any, ...]) -> Any:
     if not _holds_extent(sizes):
         return tf.TensorShape(sizes)
     if any(type(size) is not Extent and not (type(size) is int and size >= 0) for size in sizes):
-        raise Untraceable("a shape is made of what is no size")
-    return LooseShape(sizes)
+        raise GraphBreak("a shape is made of what is no size")
+    return DynamicShape(sizes)
 
 
 def operate(function: Callable[..., Any], *operands: Extent) -> Extent:
@@ -132,7 +132,7 @@ def operate(function: Callable[..., Any], *operands: Extent) -> Extent:
     if function in (operator.and_, operator.or_) and all(one.dtype.is_bool for one in tensors):
         return Extent(function(*tensors))
     if function not in (*_ARITHMETIC, *_COMPARISONS, operator.neg):
-        raise Untraceable(f"{function.__name__} of a number that only running tells")
+        raise GraphBreak(f"{function.__name__} of a number that only running tells")
     is_float = function is operator.truediv or any(one.dtype.is_floating for one in tensors)
     tensors = [tf.cast(tensor, tf.float64 if is_float else tf.int64) for tensor in tensors]
     if function in _DIVISIONS:  # Python raises where a float division would not.

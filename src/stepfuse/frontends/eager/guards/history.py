@@ -1,12 +1,12 @@
-"""What a place's earlier traces read, from which the next one learns what keeps changing."""
+"""What a statement's earlier traces read, from which the next one learns what keeps changing."""
 
 import itertools
 from dataclasses import dataclass, field
 
 Shape = tuple[int, ...]
 
-# Libraries treat an axis of one apart, to broadcast or squeeze it, so that is never left open.
-LEAST_LOOSE_EXTENT = 2
+# Libraries treat an axis of one apart, to broadcast or squeeze it, so that is never dynamic.
+LEAST_DYNAMIC_SIZE = 2
 
 
 @dataclass
@@ -20,24 +20,24 @@ class History:
         return any(len(seen) > 1 for seen in self.shapes.values())
 
 
-class Loosening:
-    """Chooses the extents that one trace leaves open."""
+class DynamicDimensions:
+    """Chooses the dimensions that are dynamic in one trace."""
 
     def __init__(self, history: History, is_on: bool) -> None:
-        self.sizes: set[int] = set()  # Those that are left open, as they are now.
+        self.sizes: set[int] = set()  # Their sizes in the call that is traced.
         self.has_coincidence = False
         self._history, self._is_on = history, is_on
         self._earlier = set(history.shapes)
 
     def shape(self, source: str, actual: Shape) -> tuple[int | None, ...]:
-        """With None for each open extent. What is read for the first time follows the others."""
+        """With None for each dynamic dimension. A new input follows the others."""
         seen = self._history.shapes.setdefault(source, set())
         seen.add(actual)
         if not self._is_on:
             return actual
         alike = [shape for shape in seen if len(shape) == len(actual)]
         shape = tuple(
-            None if size >= LEAST_LOOSE_EXTENT and self._is_open(source, size, sizes) else size
+            None if size >= LEAST_DYNAMIC_SIZE and self._is_open(source, size, sizes) else size
             for size, sizes in zip(actual, zip(*alike, strict=True), strict=True)
         )
         self.sizes.update(size for size, kept in zip(actual, shape, strict=True) if kept is None)
@@ -49,7 +49,7 @@ class Loosening:
         return shape
 
     def alike(self, actual: Shape) -> tuple[int | None, ...]:
-        """For what is made from things with open extents."""
+        """For what is made from things with dynamic dimensions."""
         return tuple(None if size in self.sizes else size for size in actual)
 
     def _is_open(self, source: str, size: int, seen: Shape) -> bool:

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from stepfuse.backend import core
 from stepfuse.compat import private
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import is_library_class, is_library_module
 
 _ALWAYS_USED = (private.EagerTensor, private.ResourceVariable, tf.GradientTape)
@@ -76,7 +76,7 @@ def _add(namespace: dict[str, Any], is_class: bool) -> None:
             _watched.append(_Watched(namespace, is_class))
             if not core.function("watch_dict")(namespace):
                 _watched.pop()
-                raise Untraceable("library code cannot be watched for changes")
+                raise GraphBreak("library code cannot be watched for changes")
             _known.add(id(namespace))
 
 

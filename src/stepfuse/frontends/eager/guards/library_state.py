@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import (
     LONGEST_SEQUENCE,
     is_library_class,
@@ -72,9 +72,7 @@ class LibraryState:
         self.classes: set[type] = set()  # Of the objects that library code has been handed.
         self._scratch: set[tuple[int, str]] = set()
         self._guarded: set[int] = set()
-        self._set_aside: dict[
-            int, tuple[Any, list[Any]]
-        ] = {}  # Each layer, and its list's old items.
+        self._set_aside: dict[int, tuple[Any, list[Any]]] = {}  # Each layer, and its old losses.
         self._thread_locals: list[Any] = []
 
     def identities(self) -> list[int]:
@@ -129,12 +127,9 @@ class LibraryState:
             self._scratch.add((id(layer), private.SPELLED["losses"]))
 
     def added_losses(self) -> list[tuple[Any, list[Any]]]:
-        """The layers whose losses a run has to set, and to what."""
-        return [
-            (one, list(private.losses(one)))
-            for one, old in self._set_aside.values()
-            if old or private.losses(one)
-        ]
+        """The layers whose losses a trace has to set, and to what."""
+        layers = ((one, old, list(private.losses(one))) for one, old in self._set_aside.values())
+        return [(layer, new) for layer, old, new in layers if old or new]
 
     def restore_losses(self) -> None:
         for layer, old in self._set_aside.values():
@@ -213,7 +208,7 @@ class LibraryState:
         elif isinstance(value, threading.local):
             guards.require(f"not any(vars({source}).values())")
         elif isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType):
-            raise Untraceable(f"a library object holds the method {value.__name__}")
+            raise GraphBreak(f"a library object holds the method {value.__name__}")
         else:
             guards.require_identical(source, value)
             for part in (value, *_parts(value)):
@@ -221,7 +216,7 @@ class LibraryState:
 
     def _guard_container(self, value: Any, source: str, guards: Guards) -> None:
         if len(value) > LONGEST_SEQUENCE:
-            raise Untraceable("library code may read a long sequence")
+            raise GraphBreak("library code may read a long sequence")
         if id(value) in self._guarded or _is_constant(value):
             guards.require(f"{source} is {guards.constant(value)}")
         elif not value:

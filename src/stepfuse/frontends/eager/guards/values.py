@@ -1,4 +1,4 @@
-"""Stand-ins for Python values from outside a trace. Whatever is learned from one is guarded."""
+"""Proxies for Python values from outside a trace. Whatever is learned from one is guarded."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from stepfuse.compat import private
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.writer import Guards
 
 Sizes = tuple[int | None, ...]
@@ -34,7 +34,7 @@ class Loader(Protocol):
     def call(self, function: Any, args: Any, kwargs: Any) -> Any: ...
 
 
-class StandIn:
+class Proxy:
     """`actual` is the value during this trace, and `source` names it in the guards."""
 
     __slots__ = ("actual", "loader", "source")
@@ -43,11 +43,11 @@ class StandIn:
         self.actual, self.source, self.loader = actual, source, loader
 
     def __repr__(self) -> str:
-        raise Untraceable("a Python value is formatted")
+        raise GraphBreak("a Python value is formatted")
 
 
-class Data(StandIn):
-    """A number or a NumPy array, of guarded type and shape. `sizes` has None for an open extent.
+class Data(Proxy):
+    """A number or a NumPy array, of guarded type and shape. In `sizes`, None is dynamic.
 
     Arithmetic on it is redone by the guards on every call, TensorFlow's conversion makes it an
     input of the graph, and any other look at its value pins that value.
@@ -81,7 +81,7 @@ class Data(StandIn):
             return Method(self, name)
         if name == "__array__":
             return lambda *args, **kwargs: np.array(self.loader.pin(self), *args, **kwargs)
-        raise Untraceable(f"`{name}` of a number or an array")
+        raise GraphBreak(f"`{name}` of a number or an array")
 
     def __bool__(self) -> bool:
         truth = bool(self.actual)
@@ -100,7 +100,7 @@ class Data(StandIn):
 
     def _require_exact(self) -> None:
         if None in self.sizes:
-            raise Untraceable("library code reads the shape of an array")
+            raise GraphBreak("library code reads the shape of an array")
 
 
 class Numbers(list[Data]):
@@ -117,7 +117,7 @@ class Method:
         return self._owner.loader.derive(self._function, self._owner, *args, **kwargs)
 
 
-class Outside(StandIn):
+class Outside(Proxy):
     """A container, function or object of the user's, of guarded type. It is only ever read."""
 
     __slots__ = ()
@@ -126,7 +126,7 @@ class Outside(StandIn):
         return self.loader.call(self, args, kwargs)
 
     def __eq__(self, _: object) -> bool:
-        raise Untraceable("Python objects are compared")
+        raise GraphBreak("Python objects are compared")
 
     def __bool__(self) -> bool:
         kind = type(self.actual)
@@ -154,7 +154,7 @@ class Outside(StandIn):
 
     def _require_container(self) -> None:
         if not is_container(self.actual):
-            raise Untraceable(f"a {type(self.actual).__name__} is used as a container")
+            raise GraphBreak(f"a {type(self.actual).__name__} is used as a container")
 
 
 def is_container(value: Any) -> bool:
@@ -203,7 +203,7 @@ def leaf_kinds(value: Any) -> set[Any]:
 
 
 def opened(value: Any) -> Any:
-    """A plain container in place of one from outside, with stand-ins for its items."""
+    """A plain container in place of one from outside, with proxies for its items."""
     if type(value) is not Outside or not is_container(value.actual):
         return value
     if isinstance(value.actual, dict):
@@ -217,7 +217,7 @@ def actual_of(value: Any) -> Any:
         return kind(map(actual_of, value))
     if kind is slice:
         return slice(*actual_of((value.start, value.stop, value.step)))
-    return value.actual if issubclass(kind, StandIn) else value
+    return value.actual if issubclass(kind, Proxy) else value
 
 
 def call_on_actuals(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -233,7 +233,7 @@ def rebuilt(sequence: Any, items: list[Any]) -> Any:
 def short_range(*bounds: Any) -> range:
     numbers = range(*bounds)
     if len(numbers) > LONGEST_SEQUENCE:
-        raise Untraceable("a long sequence is walked")
+        raise GraphBreak("a long sequence is walked")
     return numbers
 
 
@@ -243,7 +243,7 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any
             return self.loader.derive(function, *((other, self) if reflected else (self, other)))
         if is_library_object(other):
             if hasattr(self.actual, "dtype") and not hasattr(other, "__array_priority__"):
-                raise Untraceable("NumPy reads a variable")
+                raise GraphBreak("NumPy reads a variable")
             return NotImplemented  # A tensor's own operator converts us.
         pinned = self.loader.pin(self)
         return function(other, pinned) if reflected else function(pinned, other)

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from stepfuse.frontends.eager.graph_break import Untraceable
-from stepfuse.frontends.eager.guards.history import LEAST_LOOSE_EXTENT
+from stepfuse.frontends.eager.graph_break import GraphBreak
+from stepfuse.frontends.eager.guards.history import LEAST_DYNAMIC_SIZE
 
 _LARGEST_PINNED_ARRAY = 1 << 16
 
 
 class Guards:
-    """Expressions here may use `G` and `L`, the globals and locals where the run starts.
+    """Expressions here may use `G` and `L`, the globals and locals where the trace starts.
 
     A name depends only on the expression that it stands for, so two traces agree on it.
     """
@@ -60,7 +60,7 @@ class Guards:
         return name
 
     def weak(self, value: Any) -> str:
-        """As `constant`, but the run is dropped when the object dies."""
+        """As `constant`, but the trace is dropped when the object dies."""
         if not type(value).__weakrefoffset__:
             return self.constant(value)
         self._referents[name := f"w{id(value)}"] = value
@@ -78,14 +78,14 @@ class Guards:
             self.require(f"{name}.dtype == {self.constant(value.dtype)}")
 
     def require_shape(self, expression: str, shape: tuple[int | None, ...]) -> None:
-        """None stands for an open extent."""
+        """None stands for a dynamic dimension."""
         if None not in shape:
             self.require(f"{expression} == {shape}")
             return
         name = self.let(expression)
         self.require(f"len({name}) == {len(shape)}")
         for axis, size in enumerate(shape):
-            bound = f">= {LEAST_LOOSE_EXTENT}" if size is None else f"== {size}"
+            bound = f">= {LEAST_DYNAMIC_SIZE}" if size is None else f"== {size}"
             self.require(f"{name}[{axis}] {bound}")
 
     def require_identical(self, name: str, value: Any) -> None:
@@ -107,7 +107,7 @@ class Guards:
     def _equality(self, name: str, value: Any) -> str:
         if isinstance(value, (np.ndarray, np.generic)):
             if value.nbytes > _LARGEST_PINNED_ARRAY:
-                raise Untraceable("Python reads a large array")
+                raise GraphBreak("Python reads a large array")
             contents = f"{name}.tobytes() == {self.constant(value.tobytes())}"
             return f"{name}.shape == {value.shape} and {contents}"
         if isinstance(value, float) and (value == 0 or math.isnan(value)):

@@ -16,7 +16,7 @@ from stepfuse.jit import policy
 from stepfuse.settings import settings
 from stepfuse.user_code import is_user_file
 
-_LOOKS_AT_EVERY_OP = 256  # The first ones, so that a short script loses no trips.
+_LOOKS_AT_EVERY_OP = 256  # The first ones, so that a short script loses no iterations.
 _MOST_STRIDE = 31
 
 
@@ -43,7 +43,7 @@ def counting(execute: Method) -> Method:
 
 def _look(count: _Count) -> None:
     ops, count.looks = count.stride, count.looks + 1
-    # A fixed stride could fall on the same op in every trip of a loop.
+    # A fixed stride could fall on the same op in every iteration of a loop.
     is_thorough = policy.is_forced() or count.looks < _LOOKS_AT_EVERY_OP
     count.left = count.stride = 1 if is_thorough else count.looks**2 % _MOST_STRIDE + 1
     if not (settings.enabled and ambient.current()):
@@ -52,7 +52,7 @@ def _look(count: _Count) -> None:
     while frame:
         if is_user_file(frame.f_code.co_filename):
             if (switches := markers.switches_at(frame)) is None:
-                promotion.credit(frame, ops)
+                promotion.count_ops(frame, ops)
             for switch in switches or ():
                 switch.stir()
         frame = frame.f_back

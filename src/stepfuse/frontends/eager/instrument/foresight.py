@@ -1,4 +1,4 @@
-"""Reads from the `range` loops around a place how much of their work is still to come."""
+"""Reads from the `range` loops around a statement how much of their work is still to come."""
 
 import ast
 import inspect
@@ -21,20 +21,20 @@ _OPERATORS = {
 def visits_to_come(visits: int, loops: Iterable[tuple[ast.For, FrameType]]) -> int:
     """At the rate so far. The loops are innermost first, and have no early exit.
 
-    An outer loop counts once the visits span two of its trips, since each may bring a new model.
+    An outer loop counts once the visits span two of its iterations, as each may bring a new model.
     """
     left, total = 0, 1
     for loop, frame in loops:
         view = frame.f_locals
         try:
-            trips, place = _progress(loop, ChainMap(view, frame.f_globals))
+            iterations, position = _progress(loop, ChainMap(view, frame.f_globals))
         except (LookupError, TypeError, ValueError, ArithmeticError):
             continue
         finally:
             frames.release(frame, view)
-        if total > 1 and (place == 0 or visits <= total - left):
+        if total > 1 and (position == 0 or visits <= total - left):
             break
-        left, total = left + (trips - 1 - place) * total, total * trips
+        left, total = left + (iterations - 1 - position) * total, total * iterations
     return visits * left // (total - left)
 
 

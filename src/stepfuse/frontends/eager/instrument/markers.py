@@ -23,17 +23,17 @@ from stepfuse.frontends.eager.instrument import foresight
 from stepfuse.jit import policy
 from stepfuse.settings import settings
 
-_MOST_DELAY = 4  # How many times longer a place may wait for a statement around it.
+_MOST_DELAY = 4  # How many times longer a statement may wait for a statement around it.
 MOST_IDLE_VISITS = 256  # With no eager op that we could compile. Then it goes back to rest.
 
 
 @dataclass(slots=True)
 class Progress:
-    """A frame's way through the statements that a native run has done for it."""
+    """A frame's way through the statements that a native trace has done for it."""
 
     pending: list["Marker"]  # The markers still to be passed, last first.
-    bound: dict[str, Any]  # The local names that the run has bound.
-    value: Any  # Of the expression with which the run ends, if it does.
+    bound: dict[str, Any]  # The local names that the trace has bound.
+    value: Any  # Of the expression with which the trace ends, if it does.
 
 
 covered: dict[FrameType, Progress] = {}
@@ -77,7 +77,7 @@ class Gate(Switch):
         self.__class__ = _OpenGate
 
     def hold(self) -> None:
-        """Stay open for good, since a run skips statements behind it."""
+        """Stay open for good, since a trace skips statements behind it."""
         self.__class__ = _HeldGate
         if self.gate is not None:
             self.gate.hold()
@@ -113,7 +113,7 @@ class Marker(Switch):
         return covered[sys._getframe(1)].bound[name]
 
     def take(self) -> Any:
-        """Ends each statement or expression that a run has done. Returns the run's value."""
+        """Ends each statement or expression that a trace has done. Returns the trace's value."""
         progress = covered[frame := sys._getframe(1)]
         if not progress.pending:
             del covered[frame]
@@ -156,7 +156,7 @@ class Marker(Switch):
             self.__class__ = Marker
 
     def retire(self) -> None:
-        """Start no more runs here."""
+        """Start no more traces here."""
         self.site = _never
         self.rest()
 
@@ -172,7 +172,7 @@ class LiveMarker(Marker):
             if progress.pending and progress.pending[-1] is self:
                 progress.pending.pop()
                 return True
-            del covered[frame]  # Another thread's asynchronous exception cut that run short.
+            del covered[frame]  # Another thread's asynchronous exception cut that trace short.
             signals.resume(frame)
         if not (settings and settings.enabled):  # At exit, a finalizer may find globals gone.
             return False
@@ -185,7 +185,7 @@ class LiveMarker(Marker):
 
 
 class CoveredMarker(LiveMarker):
-    """A marker inside some run, which therefore never comes to rest."""
+    """A marker inside some trace, which therefore never comes to rest."""
 
 
 # By the identity of each instrumented code object: itself, and its gates and markers by line.
@@ -208,7 +208,7 @@ def switches_at(frame: FrameType) -> list[Switch] | None:
 
 
 def is_due(visits: int, frame: FrameType | None, marker: Marker | None = None) -> bool:
-    """Whether a place is hot, and no statement around it is about to be: that would cover more."""
+    """Whether a statement is hot, and none around it is about to be, which would cover more."""
     threshold = policy.visits_to_trace()
     if visits < threshold:
         is_promising = not visits % policy.FORESEEN_VISITS

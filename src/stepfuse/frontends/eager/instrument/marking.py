@@ -14,7 +14,7 @@ from stepfuse.frontends.eager.instrument.markers import Block, Gate, LiveMarker,
 _Node = TypeVar("_Node", bound=ast.AST)
 _SKIPPABLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Delete)
 _COMPOUND = (ast.With, ast.If, ast.For, ast.While)
-_TRIP_ENDS = (ast.Break, ast.Continue)
+_ITERATION_ENDS = (ast.Break, ast.Continue)
 _EXITS = (ast.Return, ast.Yield, ast.YieldFrom, ast.Await)
 _NEVER_COPIED = (*syntax.DEFINITIONS, ast.Global, ast.Nonlocal)
 _SEES_LOCALS = {"locals", "vars", "dir", "eval", "exec"}
@@ -29,8 +29,8 @@ _numbers = itertools.count()
 def mark(scope: Any, may_run_ops: Callable[[ast.AST], bool]) -> None:
     """Instrument a function or a module's own loops, in place. Nested functions stay as they are.
 
-    A loop that `may_run_ops` has a gate on each trip, since it may be entered only once. Any other
-    lies behind the gate of the statements around it, and at module level it is left alone.
+    A loop that `may_run_ops` has a gate on each iteration, as it may be entered only once. Any
+    other lies behind the gate of the statements around it, and at module level it is left alone.
     """
     if "is_marked" in vars(scope):
         return
@@ -62,7 +62,7 @@ def _with_switches(code: CodeType) -> CodeType:
 
 
 class _Marking:
-    """`place` is an empty block that stands where the statements do. `gate` is the nearest around
+    """`where` is an empty block that stands where the statements do. `gate` is the nearest around
     them. Where that is None, nothing stands between them and plain Python."""
 
     def __init__(self, function: Any, may_run_ops: Callable[[ast.AST], bool]) -> None:
@@ -77,9 +77,9 @@ class _Marking:
                 elif self._may_run_ops(statement):
                     self._descend(statement, Block(), None)
 
-    def gated(self, statements: list[Any], place: Block, gate: Gate | None) -> list[Any]:
+    def gated(self, statements: list[Any], where: Block, gate: Gate | None) -> list[Any]:
         """Each stretch that can be copied gets a gate, with its marked copy behind that."""
-        result, block = [], place.fresh()
+        result, block = [], where.fresh()
         for is_copied, group in itertools.groupby(statements, self._is_copied):
             stretch = list(group)
             if is_copied and any(map(syntax.computes, stretch)):
@@ -104,11 +104,11 @@ class _Marking:
         """Returns the marked statements, and the block that the next would join."""
         marked = []
         for statement in statements:
-            is_skippable, place = _is_skippable(statement), block.fresh()
+            is_skippable, where = _is_skippable(statement), block.fresh()
             is_last = bool(self._function) and _is_final_return(statement, self._function)
             reads = syntax.names_read(statement) if is_last else None
-            self._descend(statement, place, gate)
-            self._mark_operands(statement, place, gate)
+            self._descend(statement, where, gate)
+            self._mark_operands(statement, where, gate)
             if _hands_on_a_value(statement):
                 if syntax.computes(statement.value):
                     statement.value = self._expression(statement.value, block, gate)
@@ -117,29 +117,29 @@ class _Marking:
                 marked.append(self._statement(statement, block, gate))
                 continue
             marked.append(statement)
-            block.last_reads, block = reads, place
+            block.last_reads, block = reads, where
         return marked, block
 
-    def _descend(self, node: ast.AST, place: Block, gate: Gate | None) -> None:
+    def _descend(self, node: ast.AST, where: Block, gate: Gate | None) -> None:
         if isinstance(node, syntax.LOOPS):
             stops = any(type(part) in (ast.Break, ast.Return) for part in syntax.walk_scope(node))
             is_whole = type(node) is ast.For and not stops
-            place = Block(place.function, True, (node,) * is_whole + place.whole_loops)
+            where = Block(where.function, True, (node,) * is_whole + where.whole_loops)
         is_shielded = gate is not None and not isinstance(node, syntax.LOOPS)
         for owner, name in syntax.blocks(node):
             statements = getattr(owner, name)
             if is_shielded:
-                setattr(owner, name, self._mark(statements, place.fresh(), gate)[0])
+                setattr(owner, name, self._mark(statements, where.fresh(), gate)[0])
             else:
-                setattr(owner, name, self.gated(statements, place, gate))
+                setattr(owner, name, self.gated(statements, where, gate))
 
-    def _mark_operands(self, statement: Any, place: Block, gate: Gate | None) -> None:
+    def _mark_operands(self, statement: Any, where: Block, gate: Gate | None) -> None:
         """Mark the tensors that Python takes a value from, as in `model(x).numpy()`."""
 
         def alone(operand: ast.expr) -> ast.expr:
             if isinstance(operand, ast.Starred) or not syntax.computes(operand):
                 return operand
-            return self._expression(operand, place.fresh(), gate)
+            return self._expression(operand, where.fresh(), gate)
 
         if isinstance(statement, (ast.If, ast.While)):
             statement.test = alone(statement.test)
@@ -182,26 +182,26 @@ def _add(node: ast.AST, block: Block, gate: Gate | None) -> Marker:
     return marker
 
 
-def _ask(switch: Any, place: ast.AST) -> ast.expr:
-    constant, empty = _at(ast.Constant(switch.name), place), _at(ast.Constant(b""), place)
-    return _at(ast.Compare(constant, [ast.Gt()], [empty]), place)
+def _ask(switch: Any, where: ast.AST) -> ast.expr:
+    constant, empty = _at(ast.Constant(switch.name), where), _at(ast.Constant(b""), where)
+    return _at(ast.Compare(constant, [ast.Gt()], [empty]), where)
 
 
-def _method(marker: Any, name: str, place: ast.AST, *arguments: str) -> ast.expr:
-    method = _at(ast.Attribute(_at(ast.Constant(marker.name), place), name, ast.Load()), place)
-    return _at(ast.Call(method, [_at(ast.Constant(it), place) for it in arguments], []), place)
+def _method(marker: Any, name: str, where: ast.AST, *arguments: str) -> ast.expr:
+    method = _at(ast.Attribute(_at(ast.Constant(marker.name), where), name, ast.Load()), where)
+    return _at(ast.Call(method, [_at(ast.Constant(it), where) for it in arguments], []), where)
 
 
-def _binding(marker: Marker, name: str, place: ast.AST) -> ast.stmt:
+def _binding(marker: Marker, name: str, where: ast.AST) -> ast.stmt:
     """The function's own bytecode binds its names. From Python 3.14, a frame keeps every value that
     is overwritten through `f_locals`."""
-    target = _at(ast.Name(name, ast.Store()), place)
-    assignment = _at(ast.Assign([target], _method(marker, "bound", place, name)), place)
-    return _at(ast.If(_method(marker, "binds", place, name), [assignment], []), place)
+    target = _at(ast.Name(name, ast.Store()), where)
+    assignment = _at(ast.Assign([target], _method(marker, "bound", where, name)), where)
+    return _at(ast.If(_method(marker, "binds", where, name), [assignment], []), where)
 
 
-def _at(node: _Node, place: ast.AST) -> _Node:
-    line, column = vars(place)["lineno"], vars(place)["col_offset"]
+def _at(node: _Node, where: ast.AST) -> _Node:
+    line, column = vars(where)["lineno"], vars(where)["col_offset"]
     vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
     return node
 
@@ -235,11 +235,11 @@ def _is_final_return(statement: ast.stmt, function: Any) -> bool:
 def _is_skippable(statement: ast.stmt) -> bool:
     if not isinstance(statement, _COMPOUND):
         return isinstance(statement, _SKIPPABLE) and not _is_docstring(statement)
-    # A run that covered a rare `break` or `print` would be thrown away when it came.
+    # A trace that covered a rare `break` or `print` would be thrown away when it came.
     kinds = set(map(type, syntax.walk_scope(statement)))
     is_loop = isinstance(statement, syntax.LOOPS) and not statement.orelse
     exits = not kinds.isdisjoint(_EXITS) or _calls(statement, {"print"})
-    return not exits and (is_loop or kinds.isdisjoint(_TRIP_ENDS))
+    return not exits and (is_loop or kinds.isdisjoint(_ITERATION_ENDS))
 
 
 def _hands_on_a_value(statement: ast.stmt) -> bool:

@@ -15,7 +15,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from stepfuse.frontends.eager import syntax
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.instrument import marking, sources
 from stepfuse.jit import policy
 
@@ -24,8 +24,8 @@ _COMPILE_FLAGS = __future__.annotations.compiler_flag
 
 @dataclass
 class _Account:
+    threshold: float
     ops: int = 0
-    price: float = policy.OPS_TO_INSTRUMENT
     searches: int = 0
 
 
@@ -33,48 +33,45 @@ _accounts: dict[tuple[str, int, str], _Account] = {}
 _promoting = threading.Lock()
 
 
-def credit(frame: FrameType, ops: int) -> None:
+def count_ops(frame: FrameType, ops: int) -> None:
     """The frame's code, which is not instrumented, has led to this many more eager ops."""
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED or code.co_name.startswith("<"):
         return
     key = code.co_filename, code.co_firstlineno, code.co_name
     if (account := _accounts.get(key)) is None:
-        account = _accounts[key] = _Account(
-            price=policy.OPS_TO_INSTRUMENT + _parsing_cost(code.co_filename)
-        )
+        account = _accounts[key] = _Account(_first_threshold(code.co_filename))
     account.ops += ops
-    if policy.is_profitable(account.ops, account.price) and _promoting.acquire(blocking=False):
+    if policy.is_profitable(account.ops, account.threshold) and _promoting.acquire(blocking=False):
         try:
             _promote(code, frame.f_globals, account)
-        except (Untraceable, Exception):  # It has no source, or that does not compile alone.
-            account.price, account.searches = float("inf"), 1
+        except (GraphBreak, Exception):  # It has no source, or that does not compile alone.
+            account.threshold, account.searches = float("inf"), 1
         finally:
             _promoting.release()
 
 
-def _parsing_cost(path: str) -> int:
+def _first_threshold(path: str) -> int:
+    size = 0
     with contextlib.suppress(OSError):
-        return (
-            0 if sources.is_known(path) else Path(path).stat().st_size // policy.BYTES_PARSED_PER_OP
-        )
-    return 0
+        size = 0 if sources.is_known(path) else Path(path).stat().st_size
+    return policy.OPS_TO_INSTRUMENT + size // policy.BYTES_PARSED_PER_OP
 
 
 def _promote(code: CodeType, namespace: dict[str, Any], account: _Account) -> None:
-    """A call that is still running goes on being credited, and new closures may be made from the
-    old code. So the price goes up fourfold each time."""
+    """A call that is still running goes on being counted, and new closures may be made from the
+    old code. So the threshold goes up fourfold each time."""
     is_first = not account.searches
-    if account.ops < account.price and not is_first:
+    if account.ops < account.threshold and not is_first:
         return
     functions = [it for it in _named_functions(namespace.values()) if it.__code__ is code]
     if not functions and policy.is_profitable(account.ops, policy.OPS_TO_SEARCH_THE_HEAP):
         if not is_first and "<locals>" not in getattr(code, "co_qualname", "<locals>"):
-            account.price = float("inf")
+            account.threshold = float("inf")
             return
         functions = [it for it in gc.get_referrers(code) if type(it) is FunctionType]
     account.searches += 1
-    account.price = max(account.ops * 4, policy.OPS_TO_SEARCH_THE_HEAP)
+    account.threshold = max(account.ops * 4, policy.OPS_TO_SEARCH_THE_HEAP)
     marked = _marked(code) if functions else code
     for function in functions:
         if function.__code__ is code:

@@ -10,7 +10,7 @@ from typing import Any
 
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager import syntax
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 
 _compiled: dict[str, list[tuple[CodeType, ast.Module]]] = {}
 
@@ -39,7 +39,7 @@ def definition(code: CodeType, path: str) -> ast.FunctionDef | ast.Lambda:
     if len(found) > 1:
         found = [node for node in found if _spans(node, code)]
     if len(found) != 1:
-        raise Untraceable(f"the source of {code.co_name} cannot be read", Reason.NO_SOURCE)
+        raise GraphBreak(f"the source of {code.co_name} cannot be read", Reason.NO_SOURCE)
     return found[0]
 
 
@@ -59,10 +59,10 @@ def is_made_by(code: CodeType, node: Any) -> bool:
 def _spans(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     """Tells lambdas on one line apart, where Python records columns."""
     body = node.body
-    places: Any = getattr(code, "co_positions", tuple)()
-    return isinstance(body, ast.expr) and (
-        (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset) in places
-    )
+    positions: Any = getattr(code, "co_positions", tuple)()
+    if not isinstance(body, ast.expr):
+        return False
+    return (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset) in positions
 
 
 def _tree_holding(code: CodeType, path: str) -> ast.Module | None:

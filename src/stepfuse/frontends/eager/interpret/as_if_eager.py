@@ -7,11 +7,11 @@ import tensorflow as tf
 from stepfuse.compat.patches import Method
 from stepfuse.frontends.eager.control import flow
 from stepfuse.frontends.eager.interpret.graph import EagerGraph
-from stepfuse.frontends.eager.random.stateless import TWINS
+from stepfuse.frontends.eager.random.stateless import STATELESS_FORMS
 
 
 class _Replaced:
-    """Stands for an op that now ends in `result`, as far as TensorFlow's generated wrappers look."""
+    """Stands for an op that now ends in `result`, as far as TensorFlow's op wrappers look."""
 
     def __init__(self, result: tf.Tensor, operation: tf.Operation | None = None) -> None:
         self.outputs, self._operation = [result], operation
@@ -23,7 +23,7 @@ class _Replaced:
 
 def creating_ops(stock: Method) -> Method:
     def create_op(graph: tf.Graph, op_type: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(graph) is EagerGraph and op_type in TWINS:
+        if type(graph) is EagerGraph and op_type in STATELESS_FORMS:
             types = {name: kept.type for name, kept in kwargs["attrs"].items() if kept.type}
             return _Replaced(graph.draws.add(op_type, list(inputs), types))
         if type(graph) is EagerGraph and op_type == "Squeeze":
@@ -35,9 +35,8 @@ def creating_ops(stock: Method) -> Method:
         # another formula. An eager tensor does not tell which op made it.
         if op_type in ("Sigmoid", "Softmax") and _stands_for_eager_code(graph):
             [result] = operation.outputs
-            return _Replaced(
-                stock(graph, "Identity", [result], [result.dtype]).outputs[0], operation
-            )
+            identity = stock(graph, "Identity", [result], [result.dtype])
+            return _Replaced(identity.outputs[0], operation)
         return operation
 
     return create_op
@@ -46,7 +45,7 @@ def creating_ops(stock: Method) -> Method:
 def watched(select: Method) -> Method:
     """A `tf.function` under a tape is traced in the form that eager code runs.
 
-    That form returns what its gradient would need, which keeps Grappler from rewriting those values.
+    That form returns what its gradient would need, which keeps Grappler from rewriting that.
     """
 
     def select_as_if_eager(function: Any, args: Any, gradients: int, is_eager: bool) -> Any:
@@ -62,8 +61,8 @@ def _stands_for_eager_code(graph: tf.Graph) -> bool:
     return isinstance(graph, EagerGraph)
 
 
-def _squeezed(tensor: Any) -> Any:
-    """The rank stays known, since the run fails if an open extent is one."""
+def _squeezed(tensor: tf.Tensor) -> Any:
+    """The rank stays known, since the trace fails if a dynamic dimension is one."""
     sizes = tf.gather(
         tf.shape(tensor), [at for at, size in enumerate(tensor.shape) if size is None]
     )

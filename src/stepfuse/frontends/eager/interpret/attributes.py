@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import extents
 from stepfuse.frontends.eager.guards.values import (
     Data,
@@ -40,14 +40,14 @@ class Super:
 
 def get(recording: Recording, owner: Any, name: str) -> Any:
     if name.startswith("__") and not name.endswith("__"):
-        raise Untraceable("a private name is used")
+        raise GraphBreak("a private name is used")
     if draw := numpy_draws.method(recording, owner, name):
         return draw
     kind = type(owner)
     if kind is Data:
         return _of_data(recording, owner, name)
-    if extents.is_loose(owner):
-        return _of_loose(recording, owner, name)
+    if extents.is_dynamic(owner):
+        return _of_dynamic(recording, owner, name)
     if distributions.is_known(owner):
         return distributions.attribute(recording, owner, name)
     if kind is Super:
@@ -62,7 +62,7 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
         return _of_tensor(recording, owner, name)
     if isinstance(owner, tf.SparseTensor):
         if name not in _OF_SPARSE_TENSORS or not owner.shape.is_fully_defined():
-            raise Untraceable(f"`{name}` of a sparse tensor")
+            raise GraphBreak(f"`{name}` of a sparse tensor")
         return getattr(owner, name)
     if isinstance(owner, ModuleType):
         return _of_module(recording, owner, name)
@@ -71,14 +71,14 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
     if isinstance(owner, (*_PLAIN, tf.TensorShape, tf.DType, tf.IndexedSlices, tf.TensorArray)):
         found = getattr(owner, name)
         if isinstance(found, tf.TensorShape) and not found.is_fully_defined():
-            raise Untraceable("a shape that only running tells")
+            raise GraphBreak("a shape that only running tells")
         return found
     if id(owner) in recording.made:
         return getattr(owner, name)
     if not is_library_object(owner):
         return get(recording, _adopted(recording, owner), name)
     if isinstance(owner, tf.Variable) and name in _OF_VARIABLES_REFUSED:
-        raise Untraceable(f"`{name}` of a variable")
+        raise GraphBreak(f"`{name}` of a variable")
     return _of_instance(recording, owner, owner, recording.guards.weak(owner), name)
 
 
@@ -89,17 +89,17 @@ def _of_data(recording: Recording, data: Data, name: str) -> Any:
     return getattr(data, name)
 
 
-def _of_loose(recording: Recording, owner: Any, name: str) -> Any:
+def _of_dynamic(recording: Recording, owner: Any, name: str) -> Any:
     if type(owner) is extents.Extent or name not in ("rank", "ndims", "as_list"):
-        raise Untraceable(f"`{name}` of a size that only running tells")
+        raise GraphBreak(f"`{name}` of a size that only running tells")
     if name == "as_list":
         return recording.own(lambda: recording.own(owner.as_list()))
     return owner.rank
 
 
-def _of_tensor(recording: Recording, tensor: Any, name: str) -> Any:
+def _of_tensor(recording: Recording, tensor: tf.Tensor, name: str) -> Any:
     if name not in _OF_TENSORS or (name == "ndim" and tensor.shape.rank is None):
-        raise Untraceable(f"`{name}` of a tensor")
+        raise GraphBreak(f"`{name}` of a tensor")
     if name in ("shape", "get_shape") and not tensor.shape.is_fully_defined():
         shape = extents.shape_of(tensor)
         return shape if name == "shape" else recording.own(lambda: shape)
@@ -108,7 +108,7 @@ def _of_tensor(recording: Recording, tensor: Any, name: str) -> Any:
 
 def _adopted(recording: Recording, owner: Any) -> Any:
     if (adopted := recording.adopt(owner)) is owner:
-        raise Untraceable(f"an attribute of a {type(owner).__name__}")
+        raise GraphBreak(f"an attribute of a {type(owner).__name__}")
     return adopted
 
 
@@ -121,7 +121,7 @@ def _of_container(recording: Recording, owner: Outside, name: str) -> Any:
         return recording.own(lambda value: assignments.append(recording, owner, value))
     if name in ("items", "values", "keys", "copy"):
         return getattr(opened_container(owner), name)
-    raise Untraceable(f"`{name}` of a container from outside")
+    raise GraphBreak(f"`{name}` of a container from outside")
 
 
 def _item_or(mapping: Outside, key: Any, default: Any) -> Any:
@@ -132,9 +132,9 @@ def _of_module(recording: Recording, module: ModuleType, name: str) -> Any:
     namespace, guards = vars(module), recording.guards
     source = f"{guards.constant(namespace)}.get({name!r})"
     if not watch.is_trusted(namespace):
-        guards.require(f"{guards.constant(namespace)} is not G")  # The run may have bound it.
+        guards.require(f"{guards.constant(namespace)} is not G")  # The trace may have bound it.
         if name not in namespace:
-            raise Untraceable(f"the module has no `{name}`")
+            raise GraphBreak(f"the module has no `{name}`")
         return recording.load(namespace[name], source)
     value = getattr(module, name)
     if namespace.get(name) is value:
@@ -146,7 +146,7 @@ def _of_module(recording: Recording, module: ModuleType, name: str) -> Any:
 def _of_instance(recording: Recording, owner: Any, actual: Any, source: str, name: str) -> Any:
     kind, guards = type(actual), recording.guards
     if any(_intercepts(base) for base in kind.__mro__):
-        raise Untraceable(f"{kind.__name__} intercepts attribute lookup")
+        raise GraphBreak(f"{kind.__name__} intercepts attribute lookup")
     guards.require_type(source, actual)
     for value in recording.writes.assigned(actual, source, name):
         return value
@@ -177,7 +177,7 @@ def _from_class(recording: Recording, instance: Any, bases: tuple[type, ...], na
         if not is_library_class(base) and base is not object:
             guards.require(f"{name!r} not in {guards.members(base)}")
     if any("__getattr__" in vars(base) for base in bases):
-        raise Untraceable(f"`{name}` is computed by __getattr__")
+        raise GraphBreak(f"`{name}` is computed by __getattr__")
     raise Missing(name)
 
 
@@ -187,7 +187,7 @@ def _traced_method(recording: Recording, member: Any, instance: Any) -> Any:
         recording.guards.require_identical(instance.source, instance.actual)
         instance = instance.actual
     if instance not in private.descriptor_cache(member):
-        raise Untraceable("a tf.function is traced")
+        raise GraphBreak("a tf.function is traced")
     return member.__get__(instance, type(instance))
 
 
@@ -209,10 +209,10 @@ def _bind(
         function = recording.load(member.__func__, f"{source}.__func__")
         return MethodType(function, kind) if isinstance(member, classmethod) else function
     if not isinstance(member, property) or instance is None or type(instance) is Super:
-        raise Untraceable(f"`{name}` is a {type(member).__name__}")
+        raise GraphBreak(f"`{name}` is a {type(member).__name__}")
     if not is_library_class(base):
         return recording.call(recording.load(member.fget, f"{source}.fget"), [instance], {})
     if type(instance) is Outside:
-        raise Untraceable(f"`{name}` of a {base.__name__} from outside")
+        raise GraphBreak(f"`{name}` of a {base.__name__} from outside")
     recording.library.add(instance)
     return member.__get__(instance)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.frontends.eager.control import arrays, flow, flow_calls
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import extents
 from stepfuse.frontends.eager.guards.library_state import class_names
 from stepfuse.frontends.eager.guards.values import (
@@ -63,7 +63,7 @@ _CALLABLE_OBJECTS = {"Layer", "Loss", "Metric", "Regularizer", "Constraint", "Le
 _CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.IndexedSlices, tf.name_scope)
 # Pure functions from modules that also hold others.
 _PURE = (tf.sparse.sparse_dense_matmul, tf.sparse.to_dense, tf.dynamic_partition, tf.dynamic_stitch)
-# These look at their arguments only through operators, which stand-ins guard.
+# These look at their arguments only through operators, which proxies guard.
 _STRUCTURAL = (zip, enumerate, reversed, list, tuple, dict, sum, any, all)
 _NUMERIC = (
     float, int, bool, abs, min, max, round, pow, divmod, np.array, np.asarray, np.expand_dims,
@@ -94,7 +94,7 @@ def call(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any])
     if isinstance(function, BuiltinMethodType):
         return _container_method(recording, function, args, kwargs)
     if not _is_allowed(function):
-        raise Untraceable(f"{getattr(function, '__name__', type(function).__name__)} is called")
+        raise GraphBreak(f"{getattr(function, '__name__', type(function).__name__)} is called")
     if function is tf.constant or function is tf.convert_to_tensor:
         return _convert(recording, function, args, kwargs)
     result = library(recording, function, *args, **kwargs)
@@ -125,15 +125,15 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
 def _require_known_sizes(recording: Recording, function: Any, arguments: Any) -> None:
     """Keras takes other branches where it does not know a size, and not all of those are right.
 
-    Open extents are rehearsed. No trace knows a size that depends on values, as a mask's does.
+    Dynamic dimensions are validated. No trace knows a size that depends on values, like a mask's.
     """
     kinds = class_names(getattr(function, "__self__", function))
-    if recording.loosening.sizes or not kinds & _CALLABLE_OBJECTS:
+    if recording.dynamic.sizes or not kinds & _CALLABLE_OBJECTS:
         return
     first = 0 if "Layer" in kinds else 1  # Losses and metrics never look at the size of a batch.
     for leaf in tf.nest.flatten(arguments):
         if tf.is_symbolic_tensor(leaf) and not leaf.shape[first:].is_fully_defined():
-            raise Untraceable("Keras is given a size that only running tells")
+            raise GraphBreak("Keras is given a size that only running tells")
 
 
 def _converts_lists(function: Any, args: Any) -> bool:
@@ -144,7 +144,7 @@ def _converts_lists(function: Any, args: Any) -> bool:
     return _TENSOR_MODULES.fullmatch(module) is not None
 
 
-def subscript(recording: Recording, tensor: Any, index: Any) -> Any:
+def subscript(recording: Recording, tensor: tf.Tensor, index: Any) -> Any:
     """Index a tensor. A position that keeps changing is an input, and the length stays fixed."""
     parts = extents.for_op(list(index) if type(index) is tuple else [index])
     first = parts[0] if parts else None
@@ -201,7 +201,7 @@ def _eager_shape(traced: Any, value: Any) -> Any:
     if tf.is_symbolic_tensor(value) and not value.shape.is_fully_defined():
         return extents.extents_of(value)
     if any(type(size) is not int for size in traced):
-        raise Untraceable("a shape that only running tells")
+        raise GraphBreak("a shape that only running tells")
     return traced
 
 
@@ -210,7 +210,7 @@ def iterable(value: Any) -> Any:
     if isinstance(value, tf.Tensor):
         return [value[index] for index in short_range(value.shape[0])]
     if is_library_object(value) and not isinstance(value, (list, tuple, dict, tf.TensorShape)):
-        raise Untraceable(f"a {type(value).__name__} is iterated")
+        raise GraphBreak(f"a {type(value).__name__} is iterated")
     return opened(value)
 
 
@@ -228,7 +228,7 @@ def _numeric(recording: Recording, function: Any, args: Any, kwargs: dict[str, A
     arity = function.nin if is_ufunc else 3 if function is np.clip else 2
     is_shaping = type(function) is Method and function.name in ("reshape", "transpose")
     if "out" in kwargs or (len(args) > arity and not is_shaping and not _takes_many(function)):
-        raise Untraceable("NumPy may write to an array")
+        raise GraphBreak("NumPy may write to an array")
     args = [value if recording.is_whole_list(value) else _deeply_opened(value) for value in args]
     if type(function) is Method:
         return function(*args, **kwargs)
@@ -247,12 +247,12 @@ def _deeply_opened(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_deeply_opened, value))
     if type(value) is Outside:
-        raise Untraceable(f"Python needs the value of a {type(value.actual).__name__}")
+        raise GraphBreak(f"Python needs the value of a {type(value.actual).__name__}")
     return value
 
 
 def _convert(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Conversions of whole lists, and `tf.constant`, do not ask a stand-in to convert itself."""
+    """Conversions of whole lists, and `tf.constant`, do not ask a proxy to convert itself."""
     if 0 < len(args) <= 2 and kwargs.keys() <= {"dtype"} and recording.is_whole_list(args[0]):
         return recording.as_input(args[0], *args[1:], **kwargs)
     args, kwargs = recording.for_library((tuple(map(recording.as_one, args)), kwargs))
@@ -271,7 +271,7 @@ def _container_method(recording: Recording, method: Any, args: Any, kwargs: dict
     if isinstance(owner, (list, dict)) and _WRITES.fullmatch(name):
         recording.require_owned(owner)
         return method(*args, **kwargs)
-    raise Untraceable(f"{name} is called")
+    raise GraphBreak(f"{name} is called")
 
 
 def _length(recording: Recording, value: Any) -> Any:
@@ -288,9 +288,9 @@ def _is_instance(recording: Recording, value: Any, classes: Any) -> bool:
     classes = opened(classes)
     names = {kind.__name__ for kind in (classes if isinstance(classes, tuple) else [classes])}
     if names & {"EagerTensor", "SymbolicTensor"}:
-        raise Untraceable("the code asks whether it is eager")
-    if extents.is_loose(value):
-        raise Untraceable("the code asks for the type of a size")
+        raise GraphBreak("the code asks whether it is eager")
+    if extents.is_dynamic(value):
+        raise GraphBreak("the code asks for the type of a size")
     return isinstance(value.actual if type(value) is Outside else value, classes)
 
 

@@ -5,27 +5,25 @@ from typing import Any
 
 from stepfuse.compat import private
 from stepfuse.frontends.eager.control import flow
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.interpret.recording import Recording
 
 
 def is_decorated(value: Any) -> bool:
-    return (
-        type(value) is private.Decorated and "custom_grad" in private.decorator(value).__qualname__
-    )
+    is_bound = type(value) is private.Decorated
+    return is_bound and private.decorator(value).__qualname__.startswith("custom_grad")
 
 
 def undecorated(recording: Recording, decorated: Any) -> Any:
-    return recording.load(
-        private.decorated(decorated), private.spell(recording.guards.weak(decorated), "decorated")
-    )
+    source = private.spell(recording.guards.weak(decorated), "decorated")
+    return recording.load(private.decorated(decorated), source)
 
 
 def decorate(recording: Recording, function: Any) -> Callable[..., Any]:
     def decorated(*args: Any, **kwargs: Any) -> Any:
         # Only a tape knows of this gradient. Those that we take from the graph would miss it.
         if flow.current_graph() is not recording.graph:
-            raise Untraceable("a custom gradient is in a loop or a branch")
+            raise GraphBreak("a custom gradient is in a loop or a branch")
         recording.has_custom_gradient = True
 
         def forward(*_: Any, **__: Any) -> Any:
@@ -41,7 +39,7 @@ def decorate(recording: Recording, function: Any) -> Callable[..., Any]:
 def _gradient(recording: Recording, backward: Any) -> Callable[..., Any]:
     def gradient(*upstream: Any, **variables: Any) -> Any:
         if variables:  # They come in the order of a set.
-            raise Untraceable("a custom gradient is given variables")
+            raise GraphBreak("a custom gradient is given variables")
         return recording.for_library(recording.call(backward, upstream, {}))
 
     return gradient

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import (
     DISTRIBUTIONS,
     Data,
@@ -48,7 +48,7 @@ def attribute(recording: Recording, owner: Any, name: str) -> Any:
         method = getattr(distribution, name)
         return recording.own(lambda *args, **kwargs: _call(recording, method, *args, **kwargs))
     if name not in _PROPERTIES:
-        raise Untraceable(f"`{name}` of a distribution")
+        raise GraphBreak(f"`{name}` of a distribution")
     with recording.watch.admitting_distributions():
         return getattr(distribution, name)
 
@@ -61,7 +61,7 @@ def _make(recording: Recording, kind: type, /, *args: Any, **kwargs: Any) -> Any
 
 
 def _frozen(value: Any) -> Any:
-    """A list as it is now, since the run may go on to change it."""
+    """A list as it is now, since the trace may go on to change it."""
     items = opened(value)
     return [*map(_frozen, items)] if type(items) is list else value
 
@@ -80,17 +80,17 @@ def _argument(recording: Recording, value: Any) -> Any:
     for leaf in tf.nest.flatten(value):
         is_plain = leaf is None or type(leaf) in (Data, str) or is_numeric(leaf)
         if not (is_plain or isinstance(leaf, (tf.Tensor, tf.Variable, tf.DType, tf.TensorShape))):
-            raise Untraceable(f"a distribution is given a {type(leaf).__name__}")
+            raise GraphBreak(f"a distribution is given a {type(leaf).__name__}")
     return value
 
 
 def _made_again(recording: Recording, value: Any) -> Any:
-    """One from outside the run, from the arguments that it has kept."""
+    """One from outside the trace, from the arguments that it has kept."""
     outside = value if type(value) is Outside else recording.adopt(value)
     with recording.watch.admitting_distributions():
         kept = outside.actual.parameters
     arguments = opened(recording.load(kept, f"{outside.source}.parameters"))
     for argument in map(actual_of, arguments.values()):
         if isinstance(argument, (list, tuple)) or type(argument).__name__ == "ndarray":
-            raise Untraceable("a distribution was made from an array, which may have changed")
+            raise GraphBreak("a distribution was made from an array, which may have changed")
     return _make(recording, type(outside.actual), **arguments)

@@ -1,4 +1,4 @@
-"""Evaluates the user's expressions on stand-ins and the graph's tensors."""
+"""Evaluates the user's expressions on proxies and the graph's tensors."""
 
 import ast
 import operator
@@ -10,9 +10,9 @@ import tensorflow as tf
 from stepfuse.frontends.eager import syntax
 from stepfuse.frontends.eager.control import branches, carried, flow
 from stepfuse.frontends.eager.control.branches import Flag
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import extents
-from stepfuse.frontends.eager.guards.values import Data, Outside, StandIn, is_library_object, opened
+from stepfuse.frontends.eager.guards.values import Data, Outside, Proxy, is_library_object, opened
 from stepfuse.frontends.eager.interpret import assignments, attributes, calls
 from stepfuse.frontends.eager.interpret.recording import Recording
 from stepfuse.frontends.eager.interpret.scopes import Scope
@@ -45,7 +45,7 @@ class Expressions:
     def visit(self, node: Any, scope: Scope) -> Any:
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
-            raise Untraceable(f"Python's {type(node).__name__} is not traced")
+            raise GraphBreak(f"Python's {type(node).__name__} is not traced")
         return method(node, scope)
 
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
@@ -69,9 +69,10 @@ class Expressions:
             container[key] = value
 
     def _unpack(self, targets: list[ast.expr], items: list[Any], scope: Scope) -> None:
-        for place, target in enumerate(targets):
+        for position, target in enumerate(targets):
             if type(target) is ast.Starred and (count := len(items) - len(targets) + 1) >= 0:
-                items[place : place + count] = [self.recording.own(items[place : place + count])]
+                starred = slice(position, position + count)
+                items[starred] = [self.recording.own(items[starred])]
         for target, item in zip(targets, items, strict=True):
             self.assign(target.value if type(target) is ast.Starred else target, item, scope)
 
@@ -81,18 +82,18 @@ class Expressions:
     def operate(self, function: Callable[..., Any], *operands: Any) -> Any:
         operands = tuple(map(opened, operands))
         if any(type(value) is Outside for value in operands):
-            raise Untraceable("an operator is applied to an object")
+            raise GraphBreak("an operator is applied to an object")
         if extents.Extent in map(type, operands) and all(map(carried.number_type, operands)):
             return extents.operate(function, *map(carried.as_extent, operands))
         if any(is_library_object(v) and not isinstance(v, (list, tuple)) for v in operands):
             return calls.library(self.recording, function, *self._beside_variable(operands))
         if isinstance(operands[0], (str, bytes)) and function is operator.mod:
-            raise Untraceable("a value is formatted")
+            raise GraphBreak("a value is formatted")
         result = function(*operands)
         return self.recording.own(result) if type(result) is list else result
 
-    def _beside_variable(self, operands: Sequence[Any]) -> Sequence[Any]:
-        """Keras asks for the exact type of a number, which a stand-in cannot feign."""
+    def _beside_variable(self, operands: Sequence[tf.Tensor]) -> Sequence[Any]:
+        """Keras asks for the exact type of a number, which a proxy cannot feign."""
         dtype = next((v.dtype for v in operands if _is_keras_variable(v)), "")
         return [
             self.recording.as_input(value, dtype)
@@ -136,7 +137,7 @@ class Expressions:
             return owner[opened(index)]
         if isinstance(owner, (list, tuple, dict, str, range, tf.TensorShape)):
             if hasattr(type(owner), "__missing__"):
-                raise Untraceable("reading this container may change it")
+                raise GraphBreak("reading this container may change it")
             item = owner[self.recording.for_library(index)]
             return self.recording.own(item) if type(index) is slice else item
         if is_library_object(owner):
@@ -168,7 +169,7 @@ class Expressions:
     def _FormattedValue(self, node: ast.FormattedValue, scope: Scope) -> str:
         value = self.evaluate(node.value, scope)
         if type(value) not in (int, str) or node.format_spec or node.conversion != -1:
-            raise Untraceable("a value is formatted")
+            raise GraphBreak("a value is formatted")
         return str(value)
 
     def _BinOp(self, node: ast.BinOp, scope: Scope) -> Any:
@@ -182,11 +183,11 @@ class Expressions:
     def _BoolOp(self, node: ast.BoolOp, scope: Scope) -> Any:
         return self._short_circuit(node, lambda part: self.evaluate(part, scope))
 
-    def _short_circuit(self, node: ast.BoolOp, read: Callable[[Any], Any], place: int = 0) -> Any:
-        value = read(node.values[place])
-        if place + 1 == len(node.values):
+    def _short_circuit(self, node: ast.BoolOp, read: Callable[[Any], Any], at: int = 0) -> Any:
+        value = read(node.values[at])
+        if at + 1 == len(node.values):
             return value
-        arms = [lambda: value, lambda: self._short_circuit(node, read, place + 1)]
+        arms = [lambda: value, lambda: self._short_circuit(node, read, at + 1)]
         then, otherwise = arms if type(node.op) is ast.Or else reversed(arms)
         flag = branches.flag_of(self.recording, value)
         return branches.choose(self.recording, flag, then, otherwise)
@@ -216,18 +217,18 @@ class Expressions:
 
     def _contains(self, container: Any, item: Any) -> bool:
         if type(container) is not Outside and type(container) not in (list, tuple, dict, str):
-            raise Untraceable(f"a {type(container).__name__} is searched")
+            raise GraphBreak(f"a {type(container).__name__} is searched")
         return item in container
 
     def _identical(self, left: Any, right: Any) -> bool:
         if left is None or right is None:
             return left is right
-        if any(tf.is_symbolic_tensor(side) or extents.is_loose(side) for side in (left, right)):
-            raise Untraceable("tensors or their sizes are compared by identity")
-        if issubclass(type(left), StandIn) or issubclass(type(right), StandIn):
+        if any(tf.is_symbolic_tensor(side) or extents.is_dynamic(side) for side in (left, right)):
+            raise GraphBreak("tensors or their sizes are compared by identity")
+        if issubclass(type(left), Proxy) or issubclass(type(right), Proxy):
             return bool(self.recording.derive(operator.is_, left, right))
         if isinstance(left, (str, float)) or type(left) is int:
-            raise Untraceable("constants are compared by identity")
+            raise GraphBreak("constants are compared by identity")
         return left is right
 
     def _Call(self, node: ast.Call, scope: Scope) -> Any:
@@ -270,7 +271,7 @@ class Expressions:
 def _public(name: str) -> str:
     """Inside a class, Python gives a private name another spelling."""
     if name.startswith("__") and not name.endswith("__"):
-        raise Untraceable("a private name is used")
+        raise GraphBreak("a private name is used")
     return name
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from stepfuse.backend import core
 from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.random.draws import Draws
 from stepfuse.graph.model import READING_A_SHAPE
 
@@ -36,8 +36,8 @@ class EagerGraph(private.FuncGraph):
             return tf.compat.v1.placeholder(dtype, shape)
 
 
-def check(graph: Any, operations: Sequence[Any]) -> None:
-    """Refuse ops that the compiler lacks, or whose state a failed run could not take back."""
+def check(graph: tf.Graph, operations: Sequence[tf.Operation]) -> None:
+    """Refuse ops that the compiler lacks, or whose state a failed trace could not take back."""
     functions = private.functions(graph).values()
     nested = [node.op for function in functions for node in function.definition.node_def]
     for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
@@ -45,16 +45,16 @@ def check(graph: Any, operations: Sequence[Any]) -> None:
         if definition.is_stateful and not _ALLOWED_STATE.fullmatch(op_type):
             is_random = re.search("Random|Multinomial|Sampler", op_type)
             reason = Reason.EAGER_RANDOM if is_random else Reason.EAGER_STATE
-            raise Untraceable(f"{op_type} keeps state outside variables", reason, op_type)
+            raise GraphBreak(f"{op_type} keeps state outside variables", reason, op_type)
         if op_type not in core.lowered_ops() and op_type not in _FREE:
-            raise Untraceable("the statement runs eagerly", Reason.UNSUPPORTED_OP, op_type)
+            raise GraphBreak("the statement runs eagerly", Reason.UNSUPPORTED_OP, op_type)
     for tensor in (tensor for operation in operations for tensor in operation.outputs):
         if tensor.dtype.is_complex and (tensor.op.type == "Placeholder" or not tensor.consumers()):
             detail = "a complex tensor enters or leaves the statement"
-            raise Untraceable(detail, Reason.UNSUPPORTED_DTYPE, tensor.op.type)
+            raise GraphBreak(detail, Reason.UNSUPPORTED_DTYPE, tensor.op.type)
 
 
-def work(operations: Iterable[Any]) -> int:
+def work(operations: Iterable[tf.Operation]) -> int:
     """How many ops eager execution would have dispatched."""
     return sum(
         _NESTED_WORK.get(operation.type.removeprefix("Stateless"), operation.type not in _FREE)
@@ -62,7 +62,7 @@ def work(operations: Iterable[Any]) -> int:
     )
 
 
-def can_fail(operation: Any) -> bool:
+def can_fail(operation: tf.Operation) -> bool:
     """Whether the op checks the values of its inputs."""
     if _FALLIBLE_ON_INTEGERS.fullmatch(operation.type):
         if not operation.outputs[0].dtype.is_integer:
@@ -74,7 +74,7 @@ def can_fail(operation: Any) -> bool:
     return _FALLIBLE.fullmatch(operation.type) is not None
 
 
-def keep_checks(graph: Any, outputs: Sequence[Any]) -> None:
+def keep_checks(graph: tf.Graph, outputs: Sequence[tf.Tensor]) -> None:
     """Eagerly an op raises even if nothing uses its result, and a graph would prune it.
 
     So an assertion that always holds names such results. The compiler keeps their checks of values
@@ -83,7 +83,7 @@ def keep_checks(graph: Any, outputs: Sequence[Any]) -> None:
     used, unused = {tensor.op for tensor in outputs}, []
     for operation in reversed(graph.get_operations()):
         if operation not in used and operation.outputs:
-            if not (can_fail(operation) or _has_open_operands(operation)):
+            if not (can_fail(operation) or _has_dynamic_operands(operation)):
                 continue
             unused += [tensor for tensor in operation.outputs if tensor.dtype != tf.resource][:1]
         if operation.type not in READING_A_SHAPE:
@@ -92,14 +92,14 @@ def keep_checks(graph: Any, outputs: Sequence[Any]) -> None:
         graph.control_outputs.append(tf.raw_ops.Assert(condition=True, data=unused))
 
 
-def _has_open_operands(operation: Any) -> bool:
+def _has_dynamic_operands(operation: tf.Operation) -> bool:
     """Whether tracing could not tell that their sizes suit the op."""
     tensors = (*operation.inputs, *operation.outputs)
     is_known = all(tensor.shape.is_fully_defined() for tensor in tensors)
     return not (is_known or operation.type in _FREE or operation.type in READING_A_SHAPE)
 
 
-def as_function(graph: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+def as_function(graph: tf.Graph, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> Any:
     """The ConcreteFunction of a finished graph. Its captures follow `inputs`."""
     outputs = [tf.identity(tensor) for tensor in outputs]
     graph.inputs = [*inputs, *graph.internal_captures]

@@ -14,7 +14,7 @@ from stepfuse.compat import private
 from stepfuse.frontends.eager import syntax
 from stepfuse.frontends.eager.control.carried import decided
 from stepfuse.frontends.eager.control.statements import Control, Jump
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import Data, Outside, is_library_object
 from stepfuse.frontends.eager.instrument import sources
 from stepfuse.frontends.eager.interpret import (
@@ -48,7 +48,7 @@ class Interpreter(Control):
         try:
             return self.evaluate(node, self.frame)
         except Jump:
-            raise Untraceable("control leaves the block") from None
+            raise GraphBreak("control leaves the block") from None
 
     def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         recording = self.recording
@@ -99,7 +99,7 @@ class Interpreter(Control):
         actual, source = function.actual, function.source
         code = recording.diversions.code_of(actual)
         if code.co_flags & _SUSPENDS:
-            raise Untraceable(f"{code.co_name} is a generator")
+            raise GraphBreak(f"{code.co_name} is a generator")
         node = sources.definition(code, code.co_filename)
         guards.require(f"{source}.__code__ is {guards.constant(code)}")
         is_at_home = actual.__globals__ is self.frame.globals
@@ -108,8 +108,8 @@ class Interpreter(Control):
 
         def outer(name: str) -> Any:
             if name in code.co_freevars:
-                if name in self.frame.bound and self.frame.place(name) == "L":
-                    raise Untraceable(f"the run may have rebound the cell `{name}`")
+                if name in self.frame.bound and self.frame.namespace(name) == "L":
+                    raise GraphBreak(f"the trace may have rebound the cell `{name}`")
                 index = code.co_freevars.index(name)
                 contents = actual.__closure__[index].cell_contents
                 return recording.load(contents, f"{source}.__closure__[{index}].cell_contents")
@@ -153,7 +153,7 @@ class Interpreter(Control):
         decorators = self._items(node.decorator_list, scope)
         is_plain = all(decorator is tf.custom_gradient for decorator in decorators)
         if not is_plain or any(isinstance(part, ast.Call) for part in notes):
-            raise Untraceable(f"defining {node.name} calls Python")
+            raise GraphBreak(f"defining {node.name} calls Python")
         function = self._Lambda(node, scope)
         for _ in decorators:
             function = custom_gradients.decorate(self.recording, function)
@@ -171,16 +171,15 @@ class Interpreter(Control):
             self.assign(target, value, scope)
 
     def _AnnAssign(self, node: ast.AnnAssign, scope: Scope) -> None:
-        if not isinstance(node.target, ast.Name) or (
-            scope is self.frame and self.frame.place(node.target.id) == "G"
-        ):
-            raise Untraceable("an annotation is recorded")
+        is_name, is_outermost = isinstance(node.target, ast.Name), scope is self.frame
+        if not is_name or (is_outermost and self.frame.namespace(vars(node.target)["id"]) == "G"):
+            raise GraphBreak("an annotation is recorded")
         if node.value:
             self.assign(node.target, self.evaluate(node.value, scope), scope)
 
     def _AugAssign(self, node: ast.AugAssign, scope: Scope) -> None:
         if any(type(part) is ast.Call for part in ast.walk(node.target)):
-            raise Untraceable("a target that is evaluated twice holds a call")
+            raise GraphBreak("a target that is evaluated twice holds a call")
         current, value = self._items([node.target, node.value], scope)
         function = OPERATORS[type(node.op)]
         actual = current.actual if type(current) in (Data, Outside) else current
@@ -188,14 +187,14 @@ class Interpreter(Control):
             self.recording.require_owned(current)
             current.extend(self.iterate(value))
         elif hasattr(actual, f"__i{function.__name__.rstrip('_')}__"):
-            raise Untraceable(f"a {type(actual).__name__} is changed in place")
+            raise GraphBreak(f"a {type(actual).__name__} is changed in place")
         else:
             self.assign(node.target, self.operate(function, current, value), scope)
 
     def _Delete(self, node: ast.Delete, scope: Scope) -> None:
         for target in node.targets:
             if not isinstance(target, ast.Name):
-                raise Untraceable("an attribute or an item is deleted")
+                raise GraphBreak("an attribute or an item is deleted")
             scope.get(target.id)
             scope.set(target.id, DELETED)
 
@@ -207,9 +206,9 @@ class Interpreter(Control):
         manager = self.evaluate(item.context_expr, scope)
         is_pause = type(manager).__module__ == "contextlib"  # From `tape.stop_recording()`.
         if not is_pause and not isinstance(manager, (tf.GradientTape, tf.name_scope)):
-            raise Untraceable(f"a {type(manager).__name__} is entered")
+            raise GraphBreak(f"a {type(manager).__name__} is entered")
         if item.optional_vars and isinstance(manager, tf.name_scope):
-            raise Untraceable("the name of a scope is used")
+            raise GraphBreak("the name of a scope is used")
         with manager as entered:
             if item.optional_vars:
                 self.assign(item.optional_vars, entered, scope)

@@ -13,16 +13,16 @@ from stepfuse.backend.tensors import snapshot
 from stepfuse.compat import private
 from stepfuse.frontends.eager.control import flow
 from stepfuse.frontends.eager.control.identities import Identities
-from stepfuse.frontends.eager.graph_break import Untraceable
-from stepfuse.frontends.eager.guards.extents import Extent, LooseShape
-from stepfuse.frontends.eager.guards.history import History, Loosening
+from stepfuse.frontends.eager.graph_break import GraphBreak
+from stepfuse.frontends.eager.guards.extents import DynamicShape, Extent
+from stepfuse.frontends.eager.guards.history import DynamicDimensions, History
 from stepfuse.frontends.eager.guards.library_state import LibraryState, class_names
 from stepfuse.frontends.eager.guards.values import (
     LIMITS,
     Data,
     Numbers,
     Outside,
-    StandIn,
+    Proxy,
     actual_of,
     call_on_actuals,
     is_container,
@@ -48,7 +48,7 @@ class Recording:
     call: Callable[[Any, Any, Any], Any]
     interpret: Callable[[FunctionType, dict[str, Any]], Any]
 
-    def __init__(self, history: History, loosens: bool, branches: bool) -> None:
+    def __init__(self, history: History, generalizes: bool, branches: bool) -> None:
         _register_conversion()
         self.guards, self.graph = Guards(), EagerGraph()
         self.library = LibraryState(lambda function: self.diversions.divert(function))
@@ -65,7 +65,7 @@ class Recording:
         self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
         self.has_custom_gradient = False
         self.identities = Identities()
-        self.loosening = Loosening(history, loosens)
+        self.dynamic = DynamicDimensions(history, generalizes)
         self._history = history.values
         self._loaded: dict[str, Any] = {}
         self._tensors: dict[int, tuple[Any, str]] = {}
@@ -78,26 +78,26 @@ class Recording:
         """A trace changes only what it made, and not from a loop's body, which it runs once."""
         home = self.homes.get(id(container))
         if flow.outside_arms(home) is not flow.outside_arms(flow.current_graph()):
-            raise Untraceable("a container from outside is changed")
+            raise GraphBreak("a container from outside is changed")
 
     def require_enclosed(self) -> None:
-        """A Python effect is moved out of a run's way only to keep a tape or a layer call whole."""
+        """A Python effect is moved out of a trace only to keep a tape or a layer call whole."""
         is_enclosed = private.record.could_possibly_record() or self.diversions.depth
         if not is_enclosed or flow.current_graph() is not self.graph:
-            raise Untraceable("an object from outside is changed")
+            raise GraphBreak("an object from outside is changed")
 
     def hand_over(self, value: Any) -> None:
         """Library code is about to use this object."""
         if id(value) not in self.made:
             self.library.add(value)
         elif type(value) is tf.GradientTape and self.homes[id(value)] is not flow.current_graph():
-            raise Untraceable("a tape is used in a loop or a branch")
+            raise GraphBreak("a tape is used in a loop or a branch")
 
     def load(self, value: Any, expression: str) -> Any:
         """Guard a value from outside, and return what stands for it in the trace."""
         source = self.guards.let(expression)
         if source not in self._loaded:
-            self._loaded[source] = self._stand_in(value, source)
+            self._loaded[source] = self._proxy(value, source)
         return self._loaded[source]
 
     def is_loaded(self, value: Any) -> bool:
@@ -107,7 +107,7 @@ class Recording:
         """As `load`, for an object that library code has handed us."""
         return self.load(value, self.guards.weak(value))
 
-    def _stand_in(self, value: Any, source: str) -> Any:
+    def _proxy(self, value: Any, source: str) -> Any:
         guards, kind = self.guards, type(value)
         if _is_fixed(value):
             guards.require_identical(source, value)
@@ -116,7 +116,7 @@ class Recording:
         if kind is private.EagerTensor:
             return self._tensor(value, source)
         if isinstance(value, np.ndarray):
-            sizes = self.loosening.shape(source, value.shape)
+            sizes = self.dynamic.shape(source, value.shape)
             guards.require_shape(f"{source}.shape", sizes)
             return (
                 Data(value, source, self, sizes)
@@ -132,7 +132,7 @@ class Recording:
             guards.require(f"{source}.as_list() == {value.as_list()}")
             return value
         if kind is dict:
-            guards.require(f"{source} is not G")  # Where the run's own bindings are yet to go.
+            guards.require(f"{source} is not G")  # Where the trace's own bindings are yet to go.
         if kind is tf.SparseTensor:
             return self._sparse_tensor(value, source)
         if kind in (tf.IndexedSlices, MethodType, slice):
@@ -140,18 +140,17 @@ class Recording:
             return kind(*(self.load(getattr(value, f), f"{source}.{f}") for f in fields))
         return Outside(value, source, self)
 
-    def _tensor(self, tensor: Any, source: str) -> Any:
+    def _tensor(self, tensor: tf.Tensor, source: str) -> Any:
         if id(tensor) in self._tensors:
             first = self._tensors[id(tensor)][1]
             self.guards.require(f"{source} is {first}")
             return self.inputs[first]
         if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):
-            raise Untraceable(f"a tensor of {tensor.dtype.name}")
+            raise GraphBreak(f"a tensor of {tensor.dtype.name}")
         self._tensors[id(tensor)] = tensor, source
-        self.guards.require(
-            f"{private.spell(source, 'datatype_enum')}() == {tensor.dtype.as_datatype_enum}"
-        )
-        sizes = self.loosening.shape(source, tuple(tensor.shape))
+        dtype = private.datatype_enum(tensor)
+        self.guards.require(f"{private.spell(source, 'datatype_enum')}() == {dtype}")
+        sizes = self.dynamic.shape(source, tuple(tensor.shape))
         self.guards.require_shape(private.spell(source, "shape_tuple") + "()", sizes)
         placeholder = self.inputs[source] = self.graph.placeholder(tensor.dtype, sizes)
         self.origins[id(placeholder)] = source
@@ -162,10 +161,10 @@ class Recording:
             self.attachments.append((source, placeholder, name, attached))
         return placeholder
 
-    def _sparse_tensor(self, tensor: Any, source: str) -> Any:
+    def _sparse_tensor(self, tensor: tf.Tensor, source: str) -> Any:
         """Its dense shape is a constant, since eager code can see it in `shape`."""
         if not vars(tensor).keys().isdisjoint(private.TENSOR_ATTACHMENTS):
-            raise Untraceable("a sparse tensor has a mask")
+            raise GraphBreak("a sparse tensor has a mask")
         self.guards.require(f"{source}.__dict__.keys().isdisjoint({private.TENSOR_ATTACHMENTS})")
         extents = tensor.dense_shape.numpy().tolist()
         self.guards.require(f"{source}.dense_shape.numpy().tolist() == {extents}")
@@ -184,7 +183,7 @@ class Recording:
         kind = type(value)
         if kind is Outside:
             self.writes.require_unwritten(value)
-        if issubclass(kind, StandIn):
+        if issubclass(kind, Proxy):
             return value.source
         if kind in (list, tuple):
             items = "".join(f"{self.expression(item)}, " for item in value)
@@ -198,7 +197,7 @@ class Recording:
             or isinstance(value, (str, type, np.dtype, tf.TensorShape))
         ):
             return self.guards.constant(value)
-        raise Untraceable(f"Python needs the value of a {kind.__name__}")
+        raise GraphBreak(f"Python needs the value of a {kind.__name__}")
 
     def arguments(self, args: Any, kwargs: dict[str, Any]) -> str:
         spelled = [self.expression(value) for value in args]
@@ -240,14 +239,14 @@ class Recording:
             return False
         if None in (kinds := leaf_kinds(value.actual)):
             return False
-        if self.loosening.shape(value.source, (len(value.actual),)) != (None,):
+        if self.dynamic.shape(value.source, (len(value.actual),)) != (None,):
             return False
         check, expected = map(self.guards.constant, (leaf_kinds, kinds))
         self.guards.require(f"{check}({value.source}) == {expected}")
         return True
 
     def sizes_of(self, array: Data) -> tuple[Any, ...]:
-        """Its `shape`. Each open extent is an input."""
+        """Its `shape`. Each dynamic dimension is an input."""
         return tuple(
             Extent(self.as_input(self.derive(np.size, array, axis), tf.int64))
             if size is None
@@ -272,7 +271,7 @@ class Recording:
         """The argument to hand to library code."""
         value = opened(value)
         kind = type(value)
-        if kind in (Numbers, LooseShape):
+        if kind in (Numbers, DynamicShape):
             return value
         if kind is Data:
             is_array = type(value.actual) is np.ndarray
@@ -284,7 +283,7 @@ class Recording:
             return self.pin(value)
         if kind is Outside:
             if not callable(value.actual):
-                raise Untraceable(f"library code is given a {type(value.actual).__name__}")
+                raise GraphBreak(f"library code is given a {type(value.actual).__name__}")
         elif kind is slice:
             return slice(*self.for_library((value.start, value.stop, value.step)))
         elif isinstance(value, dict):
@@ -305,7 +304,7 @@ class Recording:
         for leaf in tf.nest.flatten(value):
             if type(leaf) is Data and (limit := LIMITS.get(type(leaf.actual))):
                 if not abs(leaf.actual) < limit:
-                    raise Untraceable("a number is out of range")
+                    raise GraphBreak("a number is out of range")
                 self.guards.require(f"abs({leaf.source}) < {limit}")
         with tf.init_scope():
             example = tf.convert_to_tensor(actual_of(value), dtype)
@@ -315,8 +314,8 @@ class Recording:
             sizes = tuple(example.shape)
             if type(value) is Data:
                 sizes = value.sizes
-            elif any(map(_has_open_extent, tf.nest.flatten(value))):
-                sizes = self.loosening.alike(sizes)
+            elif any(map(_has_dynamic_size, tf.nest.flatten(value))):
+                sizes = self.dynamic.alike(sizes)
                 self.guards.require_shape(private.spell(source, "shape_tuple") + "()", sizes)
             self.inputs[source] = self.graph.placeholder(example.dtype, sizes)
         return tf.identity(self.inputs[source])  # Each conversion is a new tensor to a tape.
@@ -345,7 +344,7 @@ def _is_fixed(value: Any) -> bool:
     return is_library_object(value) and not _PASSING & class_names(value)
 
 
-def _has_open_extent(value: Any) -> bool:
+def _has_dynamic_size(value: Any) -> bool:
     return type(value) is Outside or (type(value) is Data and None in value.sizes)
 
 

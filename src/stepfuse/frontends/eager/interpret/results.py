@@ -1,4 +1,4 @@
-"""Spells out, for the generated function, the values that a run leaves behind."""
+"""Spells out, for the generated function, the values that a trace leaves behind."""
 
 from typing import Any
 
@@ -8,9 +8,9 @@ import tensorflow as tf
 from stepfuse.compat import private
 from stepfuse.frontends.eager.control import connections
 from stepfuse.frontends.eager.control.arrays import EagerArray, real_array
-from stepfuse.frontends.eager.graph_break import Untraceable
-from stepfuse.frontends.eager.guards.extents import Extent, LooseShape
-from stepfuse.frontends.eager.guards.values import StandIn, is_library_object, is_numeric
+from stepfuse.frontends.eager.graph_break import GraphBreak
+from stepfuse.frontends.eager.guards.extents import DynamicShape, Extent
+from stepfuse.frontends.eager.guards.values import Proxy, is_library_object, is_numeric
 from stepfuse.frontends.eager.interpret.recording import Recording
 
 
@@ -26,7 +26,7 @@ class Results:
 
     def __init__(self, recording: Recording) -> None:
         self.outputs: list[Any] = []
-        self.tensor_places: list[int] = []  # In `outputs`. The others hold sizes.
+        self.tensor_indices: list[int] = []  # In `outputs`. The others hold sizes.
         self.lines: list[str] = []
         self._recording = recording
         self._numbers = {id(it): number for it, number in recording.identities.fixed_numbers()}
@@ -55,7 +55,7 @@ class Results:
             if (after := getattr(placeholder, attribute, None)) is not before:
                 self.lines.append(f"{source}.{attribute} = {self.spell(after)}")
 
-    def _attach(self, tensor: Any, name: str) -> None:
+    def _attach(self, tensor: tf.Tensor, name: str) -> None:
         for attribute in private.TENSOR_ATTACHMENTS:
             if (attached := getattr(tensor, attribute, None)) is not None:
                 self.lines.append(f"{name}.{attribute} = {self.spell(attached)}")
@@ -63,20 +63,20 @@ class Results:
     def _expression(self, value: Any) -> str:
         recording, kind = self._recording, type(value)
         guards = recording.guards
-        if issubclass(kind, StandIn):
+        if issubclass(kind, Proxy):
             return value.source
         if kind is np.ndarray:  # Every call would hand out this one.
-            raise Untraceable("an array that library code has made outlives the run")
+            raise GraphBreak("an array that library code has made outlives the trace")
         if value is None or kind in (str, bytes, range, private.EagerTensor) or is_numeric(value):
             return guards.constant(value)
         if tf.is_symbolic_tensor(value):
             return recording.origins.get(id(value)) or self._object_for(value)
         if kind is Extent:
             return f"{private.spell(self._output(value.tensor), 'numpy')}().item()"
-        if kind is LooseShape:
+        if kind is DynamicShape:
             return f"{guards.constant(tf.TensorShape)}({self.spell(list(value))})"
         if kind in (list, dict) and recording.library.holds(value):
-            raise Untraceable("a container that a library holds is kept")
+            raise GraphBreak("a container that a library holds is kept")
         if kind is dict:
             pairs = (f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())
             return f"{{{', '.join(pairs)}}}"
@@ -112,9 +112,9 @@ class Results:
             return guards.weak(value)
         if recording.is_loaded(value):
             return guards.weak(value)
-        raise Untraceable(f"a {kind.__name__} outlives the run")
+        raise GraphBreak(f"a {kind.__name__} outlives the trace")
 
-    def _object_for(self, tensor: Any) -> str:
+    def _object_for(self, tensor: tf.Tensor) -> str:
         """`same` holds one tensor for each number that has crossed a branch or a loop."""
         passed = self._recording.identities.passed_number(tensor)
         if passed is not None:
@@ -123,12 +123,12 @@ class Results:
             return f"same.setdefault({self._numbers[id(tensor)]}, {self._tensor(tensor)})"
         return self._tensor(tensor)
 
-    def _tensor(self, tensor: Any) -> str:
-        self.tensor_places.append(len(self.outputs))
+    def _tensor(self, tensor: tf.Tensor) -> str:
+        self.tensor_indices.append(len(self.outputs))
         return self._output(tensor)
 
-    def _output(self, tensor: Any) -> str:
+    def _output(self, tensor: tf.Tensor) -> str:
         if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):
-            raise Untraceable(f"a tensor of {tensor.dtype.name} outlives the run")
+            raise GraphBreak(f"a tensor of {tensor.dtype.name} outlives the trace")
         self.outputs.append(tensor)
         return f"o[{len(self.outputs) - 1}]"

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Callable, Collection
 from typing import Any
 
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.interpret.recording import Recording
 
 DELETED = object()
@@ -21,21 +21,21 @@ class Scope:
         if name not in self._local:
             return self._outer(name)
         if self.bound.get(name, DELETED) is DELETED:
-            raise Untraceable(f"`{name}` is unbound")
+            raise GraphBreak(f"`{name}` is unbound")
         return self.bound[name]
 
     def earlier(self, _name: str, default: Any) -> Any:
-        """What a name that is not in `bound` held before the run."""
+        """What a name that is not in `bound` held before the trace."""
         return default
 
     def set(self, name: str, value: Any) -> None:
         if name not in self._local:
-            raise Untraceable(f"`{name}` belongs to another scope")
+            raise GraphBreak(f"`{name}` belongs to another scope")
         self.bound[name] = value
 
 
 class FrameScope(Scope):
-    """The frame in which the run starts. What it binds there is written back after the run."""
+    """The frame in which the trace starts. What it binds there is written back after the trace."""
 
     def __init__(
         self, recording: Recording, globals_: dict[str, Any], locals_: Any, local: Collection[str]
@@ -44,7 +44,7 @@ class FrameScope(Scope):
         self.globals, self._locals, self._local = globals_, locals_, local
         self._recording = recording
 
-    def place(self, name: str) -> str:
+    def namespace(self, name: str) -> str:
         return "L" if name in self._local else "G"
 
     def get(self, name: str) -> Any:
@@ -61,16 +61,16 @@ class FrameScope(Scope):
     def get_global(self, name: str) -> Any:
         if name in self.bound and name not in self._local:
             if self.bound[name] is DELETED:
-                raise Untraceable(f"`{name}` is unbound")
+                raise GraphBreak(f"`{name}` is unbound")
             return self.bound[name]
         return load_global(self._recording, self.globals, "G", name)
 
     def set(self, name: str, value: Any) -> None:
         if value is DELETED:
-            # Only a name that the run has bound itself, which then need never be written.
+            # Only a name that the trace has bound itself, which then need never be written.
             if name in (self._locals if name in self._local else self.globals):
-                raise Untraceable(f"`{name}` is deleted")
-            self._recording.guards.require(f"{name!r} not in {self.place(name)}")
+                raise GraphBreak(f"`{name}` is deleted")
+            self._recording.guards.require(f"{name!r} not in {self.namespace(name)}")
         self.bound[name] = value
 
 

@@ -1,4 +1,4 @@
-"""Traces the longest run of statements that can be traced, leaving no mark on the program.
+"""Traces the longest sequence of statements that can be traced, leaving no mark on the program.
 
 Tracing has a thread of its own. There no tape of the user's records it, no signal handler
 interrupts it, and its trace function displaces no debugger.
@@ -21,8 +21,8 @@ from stepfuse import collector
 from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.control import connections
-from stepfuse.frontends.eager.execute.trace import Run
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.execute.trace import Trace
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import ambient, library_code
 from stepfuse.frontends.eager.guards.history import History
 from stepfuse.frontends.eager.interpret import assignments
@@ -37,7 +37,7 @@ _log.propagate = False  # A script's own logging does not show our traces.
 
 
 class Need(enum.Enum):
-    """What may become of a local name after a run."""
+    """What may become of a local name after a trace."""
 
     NONE = enum.auto()  # The function returns without it.
     SEEN = enum.auto()  # Only a debugger could look at it.
@@ -57,30 +57,30 @@ class Job:
     globals: dict[str, Any]
     locals: Any
     local_names: Collection[str]
-    need_of: Callable[[str, int], Need]  # Of a local name, after a run of this length.
+    need_of: Callable[[str, int], Need]  # Of a local name, after a trace of this length.
     is_taped: bool
     history: History
-    loosens: bool
+    generalizes: bool
     branches: bool  # Whether tensors may decide branches and loops.
-    on_death: Callable[[Run], None]
+    on_death: Callable[[Trace], None]
 
 
 class _Shorter(BaseException):
-    def __init__(self, length: int, refusal: Untraceable | None = None, stop: int = 0) -> None:
-        self.length, self.refusal, self.stop = length, refusal, stop
+    def __init__(self, length: int, graph_break: GraphBreak | None = None, stop: int = 0) -> None:
+        self.length, self.graph_break, self.stop = length, graph_break, stop
 
 
 @dataclass
 class Outcome:
-    run: Run | None
-    stop: int  # The first statement that could not be traced, if `refusal` is set.
-    refusal: Untraceable | None
-    markers: Sequence[Any] = ()  # The places that the run covers,
+    trace: Trace | None
+    stop: int  # The first statement that could not be traced, if `graph_break` is set.
+    graph_break: GraphBreak | None
+    markers: Sequence[Any] = ()  # The markers that the trace covers,
     objects: Sequence[int] = ()  # and the identities of the library objects that it uses.
-    has_coincidence: bool = False  # Two open extents that can differ are equal just now.
+    has_coincidence: bool = False  # Two dynamic dimensions that can differ are equal just now.
 
 
-def trace(job: Job) -> Outcome:
+def trace_statements(job: Job) -> Outcome:
     arrive, future = ambient.carrier(), Future[Outcome]()
 
     @tf.autograph.experimental.do_not_convert  # Keras 2 would convert the user's functions.
@@ -88,7 +88,7 @@ def trace(job: Job) -> Outcome:
         try:
             future.set_result(_longest(job, arrive))
         except BaseException as error:
-            future.set_result(Outcome(None, 0, _as_refusal(error)))
+            future.set_result(Outcome(None, 0, _as_graph_break(error)))
 
     thread = threading.Thread(target=work, name="stepfuse-trace")
     # A finalizer of the user's must not run in the trace, which would stop it.
@@ -97,7 +97,7 @@ def trace(job: Job) -> Outcome:
             thread.start()
             return future.result()
         except RuntimeError as error:  # No thread can be started, as when Python is exiting.
-            return Outcome(None, 0, _as_refusal(error))
+            return Outcome(None, 0, _as_graph_break(error))
         finally:
             if thread.ident:
                 thread.join()  # After Ctrl-C too, the trace first puts everything back.
@@ -111,19 +111,19 @@ def _longest(job: Job, arrive: Callable[[], Callable[[], bool]]) -> Outcome:
             break
         except _Shorter as shorter:
             length = shorter.length
-            if shorter.refusal:
-                outcome.stop, outcome.refusal = shorter.stop, shorter.refusal
+            if shorter.graph_break:
+                outcome.stop, outcome.graph_break = shorter.stop, shorter.graph_break
     line = vars(job.nodes[0]).get("lineno")
-    _log.debug("line %s: %d of %d, then %r", line, length, len(job.nodes), outcome.refusal)
+    _log.debug("line %s: %d of %d, then %r", line, length, len(job.nodes), outcome.graph_break)
     return outcome
 
 
-def _as_refusal(error: BaseException) -> Untraceable:
+def _as_graph_break(error: BaseException) -> GraphBreak:
     """A copy with no traceback, which would keep the user's objects alive."""
     _log.debug("tracing stopped", exc_info=error)
-    if isinstance(error, Untraceable):
-        return Untraceable(str(error), error.reason, error.op)
-    return Untraceable(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
+    if isinstance(error, GraphBreak):
+        return GraphBreak(str(error), error.reason, error.op)
+    return GraphBreak(f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}")
 
 
 class _Attempt:
@@ -131,7 +131,7 @@ class _Attempt:
 
     def __init__(self, job: Job, length: int, is_undisturbed: Callable[[], bool]) -> None:
         self._job, self._length, self._is_undisturbed = job, length, is_undisturbed
-        self._recording = Recording(job.history, job.loosens, job.branches and not job.is_taped)
+        self._recording = Recording(job.history, job.generalizes, job.branches and not job.is_taped)
         self._interpreter = Interpreter(self._recording, job.globals, job.locals, job.local_names)
         self._binders: dict[str, tuple[int, Any]] = {}  # Which statement bound each name, to what.
         self._ends: list[int] = []  # The number of ops after each statement.
@@ -140,14 +140,14 @@ class _Attempt:
 
     def finish(self, outcome: Outcome) -> None:
         try:
-            outcome.run = self._trace()
+            outcome.trace = self._trace()
             outcome.markers = self._interpreter.markers
-            outcome.has_coincidence = self._recording.loosening.has_coincidence
+            outcome.has_coincidence = self._recording.dynamic.has_coincidence
             outcome.objects = self._recording.library.identities()
         finally:
             self._recording.library.restore_losses()
 
-    def _trace(self) -> Run:
+    def _trace(self) -> Trace:
         graph = self._recording.graph
         with graph.as_default():
             with private.ControlDependencies() as dependencies:
@@ -164,29 +164,27 @@ class _Attempt:
             results = Results(self._recording)
             ending = self._ending(results)
             with self._blaming(self._length - 1):
-                return self._run(results, ending)
+                return self._assemble(results, ending)
 
     @contextlib.contextmanager
     def _blaming(self, index: int) -> Iterator[None]:
         try:
             yield
-        except (Exception, Untraceable) as error:
+        except (Exception, GraphBreak) as error:
             length = max((worked + 1 for worked in self._worked if worked < index), default=0)
-            raise _Shorter(length, _as_refusal(error), index) from None
+            raise _Shorter(length, _as_graph_break(error), index) from None
 
     def _statement(self, index: int, node: ast.AST) -> None:
         graph = self._recording.graph
         with _undone(self._recording):
             value = self._interpreter.run(node)
         if not self._is_undisturbed():
-            raise Untraceable("the enclosing layer call is changed")
+            raise GraphBreak("the enclosing layer call is changed")
         connections.check(self._recording)
         assignments.require_unseen(self._recording)
         self._value = value if isinstance(node, ast.expr) else None
         if self._job.is_taped and self._recording.has_custom_gradient:
-            raise Untraceable(
-                "a custom gradient under a tape that outlives the run", Reason.EAGER_TAPE
-            )
+            raise GraphBreak("it has a custom gradient", Reason.EAGER_TAPE)
         operations = graph.get_operations()
         added = operations[self._ends[-1] if self._ends else 0 :]
         graphs.check(graph, added)
@@ -198,19 +196,19 @@ class _Attempt:
                 self._binders[name] = index, bound
 
     def _check_draws(self) -> None:
-        """The stream of an op with a seed of its own cannot be rewound after a failed run."""
+        """The stream of an op with a seed of its own cannot be rewound after a failed trace."""
         graph = self._recording.graph
         operations = graph.get_operations()
         seeded = graph.draws.seeded
-        is_loose = self._recording.loosening.sizes  # Any two extents may then fail to match.
-        if not seeded or not (is_loose or any(map(graphs.can_fail, operations))):
+        is_dynamic = self._recording.dynamic.sizes  # Any two extents may then fail to match.
+        if not seeded or not (is_dynamic or any(map(graphs.can_fail, operations))):
             return
         position = operations.index(seeded[0].placeholder.op)
         with self._blaming(sum(end <= position for end in self._ends)):
-            raise Untraceable("a seeded draw beside an op that can fail", Reason.EAGER_RANDOM)
+            raise GraphBreak("a seeded draw beside an op that can fail", Reason.EAGER_RANDOM)
 
     def _ending(self, results: Results) -> list[str]:
-        lines, bound_locals = [], []
+        lines, bound_locals, weak = [], [], self._recording.guards.weak
         for name, (index, value) in self._binders.items():
             is_local = name in self._job.local_names
             need = self._job.need_of(name, self._length) if is_local else Need.READ
@@ -228,29 +226,27 @@ class _Attempt:
             lines += self._recording.writes.lines(results.spell)
             for layer, losses in self._recording.library.added_losses():
                 spelled = results.spell(tuple(losses))
-                lines.append(
-                    f"{private.spell(self._recording.guards.weak(layer), 'losses')}[:] = {spelled}"
-                )
+                lines.append(f"{private.spell(weak(layer), 'losses')}[:] = {spelled}")
         return [*results.finished_lines(), *lines, f"return {{{', '.join(bound_locals)}}}, {value}"]
 
     def _shown(self, results: Results, value: Any) -> str:
         try:
             return results.spell(value)
-        except Untraceable:
+        except GraphBreak:
             return self._recording.guards.constant(_NotKept())
 
-    def _run(self, results: Results, ending: list[str]) -> Run:
+    def _assemble(self, results: Results, ending: list[str]) -> Trace:
         recording, job = self._recording, self._job
         _guard_surroundings(recording)
         graphs.keep_checks(recording.graph, results.outputs)
         inputs = [*recording.inputs.values()]
-        run = Run(recording.graph, inputs, results.outputs, self._length, job.is_taped)
-        run.use.referents = recording.guards.referents()
-        run.has_flow = recording.flow.is_used
-        run.tensor_places, on_death = results.tensor_places, job.on_death
+        trace = Trace(recording.graph, inputs, results.outputs, self._length, job.is_taped)
+        trace.use.referents = recording.guards.referents()
+        trace.has_flow = recording.flow.is_used
+        trace.tensor_indices, on_death = results.tensor_indices, job.on_death
         call = f"o = execute([{', '.join(recording.inputs)}])"
-        run.step = recording.guards.function([call, *ending], lambda _: on_death(run))
-        return run
+        trace.step = recording.guards.function([call, *ending], lambda _: on_death(trace))
+        return trace
 
 
 @contextlib.contextmanager
@@ -266,33 +262,30 @@ def _undone(recording: Recording) -> Iterator[None]:
         recording.watch.release_functions()
         recording.diversions.restore()
         changes = recording.library.restore()
-    if recording.watch.refusal:
-        raise recording.watch.refusal
+    if recording.watch.graph_break:
+        raise recording.watch.graph_break
     if changes:
-        raise Untraceable(f"library code changes {changes[0]}")
+        raise GraphBreak(f"library code changes {changes[0]}")
 
 
 def _guard_surroundings(recording: Recording) -> None:
-    guards, watch = recording.guards, recording.watch
-    recording.library.guard(guards)
-    library_code.watch(
-        watch.namespaces.values(), recording.library.classes, recording.library.names
-    )
+    guards, watch, library = recording.guards, recording.watch, recording.library
+    library.guard(guards)
+    library_code.watch(watch.namespaces.values(), library.classes, library.names)
     if recording.flow.lists_variables:
         connections.require_watched(recording)
     if "gradient" in watch.functions:
         recording.require_distinct_tensors()
     if recording.graph.deferred_external_captures:
-        raise Untraceable("a tf.function reads a value afresh on each call")
+        raise GraphBreak("a tf.function reads a value afresh on each call")
     for function in watch.traced_functions:
         source = guards.weak(function)  # A further trace could fit the arguments better.
         count = len(private.function_cache(function))
         guards.require(f"len({private.spell(source, 'function_cache')}) == {count}")
         guards.require(f"not {private.spell(source, 'run_functions_eagerly')}")
     for variable in recording.graph.variables:
-        guards.require(
-            f"{private.spell(guards.weak(variable), 'trainable')} is {variable.trainable}"
-        )
+        source = private.spell(guards.weak(variable), "trainable")
+        guards.require(f"{source} is {variable.trainable}")
     for namespace in watch.settings.values():
         for name in sorted(recording.library.names.intersection(namespace)):
             if name.isupper():

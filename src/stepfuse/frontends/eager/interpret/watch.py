@@ -17,7 +17,7 @@ import tensorflow as tf
 from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.control import flow
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import Data, is_library_module
 from stepfuse.frontends.eager.interpret.graph import EagerGraph
 from stepfuse.user_code import is_user_file
@@ -56,7 +56,7 @@ class Watch:
     """A trace function for `sys.settrace`. It also collects what library code may have read."""
 
     def __init__(self, graph: EagerGraph, names: set[str]) -> None:
-        self.refusal: Untraceable | None = None  # Kept, in case a bare `except` swallows it.
+        self.graph_break: GraphBreak | None = None  # Kept, in case a bare `except` swallows it.
         self.settings: dict[str, dict[str, Any]] = {}  # The globals of each such module read.
         self.namespaces: dict[str, dict[str, Any]] = {}  # And of each library module that ran.
         self.functions: set[str] = set()  # The names of the library functions that ran.
@@ -80,19 +80,19 @@ class Watch:
 
     def __call__(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         if id(frame.f_code) not in self._harmless and (effect := self._effect(frame)):
-            self._refuse(Untraceable(effect))
+            self._break_graph(GraphBreak(effect))
         return self._follow_gradient(frame) if frame.f_code is _GRADIENT else None
 
-    def _refuse(self, refusal: Untraceable) -> NoReturn:
+    def _break_graph(self, graph_break: GraphBreak) -> NoReturn:
         """Python drops a trace function that raises, and a bare `except` would go on unwatched."""
 
         def resume(*_: Any) -> None:
             sys.setprofile(None)
             sys.settrace(self)
 
-        self.refusal = self.refusal or refusal
+        self.graph_break = self.graph_break or graph_break
         sys.setprofile(resume)
-        raise refusal
+        raise graph_break
 
     def _follow_gradient(self, frame: FrameType) -> Any:
         """The trace function for this one call, which sees what it returns."""
@@ -139,9 +139,7 @@ class Watch:
             return "a tf.function is called"
         if private.run_functions_eagerly(function) or not len(private.function_cache(function)):
             return "a tf.function runs its Python"
-        if not private.lock(function).acquire(
-            blocking=False
-        ):  # The thread that waits for us may own it.
+        if not private.lock(function).acquire(blocking=False):  # The waiting thread may own it.
             return "a tf.function is in use"
         self.traced_functions.append(function)
         return None
@@ -156,7 +154,7 @@ class Watch:
         if type(seed) is Data:
             return "the seed of a random op changes"
         if flow.current_graph() is not self._graph:
-            self._refuse(Untraceable("a loop or a branch draws numbers", Reason.EAGER_RANDOM))
+            self._break_graph(GraphBreak("a loop or a branch draws numbers", Reason.EAGER_RANDOM))
         self._graph.draws.note_request(seed)
         return None
 

@@ -1,13 +1,13 @@
-"""Writes to the user's objects that a run puts off until its native call has returned.
+"""Writes to the user's objects that a trace puts off until its native call has returned.
 
-That keeps a tape's block or a layer's call in one piece. Elsewhere a write just ends the run.
+That keeps a tape's block or a layer's call in one piece. Elsewhere a write just ends the trace.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import Outside
 from stepfuse.frontends.eager.guards.writer import Guards
 
@@ -38,7 +38,7 @@ class Writes:
         return (write.owner for write in self._writes if write.function is not setattr)
 
     def assigned(self, owner: Any, source: str, name: str) -> list[Any]:
-        """The value that the run has given this attribute, if it has."""
+        """The value that the trace has given this attribute, if it has."""
         writes = [one for one in self._writes if one.function is setattr]
         named = [write for write in writes if write.arguments[0] == name]
         return [write.arguments[1] for write in self._to(owner, source, named)][-1:]
@@ -46,7 +46,7 @@ class Writes:
     def require_unwritten(self, container: Outside) -> None:
         writes = [write for write in self._writes if write.function is not setattr]
         if self._to(container.actual, container.source, writes):
-            raise Untraceable("a container from outside is changed and then read")
+            raise GraphBreak("a container from outside is changed and then read")
 
     def _to(self, owner: Any, source: str, writes: Iterable[_Write]) -> list[_Write]:
         """Those of these writes that go to this object. Every call must find the same ones."""

@@ -1,4 +1,4 @@
-"""The random ops of one run: what stands for each in its graph, and what each call feeds it."""
+"""The random ops of one trace: what stands for each in its graph, and what each call feeds it."""
 
 import functools
 import secrets
@@ -12,7 +12,7 @@ from stepfuse.backend.tensors import Tensor, snapshot
 from stepfuse.compat import private
 from stepfuse.devices.placement import accelerator
 from stepfuse.diagnostics.reasons import Reason
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.random import kernel_streams, seeded_draws, stateless
 from stepfuse.frontends.eager.random.kernel_streams import CatchUp, Seeds
 from stepfuse.frontends.eager.random.seeded_draws import SeededDraw
@@ -23,7 +23,7 @@ class _FreshDraw:
 
     def __init__(self, op_type: str, inputs: list[Any], types: dict[str, int], stream: Any) -> None:
         self.stream, self.words = stream, stateless.stream_words(op_type)
-        self.result = stateless.twin(op_type, inputs, types, stream)
+        self.result = stateless.form(op_type, inputs, types, stream)
         self.catch_up = functools.lru_cache(functools.partial(_catch_up, op_type, types))
 
 
@@ -50,20 +50,20 @@ class Draws:
         self._last_seed, self._is_requested = seed, True
         self._requests += seed is None
 
-    def add(self, op_type: str, inputs: list[Any], types: dict[str, int]) -> Any:
+    def add(self, op_type: str, inputs: list[tf.Tensor], types: dict[str, int]) -> Any:
         """The result of the op that the last request was for."""
         seed, is_requested, self._is_requested = self._last_seed, self._is_requested, False
         if not is_requested:
-            raise Untraceable("a raw random op is given its seeds", Reason.EAGER_RANDOM, op_type)
+            raise GraphBreak("a raw random op is given its seeds", Reason.EAGER_RANDOM, op_type)
         if op_type == "Multinomial" and accelerator():
-            raise Untraceable("a GPU picks other categories", Reason.EAGER_RANDOM, op_type)
+            raise GraphBreak("a GPU picks other categories", Reason.EAGER_RANDOM, op_type)
         if seed is None:
             draw = _FreshDraw(op_type, inputs, types, self._placeholder(tf.uint64, [3]))
             self._fresh[self._requests - 1] = draw
             return draw.result
         values = [tf.get_static_value(tensor) for tensor in inputs]
         if op_type not in seeded_draws.OPS or any(value is None for value in values):
-            raise Untraceable("an op with a seed has computed inputs", Reason.EAGER_RANDOM, op_type)
+            raise GraphBreak("an op with a seed has computed inputs", Reason.EAGER_RANDOM, op_type)
         placeholder = self._placeholder(types.get("dtype") or types["Tout"], values[0].tolist())
         with tf.init_scope():
             constants = [tf.constant(value) for value in values]
@@ -71,7 +71,7 @@ class Draws:
         return placeholder
 
     def inputs(self) -> list[Any]:
-        """These follow the run's own inputs."""
+        """These follow the trace's own inputs."""
         streams = [draw.stream for draw in self._fresh.values()]
         return streams + [draw.placeholder for draw in self.seeded]
 
@@ -81,11 +81,7 @@ class Draws:
 
     def run(self, call: Callable[[list[Tensor]], Any], first_output: int) -> list[Tensor] | None:
         """Call with the values of `inputs()`. If that gives None, nothing has been drawn."""
-        source = (
-            private.rng(private.context.context())
-            if private.context.global_seed() is not None
-            else None
-        )
+        source = None if private.global_seed() is None else private.rng(private.eager_context())
         state = source and source.getstate()
         seeds = self._next_seeds(is_seeded=source is not None)
         pairs = [*zip(self._fresh.values(), seeds, strict=True)]
@@ -99,8 +95,8 @@ class Draws:
             if source:
                 source.setstate(state)
         elif source:
-            for place, (draw, own) in enumerate(pairs, first_output):
-                shape = tuple(private.numpy(outputs[place]).tolist())
+            for index, (draw, own) in enumerate(pairs, first_output):
+                shape = tuple(private.numpy(outputs[index]).tolist())
                 kernel_streams.note_native(own, draw.catch_up(shape))
         return outputs
 

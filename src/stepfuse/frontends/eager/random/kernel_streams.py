@@ -33,11 +33,7 @@ def note_native(seeds: Seeds, catch_up: CatchUp) -> None:
 def noting_seeds(stock: Method) -> Method:
     def get_seed(op_seed: Any) -> Any:
         seeds = stock(op_seed)
-        if (
-            type(seeds[1]) is int
-            and tf.executing_eagerly()
-            and private.context.global_seed() is not None
-        ):
+        if type(seeds[1]) is int and tf.executing_eagerly() and private.global_seed() is not None:
             catch_up, _taken[seeds[1]] = _taken.get(seeds[1]), None
             if catch_up:
                 catch_up(seeds)

@@ -1,6 +1,6 @@
 """NumPy's random draws inside a tape's block or a layer's call, which they would otherwise split.
 
-The guards make them, in order, and take them back unless the run then goes through. A trace draws
+The guards make them, in order, and take them back unless the trace then goes through. A trace draws
 from a copy of the generator.
 """
 
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from stepfuse.frontends.eager.graph_break import Untraceable
+from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import Outside, call_on_actuals
 from stepfuse.frontends.eager.interpret.recording import Recording
 
@@ -53,7 +53,7 @@ def _trace(
 ) -> Any:
     recording.require_enclosed()
     if "out" in kwargs or (name in _THIRD_IS_OUT and len(args) > 2):
-        raise Untraceable("NumPy may write to an array")
+        raise GraphBreak("NumPy may write to an array")
     spelled = recording.arguments(args, kwargs)
     if id(generator) not in recording.generators:
         recording.generators[id(generator)] = _copy(generator)

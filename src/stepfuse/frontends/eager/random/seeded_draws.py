@@ -1,4 +1,4 @@
-"""A random op with a `seed` of its own has one long stream, whose place only its kernel knows.
+"""A random op with a `seed` of its own has one long stream, whose position only its kernel knows.
 
 So TensorFlow makes such a draw, just before the native call.
 """
@@ -15,14 +15,14 @@ from stepfuse.frontends.eager.random.kernel_streams import Seeds
 
 OPS = ("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal")
 
-# What failed runs drew, by op and seeds. The kernel for those seeds has moved on and cannot be
+# What failed traces drew, by op and seeds. The kernel for those seeds has moved on and cannot be
 # rewound, so whoever asks for them next is given these.
 _unclaimed: dict[tuple[Any, ...], Any] = {}
 
 
-def run_kernel(op_type: str, inputs: list[Any], types: dict[str, int], seeds: Seeds) -> Any:
+def run_kernel(op_type: str, inputs: list[tf.Tensor], types: dict[str, int], seeds: Seeds) -> Any:
     attributes = ("seed", seeds[0], "seed2", seeds[1], *sum(types.items(), ()))
-    return private.eager_execute(op_type, 1, inputs, attributes, private.context.context())[0]
+    return private.eager_execute(op_type, 1, inputs, attributes, private.eager_context())[0]
 
 
 @dataclass

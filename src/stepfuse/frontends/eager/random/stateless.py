@@ -13,8 +13,8 @@ _MULTIPLIERS, _KEY_STEPS, _ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB6
 _INVERSES = tuple(pow(multiplier, -1, _WORD + 1) for multiplier in _MULTIPLIERS)
 _MIXING_KEY = (0x3EC8F720, 0x02461E29)  # With which an op that takes a `seed` derives its stream.
 
-# Each op's twin, and the names that the twin gives to the op's inputs.
-TWINS = {
+# Each op's stateless form, and the names that it gives to the op's inputs.
+STATELESS_FORMS = {
     "RandomUniform": ("StatelessRandomUniformV2", "shape"),
     "RandomUniformInt": ("StatelessRandomUniformIntV2", "shape", "minval", "maxval"),
     "RandomStandardNormal": ("StatelessRandomNormalV2", "shape"),
@@ -27,9 +27,9 @@ TWINS = {
 _TAKE_A_SEED = ("RandomPoissonV2", "Multinomial")  # The others take a key and a counter.
 
 
-def twin(op_type: str, inputs: list[Any], types: dict[str, int], stream: Any) -> Any:
+def form(op_type: str, inputs: list[tf.Tensor], types: dict[str, int], stream: Any) -> Any:
     """`stream` is to be fed what `stream_words` gives."""
-    name, *input_names = TWINS[op_type]
+    name, *input_names = STATELESS_FORMS[op_type]
     arguments = dict(zip(input_names, inputs, strict=True))
     arguments |= {key: tf.as_dtype(types[key]) for key in ("dtype", "output_dtype") if key in types}
     if op_type in ("RandomGamma", "RandomPoissonV2"):  # Their shapes leave the parameter's out.

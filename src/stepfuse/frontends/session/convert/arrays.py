@@ -36,7 +36,7 @@ class Arrays:
             self._bindings[key] = self._bindings[key]  # Out of its optional, for both arms.
         return carried, local + [(Array(op), "items") for op in ops if self.handles.stands(op)]
 
-    def copy(self, op: Any) -> None:
+    def copy(self, op: tf.Operation) -> None:
         array = self.handles.used_by(op)
         if op.type not in CREATING and not self._find(array):
             raise Declined(Reason.SESSION, f"{op.name} uses an array that a loop passes on")
@@ -67,49 +67,48 @@ class Arrays:
         self._bindings[array, "marks"] = lists.of_rows(tf.zeros([lists.length_of(items)], tf.int64))
         self._bindings[array, "shape"] = lists.of_rows(tf.zeros([1], tf.float64))
 
-    def _places(self, op: Any) -> lists.Places:
+    def _positions(self, op: tf.Operation) -> lists.Positions:
         maker = self._scopes.original(op.inputs[1]).op
         if op.type in ("TensorArrayReadV3", "TensorArrayWriteV3"):
             return tf.ensure_shape(self._value(op.inputs[1]), [])
-        places = tf.ensure_shape(self._value(op.inputs[1]), [None])
+        positions = tf.ensure_shape(self._value(op.inputs[1]), [None])
         is_range = maker.type == "Range" and maker in self._scopes.tests
         if is_range and list(map(self._scopes.constant, maker.inputs))[::2] == [0, 1]:
-            return lists.Leading(tf.size(places))
-        return places
+            return lists.Leading(tf.size(positions))
+        return positions
 
-    def _mark(self, array: Array, places: lists.Places, amount: int) -> Any:
-        amounts = tf.fill(lists.shape_of(places), tf.constant(amount, tf.int64))
-        marks = lists.add(self._bindings[array, "marks"], places, amounts)
+    def _mark(self, array: Array, positions: lists.Positions, amount: int) -> Any:
+        amounts = tf.fill(lists.shape_of(positions), tf.constant(amount, tf.int64))
+        marks = lists.add(self._bindings[array, "marks"], positions, amounts)
         self._bindings[array, "marks"] = marks
-        return lists.read(marks, places, tf.int64)
+        return lists.read(marks, positions, tf.int64)
 
-    def _create(self, op: Any, array: Array) -> list[Any]:
+    def _create(self, op: tf.Operation, array: Array) -> list[Any]:
         length = self._value(op.inputs[0])
         self._start(array, lists.reserved(length, self._dtype(array), self._element_shape(array)))
         return [None, _flow()]
 
-    def _write(self, op: Any, array: Array) -> list[Any]:
-        places, values = self._places(op), self._value(op.inputs[2])
+    def _write(self, op: tf.Operation, array: Array) -> list[Any]:
+        positions, values = self._positions(op), self._value(op.inputs[2])
         if array.gradients:
-            _require(self._mark(array, places, 1) < _READ)
-            self._bindings[array, "items"] = lists.add(
-                self._bindings[array, "items"], places, values
-            )
+            _require(self._mark(array, positions, 1) < _READ)
+            items = self._bindings[array, "items"]
+            self._bindings[array, "items"] = lists.add(items, positions, values)
             return [_flow()]
         if array.made_by.get_attr("dynamic_size"):
-            self._grow(array, lists.end_of(places))
-        _require(tf.equal(self._mark(array, places, 1), 1))
+            self._grow(array, lists.end_of(positions))
+        _require(tf.equal(self._mark(array, positions, 1), 1))
         shape, items = self._element_shape(array), self._bindings[array, "items"]
         frames = self._scopes.frames
-        values = _fitted(values, shape, places)
+        values = _fitted(values, shape, positions)
         if array.made_by.get_attr("identical_element_shapes") and not shape.is_fully_defined():
-            self._require_one_shape(array, tf.shape(values)[int(lists.are_many(places)) :])
+            self._require_one_shape(array, tf.shape(values)[int(lists.are_many(positions)) :])
         is_first = self.handles.writers[array] == [op] and frames[op] == frames[array.made_by]
-        if type(places) is lists.Leading and is_first:
-            _require(tf.equal(tf.shape(values)[0], places.size))
+        if type(positions) is lists.Leading and is_first:
+            _require(tf.equal(tf.shape(values)[0], positions.size))
             items = lists.resized(lists.of_rows(values, shape), lists.length_of(items))
         else:
-            items = lists.write(items, places, values)
+            items = lists.write(items, positions, values)
         self._bindings[array, "items"] = items
         return [_flow()]
 
@@ -117,18 +116,18 @@ class Arrays:
         """The first write settles it. It is kept as one number: a polynomial's value at e."""
         powers = tf.exp(tf.range(tf.size(shape), dtype=tf.float64))
         number = 1 + tf.reduce_sum(tf.cast(shape + 1, tf.float64) * powers)
-        kept, place = self._bindings[array, "shape"], tf.constant(0)
-        settled = lists.read(kept, place, tf.float64)
+        kept, position = self._bindings[array, "shape"], tf.constant(0)
+        settled = lists.read(kept, position, tf.float64)
         _require(tf.equal(settled, 0) | tf.equal(settled, number))
-        self._bindings[array, "shape"] = lists.write(kept, place, number)
+        self._bindings[array, "shape"] = lists.write(kept, position, number)
 
     def _grow(self, array: Array, end: Any) -> None:
         for key in ((array, "items"), (array, "marks")):
             length = tf.maximum(lists.length_of(self._bindings[key]), end)
             self._bindings[key] = lists.resized(self._bindings[key], length)
 
-    def _note_read(self, op: Any, array: Array, places: lists.Places) -> None:
-        marks, creator = self._mark(array, places, _READ), self.handles.creator(array)
+    def _note_read(self, op: tf.Operation, array: Array, positions: lists.Positions) -> None:
+        marks, creator = self._mark(array, positions, _READ), self.handles.creator(array)
         if array.gradients or creator.get_attr("clear_after_read"):
             _require(marks < 2 * _READ)
         shapes = [self._element_shape(array)]
@@ -142,18 +141,18 @@ class Arrays:
             _require(is_written)
         _require(tf.reduce_any(is_written))
 
-    def _read(self, op: Any, array: Array) -> list[Any]:
-        places = self._places(op)
-        self._note_read(op, array, places)
-        values = lists.read(self._bindings[array, "items"], places, self._dtype(array))
+    def _read(self, op: tf.Operation, array: Array) -> list[Any]:
+        positions = self._positions(op)
+        self._note_read(op, array, positions)
+        values = lists.read(self._bindings[array, "items"], positions, self._dtype(array))
         if op.type == "TensorArrayGatherV3":
-            values = _fitted(values, tf.TensorShape(op.get_attr("element_shape")), places)
+            values = _fitted(values, tf.TensorShape(op.get_attr("element_shape")), positions)
         return [values]
 
-    def _concatenate(self, op: Any, array: Array) -> list[Any]:
+    def _concatenate(self, op: tf.Operation, array: Array) -> list[Any]:
         items = self._bindings[array, "items"]
-        places = lists.Leading(lists.length_of(items))
-        _require(tf.equal(self._mark(array, places, _READ), _READ + 1))
+        positions = lists.Leading(lists.length_of(items))
+        _require(tf.equal(self._mark(array, positions, _READ), _READ + 1))
         return list(
             tf.raw_ops.TensorListConcatV2(
                 input_handle=items,
@@ -169,7 +168,7 @@ class Arrays:
     def _gradient(self, _op: Any, _array: Array) -> list[Any]:
         return [None, _flow()]
 
-    def _create_stack(self, op: Any, array: Array) -> list[Any]:
+    def _create_stack(self, op: tf.Operation, array: Array) -> list[Any]:
         if self._scopes.constant(op.inputs[0]) != -1:
             raise Declined(Reason.SESSION, f"{op.name} has a limit")
         self._bindings[array, "items"] = tf.raw_ops.EmptyTensorList(
@@ -180,7 +179,7 @@ class Arrays:
     def _stacked(self, stack: Array) -> Any:
         return tf.int32 if stack in self.handles.held else stack.made_by.get_attr("elem_type")
 
-    def _push(self, op: Any, stack: Array) -> list[Any]:
+    def _push(self, op: tf.Operation, stack: Array) -> list[Any]:
         if self.handles.is_spare(stack):
             return [None]
         held = self.handles.held.get(stack)
@@ -190,7 +189,7 @@ class Arrays:
         )
         return [None if held else value]
 
-    def _pop(self, op: Any, stack: Array) -> list[Any]:
+    def _pop(self, op: tf.Operation, stack: Array) -> list[Any]:
         if self.handles.is_spare(stack):
             return [None]
         self._bindings[stack, "items"], value = tf.raw_ops.TensorListPopBack(
@@ -209,10 +208,10 @@ def _keys(array: Array) -> list[Any]:
     return [(array, part) for part in (["items"] if is_stack else ["items", "marks", "shape"])]
 
 
-def _fitted(values: Any, element: Any, places: lists.Places) -> Any:
+def _fitted(values: Any, element: Any, positions: lists.Positions) -> Any:
     if element.rank is None:
         return values
-    return tf.ensure_shape(values, [None] * lists.are_many(places) + element.as_list())
+    return tf.ensure_shape(values, [None] * lists.are_many(positions) + element.as_list())
 
 
 def _flow() -> Any:

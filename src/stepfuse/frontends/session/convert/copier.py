@@ -11,7 +11,7 @@ from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.frontends.session.convert.bindings import Bindings
 from stepfuse.frontends.session.convert.scopes import Scopes
-from stepfuse.frontends.session.convert.subgraph import Subgraph, resource_twin
+from stepfuse.frontends.session.convert.subgraph import Subgraph, resource_form
 from stepfuse.graph.implementations import forms_for_cpu
 from stepfuse.graph.model import FETCHED
 
@@ -32,16 +32,16 @@ class Copier:
         self._stale: set[int] = set()
         self._read: list[Any] = []
 
-    def bind(self, variable: Any, handle: Any) -> None:
+    def bind(self, variable: tf.Operation, handle: tf.Tensor) -> None:
         table = self._values if variable.type == "VarHandleOp" else self._references
         table[id(variable.outputs[0])] = _graph().capture(handle)
 
-    def bind_merged(self, tensor: Any, value: Any) -> None:
+    def bind_merged(self, tensor: tf.Tensor, value: Any) -> None:
         self._values[id(tensor)] = value
         self._stale.discard(id(tensor))
         self.expect_unchanged(tensor)
 
-    def expect_unchanged(self, tensor: Any) -> None:
+    def expect_unchanged(self, tensor: tf.Tensor) -> None:
         for variable in self._part.variables_shared_by(tensor):
             self._sharing[id(self._references[id(variable.outputs[0])])].add(id(tensor))
 
@@ -54,7 +54,7 @@ class Copier:
             if tensor.op not in ops:
                 self._check(tensor)
 
-    def value(self, tensor: Any) -> Any:
+    def value(self, tensor: tf.Tensor) -> Any:
         tensor = self._scopes.source(tensor)
         self._check(tensor)
         self._read.append(tensor)
@@ -65,7 +65,7 @@ class Copier:
             self._plain(tensor.op)
         return self._values[id(tensor)]
 
-    def copy(self, op: Any) -> None:
+    def copy(self, op: tf.Operation) -> None:
         if op in self._part.passed:
             self._hand_on(op, *self._part.passed[op])
         elif op.type == "Identity" and self._is_shared(op.inputs[0]):
@@ -73,47 +73,46 @@ class Copier:
         else:
             before = self._controls(op) + self._before_references(op)
             with _graph().control_dependencies([each for each in before if each.graph is _graph()]):
-                self._copies[op] = [self._update(op) if resource_twin(op) else self._plain(op)]
+                self._copies[op] = [self._update(op) if resource_form(op) else self._plain(op)]
 
-    def _check(self, tensor: Any) -> None:
+    def _check(self, tensor: tf.Tensor) -> None:
         is_alias = self._is_reference(tensor) and not private.is_ref_dtype(tensor.dtype)
         is_stale = self._stale and id(self._scopes.original(tensor)) in self._stale
         if is_stale or (is_alias and not self._is_shared(tensor)):
             raise Declined(Reason.SESSION, f"{tensor.name} may or may not see an assignment")
 
-    def _hand_on(self, op: Any, source: Any, target: Any) -> None:
+    def _hand_on(self, op: tf.Operation, source: Any, target: Any) -> None:
         """Lets the op's output `target` stand for its input `source`."""
         self._copies[op] = self._controls(op) + self._copies.get(source.op, [])
-        if self._is_shared(source) or (
-            private.is_ref_dtype(target.dtype) and self._is_reference(source)
-        ):
+        is_reference = private.is_ref_dtype(target.dtype) and self._is_reference(source)
+        if self._is_shared(source) or is_reference:
             self._references[id(target)] = self._handle(source)
         else:
             self._values[id(target)] = self.value(source)
 
-    def _controls(self, op: Any) -> list[Any]:
+    def _controls(self, op: tf.Operation) -> list[Any]:
         return [each for control in op.control_inputs for each in self._copies.get(control, ())]
 
-    def _handle(self, tensor: Any) -> Any:
+    def _handle(self, tensor: tf.Tensor) -> Any:
         if (handle := self._references.get(id(self._scopes.source(tensor)))) is None:
             raise Declined(Reason.SESSION, f"a branch or a loop chooses the variable {tensor.name}")
         return handle
 
-    def _is_shared(self, tensor: Any) -> bool:
+    def _is_shared(self, tensor: tf.Tensor) -> bool:
         """Whether it has a variable's memory, so that its users see the updates until then."""
         return self._is_reference(tensor) and id(self._handle(tensor)) not in self._replaced
 
-    def _is_reference(self, tensor: Any) -> bool:
+    def _is_reference(self, tensor: tf.Tensor) -> bool:
         key = id(self._scopes.source(tensor))
         return key in self._references and key not in self._values
 
-    def _before_references(self, op: Any) -> list[Any]:
+    def _before_references(self, op: tf.Operation) -> list[Any]:
         sources = [tensor.op for tensor in op.inputs if self._is_reference(tensor)]
         return [each for source in sources for each in self._copies.get(source, ())]
 
-    def _plain(self, op: Any) -> Any:
+    def _plain(self, op: tf.Operation) -> Any:
         attributes = {
-            name: value for name, value in op.node_def.attr.items() if name != private.COLOCATION
+            name: it for name, it in op.node_def.attr.items() if name != private.COLOCATION
         }
         if op in self._fetched:
             attributes[FETCHED] = tf.compat.v1.AttrValue(b=True)
@@ -126,20 +125,20 @@ class Copier:
             self._values[id(original)] = tensor
         return copy
 
-    def _update(self, op: Any) -> Any:
-        twin = private.op_def_registry.get(resource_twin(op))
+    def _update(self, op: tf.Operation) -> Any:
+        form = private.op_def_registry.get(resource_form(op))
         if op.type == "Assign" and not op.inputs[0].shape == op.inputs[1].shape:
             raise Declined(Reason.SESSION, f"{op.name} may change the shape of its variable")
         pairs = list(zip(op.op_def.input_arg, op.inputs, strict=True))
         inputs = [(self._handle if each.is_ref else self.value)(tensor) for each, tensor in pairs]
         given = dict(op.node_def.attr) | {"dtype": op.node_def.attr["T"]}
-        attributes = {each.name: given[each.name] for each in twin.attr if each.name in given}
+        attributes = {each.name: given[each.name] for each in form.attr if each.name in given}
         self._references[id(op.outputs[0])] = inputs[0]
         if op.type == "Assign":
             self._replaced.add(id(inputs[0]))
         for each in inputs:
             self._stale |= self._sharing.pop(id(each), set())
-        return _create(twin.name, op, inputs, attributes)
+        return _create(form.name, op, inputs, attributes)
 
 
 def _graph() -> Any:
@@ -148,12 +147,10 @@ def _graph() -> Any:
 
 def _add_function(source: Any, name: str) -> None:
     named = private.get_function(source, name)
-    for atomic in (
-        named,
-        *forms_for_cpu(named.cached_definition, private.functions(source).values()),
-    ):
+    library = private.functions(source).values()
+    for atomic in (named, *forms_for_cpu(named.cached_definition, library)):
         private.add_function_recursive(_graph(), atomic)
 
 
-def _create(kind: str, op: Any, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+def _create(kind: str, op: Any, inputs: list[tf.Tensor], attributes: dict[str, Any]) -> Any:
     return private.create_op_internal(_graph(), kind, inputs, name=op.name, attrs=attributes)

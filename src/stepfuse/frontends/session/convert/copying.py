@@ -12,16 +12,16 @@ from stepfuse.frontends.session.convert.bindings import Bindings
 from stepfuse.frontends.session.convert.copier import Copier
 from stepfuse.frontends.session.convert.flow import Flow
 from stepfuse.frontends.session.convert.scopes import Scopes
-from stepfuse.frontends.session.convert.subgraph import Subgraph, resource_twin
+from stepfuse.frontends.session.convert.subgraph import Subgraph, resource_form
 from stepfuse.graph import version1
 
 
-def variable_spec(variable: Any) -> Any:
+def variable_spec(variable: tf.Operation) -> Any:
     return tf.TensorSpec(variable.get_attr("shape"), variable.get_attr("dtype"))
 
 
-def is_compiled(op: Any) -> bool:
-    return version1.is_compiled(resource_twin(op) or op.type, core.lowered_ops())
+def is_compiled(op: tf.Operation) -> bool:
+    return version1.is_compiled(resource_form(op) or op.type, core.lowered_ops())
 
 
 def as_function(

@@ -72,17 +72,17 @@ class Flow:
         for tensor, value in zip(outputs, merged, strict=True):
             self._copier.bind_merged(tensor, value)
 
-    def _is_read_beyond(self, tensor: Any, ops: dict[Any, None]) -> bool:
+    def _is_read_beyond(self, tensor: tf.Tensor, ops: dict[Any, None]) -> bool:
         is_tested = id(tensor) in self._scopes.predicates
         return is_tested or not all(reader in ops for reader in self._readers[id(tensor)])
 
     def _chosen(self, output: Any, test: Test) -> Any:
-        """A Merge gives its input that is alive, and then the place of that."""
+        """A Merge gives its input that is alive, and then the index of that."""
         scopes = (self._scopes.scope_of(tensor) or () for tensor in output.op.inputs)
-        place = next(place for place, scope in enumerate(scopes) if test in scope)
+        index = next(index for index, scope in enumerate(scopes) if test in scope)
         if output.value_index:
-            return tf.constant(place)
-        return self._copier.value(output.op.inputs[place])
+            return tf.constant(index)
+        return self._copier.value(output.op.inputs[index])
 
     def _test(self, predicate: Any) -> Any:
         value = tf.ensure_shape(self._copier.value(predicate), [])
@@ -93,7 +93,7 @@ class Flow:
         carried, _ = self._arrays.state_for(loop.ops, loop.scope)
         copier, variables = self._copier, [merge.outputs[0] for merge in loop.merges]
 
-        def start_trip(values: list[Any], state: list[Any]) -> None:
+        def start_iteration(values: list[Any], state: list[Any]) -> None:
             for variable, value in zip(variables, values, strict=True):
                 copier.bind_merged(variable, value)
             self._bind(carried, state)
@@ -101,12 +101,12 @@ class Flow:
 
         def condition(*arguments: Any) -> Any:
             with self._bindings.inside():
-                start_trip(*arguments)
+                start_iteration(*arguments)
                 return tf.ensure_shape(copier.value(loop.predicate), [])
 
         def body(*arguments: Any) -> Any:
             with self._bindings.inside(), copier.repeating(set(loop.ops)):
-                start_trip(*arguments)
+                start_iteration(*arguments)
                 self._copy_all(loop.body)
                 return current(1)
 

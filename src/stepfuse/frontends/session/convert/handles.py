@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import tensorflow as tf
+
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.frontends.session.convert.scopes import Frame, Scopes
 
@@ -11,7 +13,7 @@ _WRITING = ("TensorArrayWriteV3", "TensorArrayScatterV3")
 
 
 class Array(NamedTuple):
-    """An array that each trip of a loop makes anew is made, for the gradient's loop, by a pop."""
+    """An array that each iteration makes anew is made, for the gradient's loop, by a pop."""
 
     made_by: Any
     gradients: tuple[bytes, ...] = ()  # Each call of `tf.gradients` has a gradient of its own.
@@ -51,7 +53,7 @@ class Handles:
         """Whether it holds an array that is known without it."""
         return stack in self.held and stack not in self._standing
 
-    def stands(self, op: Any) -> bool:
+    def stands(self, op: tf.Operation) -> bool:
         """Whether it is the pop that stands for an array."""
         return op.type == "StackPopV2" and self.used_by(op) in self._standing
 
@@ -59,7 +61,7 @@ class Handles:
         op = array.made_by
         return self.held[self.used_by(op)] if op.type == "StackPopV2" else op
 
-    def earlier(self, op: Any) -> list[Any]:
+    def earlier(self, op: tf.Operation) -> list[Any]:
         """A stack keeps only an array's shape, so that is pushed once the array is written."""
         if op.type not in ("StackPushV2", "StackPopV2") or self.used_by(op) not in self.held:
             return []
@@ -68,7 +70,7 @@ class Handles:
             return [self._popped(op).made_by] if is_spare else []
         return [] if is_spare else self.writers[Array(self.held[stack])]
 
-    def used_by(self, op: Any) -> Array:
+    def used_by(self, op: tf.Operation) -> Array:
         if op.type in CREATING:
             return Array(op)
         maker = self._scopes.original(op.inputs[0]).op
@@ -80,7 +82,7 @@ class Handles:
             raise Declined(Reason.SESSION, f"{op.name} uses an array that a {maker.type} passes on")
         return self._gradient(op, array) if op.type == "TensorArrayGradV3" else array
 
-    def _gradient(self, op: Any, primal: Array) -> Array:
+    def _gradient(self, op: tf.Operation, primal: Array) -> Array:
         array = Array(primal.made_by, (*primal.gradients, op.get_attr("source")))
         if self._gradients.setdefault((self.creator(array), array.gradients), array) != array:
             raise Declined(Reason.SESSION, f"{op.name} shares its array with another loop")

@@ -1,4 +1,4 @@
-"""Reads and writes a TensorList at one place or at many."""
+"""Reads and writes a TensorList at one position or at many."""
 
 from typing import Any, NamedTuple
 
@@ -8,12 +8,12 @@ ANY_SHAPE = -1
 
 
 class Leading(NamedTuple):
-    """The places from 0 up to `size`, which is how `stack` and `unstack` name them all."""
+    """The positions from 0 up to `size`, which is how `stack` and `unstack` name them all."""
 
     size: Any
 
 
-Places = Any  # A scalar, a vector or a Leading.
+Positions = Any  # A scalar, a vector or a Leading.
 
 
 def reserved(length: Any, dtype: Any, shape: Any) -> Any:
@@ -40,47 +40,47 @@ def stacked(items: Any, dtype: Any) -> Any:
     )
 
 
-def are_many(places: Places) -> bool:
-    return type(places) is Leading or places.shape.rank == 1
+def are_many(positions: Positions) -> bool:
+    return type(positions) is Leading or positions.shape.rank == 1
 
 
-def end_of(places: Places) -> Any:
-    return places.size if type(places) is Leading else tf.reduce_max(places) + 1
+def end_of(positions: Positions) -> Any:
+    return positions.size if type(positions) is Leading else tf.reduce_max(positions) + 1
 
 
-def read(items: Any, places: Places, dtype: Any) -> Any:
-    if type(places) is Leading:
+def read(items: Any, positions: Positions, dtype: Any) -> Any:
+    if type(positions) is Leading:
         rows = stacked(items, dtype)
-        return tf.split(rows, [places.size, -1])[0]
-    if places.shape.rank:
-        return tf.gather(stacked(items, dtype), places)
+        return tf.split(rows, [positions.size, -1])[0]
+    if positions.shape.rank:
+        return tf.gather(stacked(items, dtype), positions)
     return tf.raw_ops.TensorListGetItem(
-        input_handle=items, index=places, element_shape=ANY_SHAPE, element_dtype=dtype
+        input_handle=items, index=positions, element_shape=ANY_SHAPE, element_dtype=dtype
     )
 
 
-def write(items: Any, places: Places, values: Any) -> Any:
-    if are_many(places):
-        indices = tf.range(places.size) if type(places) is Leading else places
+def write(items: Any, positions: Positions, values: Any) -> Any:
+    if are_many(positions):
+        indices = tf.range(positions.size) if type(positions) is Leading else positions
         return tf.raw_ops.TensorListScatterIntoExistingList(
             input_handle=items, tensor=values, indices=indices
         )
-    return tf.raw_ops.TensorListSetItem(input_handle=items, index=places, item=values)
+    return tf.raw_ops.TensorListSetItem(input_handle=items, index=positions, item=values)
 
 
-def add(items: Any, places: Places, values: Any) -> Any:
-    """The values have just the shape of what is at the places."""
+def add(items: Any, positions: Positions, values: Any) -> Any:
+    """The values have just the shape of what is at the positions."""
     dtype = values.dtype
-    if type(places) is Leading:
-        head, tail = tf.split(stacked(items, dtype), [places.size, -1])
+    if type(positions) is Leading:
+        head, tail = tf.split(stacked(items, dtype), [positions.size, -1])
         return of_rows(tf.concat([tf.raw_ops.AddN(inputs=[head, values]), tail], 0))
-    if places.shape.rank:
-        return of_rows(tf.tensor_scatter_nd_add(stacked(items, dtype), places[:, None], values))
-    return write(items, places, tf.raw_ops.AddN(inputs=[read(items, places, dtype), values]))
+    if positions.shape.rank:
+        return of_rows(tf.tensor_scatter_nd_add(stacked(items, dtype), positions[:, None], values))
+    return write(items, positions, tf.raw_ops.AddN(inputs=[read(items, positions, dtype), values]))
 
 
-def shape_of(places: Places) -> Any:
-    return [places.size] if type(places) is Leading else tf.shape(places)
+def shape_of(positions: Positions) -> Any:
+    return [positions.size] if type(positions) is Leading else tf.shape(positions)
 
 
 def _declared(shape: Any) -> Any:

@@ -27,7 +27,7 @@ Scope = frozenset[Test]
 Frame = tuple[str, ...]
 
 
-def irregular(op: Any) -> Declined:
+def irregular(op: tf.Operation) -> Declined:
     return Declined(Reason.SESSION, f"{op.name} is not wired as a cond or a while_loop would be")
 
 
@@ -57,20 +57,20 @@ class Scopes:
     def of(cls, part: Subgraph) -> "Scopes":
         return vars(part).get("scopes") or vars(part).setdefault("scopes", cls(part))
 
-    def is_nested(self, op: Any) -> bool:
+    def is_nested(self, op: tf.Operation) -> bool:
         return bool(self.tests.get(op, True) or self.frames[op])
 
-    def is_empty(self, op: Any) -> bool:
+    def is_empty(self, op: tf.Operation) -> bool:
         """Whether it only orders other ops, passes a value to them, or is a nested constant."""
         if any(id(output) in self._sources for output in op.outputs):
             return True
         return op.type == "ControlTrigger" or (op.type in _EMPTY and self.is_nested(op))
 
-    def source(self, tensor: Any) -> Any:
+    def source(self, tensor: tf.Tensor) -> Any:
         """The tensor that empty ops have passed on as this one."""
         return self._sources.get(id(tensor), tensor)
 
-    def original(self, tensor: Any) -> Any:
+    def original(self, tensor: tf.Tensor) -> Any:
         """As `source`, but through any other identity as well."""
         tensor = self.source(tensor)
         while not self._part.is_fed(tensor):
@@ -82,7 +82,7 @@ class Scopes:
                 break
         return tensor
 
-    def constant(self, tensor: Any) -> Any:
+    def constant(self, tensor: tf.Tensor) -> Any:
         """The value of a scalar that is written in the graph, or None."""
         return self._part.constant(self.original(tensor))
 
@@ -120,7 +120,7 @@ class Scopes:
         op = getattr(item, "op", item)
         return self.frames[op][:-1] if op.type in EXITS else self.frames[op]
 
-    def _add(self, op: Any) -> None:
+    def _add(self, op: tf.Operation) -> None:
         needs = [each for each in self._part.needs(op) if not self._is_idle_trigger(each)]
         live = [(each, scope) for each in needs if (scope := self.scope_of(each)) is not None]
         if not live if op.type in (*MERGES, "ControlTrigger") else len(live) < len(needs):
@@ -144,14 +144,12 @@ class Scopes:
     def _is_idle_trigger(self, item: Any) -> bool:
         return getattr(item, "type", None) == "ControlTrigger" and item not in self.tests
 
-    def _scope(self, op: Any, live: list[tuple[Any, Scope]]) -> Scope:
+    def _scope(self, op: tf.Operation, live: list[tuple[Any, Scope]]) -> Scope:
         every: Scope = frozenset().union(*(scope for _, scope in live))
-        if op.type == "ControlTrigger":  # It runs once a trip, whichever of its inputs are dead.
-            trips = (
-                each for each in every if self.predicates[each.predicate].op.type == "LoopCond"
-            )
+        if op.type == "ControlTrigger":  # It runs once an iteration, even if its inputs are dead.
+            iterations = (it for it in every if self.predicates[it.predicate].op.type == "LoopCond")
             frame = self._frame_of(live[0][0])
-            return self.entries.get(frame, frozenset()).union(trips)
+            return self.entries.get(frame, frozenset()).union(iterations)
         if op.type not in MERGES or len(live) == 1:
             return every
         common = live[0][1] & live[-1][1]
@@ -161,21 +159,21 @@ class Scopes:
         self.joins[op] = Test(differing.pop(), None)
         return common
 
-    def _add_switch(self, op: Any, scope: Scope) -> None:
+    def _add_switch(self, op: tf.Operation, scope: Scope) -> None:
         predicate = self.original(op.inputs[1])
         self.predicates[id(predicate)] = predicate
         for arm, output in enumerate(op.outputs):
             self._outputs[id(output)] = scope | {Test(id(predicate), bool(arm))}
             self._sources[id(output)] = self.source(op.inputs[0])
 
-    def _only_passes(self, op: Any) -> bool:
+    def _only_passes(self, op: tf.Operation) -> bool:
         if op.type in MERGES:
             return op not in self.joins and not is_loop_merge(op)
         is_invariant = op.type in ENTERS and op.get_attr("is_constant")
         return is_invariant or op in self._part.passed or _is_identity(op)
 
 
-def _is_identity(op: Any) -> bool:
+def _is_identity(op: tf.Operation) -> bool:
     """That of a reference is a read of its variable."""
     return op.type == "Identity" and not private.is_ref_dtype(op.inputs[0].dtype)
 

@@ -9,22 +9,30 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.graph.model import READING_A_SHAPE, in_order, reachable
-from stepfuse.graph.version1 import BACK_EDGES, ENTERS, MERGES, SWITCHES, VARIABLES, WIRING, twin_of
+from stepfuse.graph.version1 import (
+    BACK_EDGES,
+    ENTERS,
+    MERGES,
+    SWITCHES,
+    VARIABLES,
+    WIRING,
+    resource_form_of,
+)
 
 _KEEPING_A_FLAG = {"Identity", "PlaceholderWithDefault", "Squeeze", *SWITCHES, *ENTERS}
 
 
-def resource_twin(op: Any) -> str | None:
+def resource_form(op: tf.Operation) -> str | None:
     takes_reference = op.op_def.input_arg and op.op_def.input_arg[0].is_ref
     is_change = takes_reference and op.type not in WIRING and op.type != "RefIdentity"
-    return twin_of(op.type) if is_change else None
+    return resource_form_of(op.type) if is_change else None
 
 
-def is_write(op: Any) -> bool:
-    return bool(resource_twin(op) or (op.op_def.is_stateful and not op.outputs))
+def is_write(op: tf.Operation) -> bool:
+    return bool(resource_form(op) or (op.op_def.is_stateful and not op.outputs))
 
 
-def is_loop_merge(op: Any) -> bool:
+def is_loop_merge(op: tf.Operation) -> bool:
     return op.type in MERGES and op.inputs[-1].op.type in BACK_EDGES
 
 
@@ -59,22 +67,22 @@ class Subgraph:
     def fetched_tensors(self) -> list[Any]:
         return [each for each in self.fetches if isinstance(each, tf.Tensor)]
 
-    def is_fed(self, tensor: Any) -> bool:
+    def is_fed(self, tensor: tf.Tensor) -> bool:
         return id(tensor) in self._fed
 
     def is_dead(self, item: Any) -> bool:
         return id(item) in self._dead
 
-    def constant(self, tensor: Any) -> Any:
+    def constant(self, tensor: tf.Tensor) -> Any:
         if self.is_fed(tensor) or tensor.op.type != "Const":
             return None
         value = tf.make_ndarray(tensor.op.get_attr("value"))
         return value.item() if value.size == 1 else None
 
-    def earlier(self, op: Any) -> list[Any]:
+    def earlier(self, op: tf.Operation) -> list[Any]:
         return [other for other in self._predecessors(op) if other.type not in BACK_EDGES]
 
-    def needs(self, op: Any) -> list[Any]:
+    def needs(self, op: tf.Operation) -> list[Any]:
         """The tensors and control inputs whose being dead bears on whether the op is."""
         if op.type in MERGES:
             return [tensor for tensor in op.inputs if tensor.op.type not in BACK_EDGES]
@@ -92,10 +100,10 @@ class Subgraph:
         """The ops that it needs for more than a shape, or an arm that may never be taken."""
         return reachable(self._fetched_ops(), self._used_by)
 
-    def variables_shared_by(self, tensor: Any) -> list[Any]:
+    def variables_shared_by(self, tensor: tf.Tensor) -> list[Any]:
         """The reference variables whose memory the session may pass on as this tensor."""
 
-        def passed_by(op: Any) -> list[Any]:
+        def passed_by(op: tf.Operation) -> list[Any]:
             passes = op.type in WIRING or op.type in ("Identity", "RefIdentity") or is_write(op)
             inputs = op.inputs if op.type in MERGES else op.inputs[:1] if passes else ()
             return [each.op for each in inputs if not (self.is_fed(each) or self.is_dead(each))]
@@ -106,7 +114,7 @@ class Subgraph:
     def _fetched_ops(self) -> list[Any]:
         return [getattr(each, "op", each) for each in self.fetches if not self.is_fed(each)]
 
-    def _used_by(self, op: Any) -> list[Any]:
+    def _used_by(self, op: tf.Operation) -> list[Any]:
         if self.is_dead(op) or op.type in READING_A_SHAPE:
             return []
         if op.type in MERGES and op in self.passed:
@@ -126,18 +134,18 @@ class Subgraph:
                 found.add(op)
         return found
 
-    def _predecessors(self, op: Any) -> list[Any]:
+    def _predecessors(self, op: tf.Operation) -> list[Any]:
         inputs = [tensor.op for tensor in op.inputs if not self.is_fed(tensor)]
         return inputs + self._controls(op)
 
-    def _controls(self, op: Any) -> list[Any]:
+    def _controls(self, op: tf.Operation) -> list[Any]:
         return [
             control
             for control in op.control_inputs
             if not (control.type == "Placeholder" and self.is_fed(control.outputs[0]))
         ]
 
-    def _add(self, op: Any) -> None:
+    def _add(self, op: tf.Operation) -> None:
         needs = self.needs(op)
         live = [each for each in needs if self.is_fed(each) or not self.is_dead(each)]
         is_starved = not live if op.type in MERGES else len(live) < len(needs)
@@ -162,12 +170,12 @@ class Subgraph:
                 found[id(self._kept(op.inputs[0]))].append(op.inputs[1])
         return found
 
-    def _kept(self, tensor: Any) -> Any:
+    def _kept(self, tensor: tf.Tensor) -> Any:
         while not self.is_fed(tensor) and tensor.op.type in _KEEPING_A_FLAG:
             tensor = tensor.op.inputs[0]
         return tensor
 
-    def _flag(self, tensor: Any) -> bool | None:
+    def _flag(self, tensor: tf.Tensor) -> bool | None:
         tensor = self._kept(tensor)
         if tensor.op.type == "StackPopV2":  # The gradient of a conditional in a loop.
             pushed = self._pushed.get(id(self._kept(tensor.op.inputs[0])), [])
@@ -176,6 +184,6 @@ class Subgraph:
         return self._flags.get(id(tensor)) if value is None else bool(value)
 
 
-def by_reference(tensors: list[Any], values: list[Any]) -> dict[Any, Any]:
+def by_reference(tensors: list[tf.Tensor], values: list[Any]) -> dict[Any, Any]:
     """Feeds, as a session takes them."""
     return {tensor.ref(): value for tensor, value in zip(tensors, values, strict=True)}

@@ -73,5 +73,5 @@ class Stopwatch:
 def run_example(name):
     """Runs a script of examples/. Returns a Stopwatch that began with it, and its module."""
     importlib.import_module("keras")  # With TensorFlow, since imports are not timed.
-    sys.path.append(str(Path(__file__).parents[1]))
+    sys.path.append(str(Path(__file__).parents[2]))
     return Stopwatch(), importlib.import_module(f"examples.{name}")
