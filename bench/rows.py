@@ -15,8 +15,8 @@ RELATIVE_PAIRS = 9  # Many, since single pairs differ by far more than such a bo
 MOST_SLOWDOWN = 1.25  # Of a whole run under `stepfuse why`.
 # Scripts that hold targets of their own, and what goes between `python` and each.
 CHECKS = {
-    BENCH / "penalty_cost.py": ["-m", "stepfuse", "run"],
-    BENCH / "handed_back.py": [],
+    WORKLOADS / "penalty_cost.py": ["-m", "stepfuse", "run"],
+    WORKLOADS / "handed_back.py": [],
     BENCH / "idle_cost.py": [],
     BENCH / "growth.py": [],
 }

@@ -222,7 +222,7 @@ def test_hand_written_penalties_keep_their_values(compiled, gpu, monkeypatch, pe
     monkeypatch.setattr(settings, "device", GPU)
     with compiled(native=False, declines=True) as seen:
         np.testing.assert_allclose(train(), expected, rtol=1e-5)
-    assert placement.ON_GPU in {each.reason for each in seen.declined}
+    assert "placed_on_gpu" in {each.reason for each in seen.declined}
 
 
 def test_only_a_small_loop_leaves_the_gpu(compiled, gpu, monkeypatch):

@@ -89,8 +89,9 @@ _TENSORFLOW = {
     "Dataset": "tensorflow:data.Dataset input_datasets:_inputs() _variant_tensor _flat_types"
     " _variant_tensor_attr= _common_args _options_attr",
     "Options": "tensorflow:data.Options _to_proto()",
-    "OwnedIterator": f"{_DATA}.iterator_ops:OwnedIterator _create_iterator(...) _iterator_resource"
-    " _flat_output_types _flat_output_shapes _element_spec= _get_next_call_count= _type_spec",
+    "OwnedIterator": f"{_DATA}.iterator_ops:OwnedIterator _create_iterator(...) _type_spec"
+    " _iterator_resource _flat_output_types _flat_output_shapes _element_spec= _dataset="
+    " _get_next_call_count=",
     "BatchDataset": f"{_DATA}.batch_op:_BatchDataset _input_dataset _batch_size _drop_remainder",
     "CacheDataset": f"{_DATA}.cache_op:CacheDataset _filename",
     "ConcatenateDataset": f"{_DATA}.concatenate_op:_ConcatenateDataset",

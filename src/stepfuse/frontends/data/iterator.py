@@ -40,8 +40,8 @@ class Reading(Protocol):
 
 class DirectIterator(private.OwnedIterator):
     def __init__(self, dataset: tf.data.Dataset, reading: Reading) -> None:
-        self._source, spec = dataset, dataset.element_spec
-        private.set_element_spec(self, spec)
+        private.set_dataset(self, dataset)
+        private.set_element_spec(self, spec := dataset.element_spec)
         private.set_get_next_call_count(self, 0)
         self._lock, self._proxy = threading.RLock(), None
         self._reading: Reading | None = reading
@@ -99,7 +99,7 @@ class DirectIterator(private.OwnedIterator):
     def _hand_over(self) -> None:
         with self._lock, tf.init_scope():
             if self._reading is not None:
-                self._reading.hand_over(self._source, self._start)
+                self._reading.hand_over(private.dataset(self), self._start)
                 self._reading = None
 
     def _start(self, dataset: tf.data.Dataset, fetches: int) -> None:

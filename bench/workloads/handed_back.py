@@ -4,17 +4,17 @@ A second logical CPU stands in for the GPU, so this gives counts and no times.
 """
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from rows import WORKLOADS
 from tensorflow.python.eager import context
 
 import stepfuse
 from stepfuse.devices import placement
 from stepfuse.settings import settings
 
-SCRIPT = WORKLOADS / "regularized_resnet.py"
+SCRIPT = Path(__file__).with_name("regularized_resnet.py")
 
 
 def build(form):

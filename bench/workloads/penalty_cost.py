@@ -6,16 +6,16 @@ Run it with `stepfuse run`. Separate processes differ by more than the penalty c
 import runpy
 import statistics
 import sys
+from pathlib import Path
 
 import harness
-from rows import WORKLOADS
 
 ROUNDS, MOST_RATIO = 20, 1.05
 
 
 def load(form):
     sys.argv[1:] = [form]
-    return runpy.run_path(str(WORKLOADS / "regularized_resnet.py"))
+    return runpy.run_path(str(Path(__file__).with_name("regularized_resnet.py")))
 
 
 def epoch_seconds(names):
