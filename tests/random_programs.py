@@ -114,9 +114,9 @@ class Generator:
         body, limit = self.block(depth + 1), self.random.choice([None, None, 1, 3])
 
         def run(state, counters):
-            trips = counters[-1] % 4 if limit is None else limit
+            iterations = counters[-1] % 4 if limit is None else limit
             return tf.while_loop(
-                lambda i, _: i < trips,
+                lambda i, _: i < iterations,
                 lambda i, state: (i + 1, body(state, [*counters, i])),
                 (0, state),
             )[1]

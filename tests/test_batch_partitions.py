@@ -59,7 +59,7 @@ def blocks(x):
     return tf.reshape(x, [SIDE // 6, 6, SIDE])
 
 
-# Each takes the state, a constant matrix and the trip's number.
+# Each takes the state, a constant matrix and the iteration's number.
 APART = {
     "product": lambda x, w, _: x @ w / 8,
     "transposed weights": lambda x, w, _: tf.matmul(x, w, transpose_b=True) / 8,
@@ -69,9 +69,11 @@ APART = {
     "softmax": lambda x, *_: tf.nn.softmax(x) * 20,
     "reversed columns": lambda x, *_: x[:, ::-1],
     "rolled columns": lambda x, *_: tf.concat([x[:, 5:], x[:, :5]], 1),
-    "row of the weights": lambda x, w, trip: x + w[trip],
+    "row of the weights": lambda x, w, index: x + w[index],
     "transposed constant": lambda x, w, _: x + tf.transpose(w),
-    "branch on the trip": lambda x, w, trip: tf.cond(trip % 3 == 0, lambda: x * w, lambda: x + 1),
+    "branch on the iteration": lambda x, w, index: tf.cond(
+        index % 3 == 0, lambda: x * w, lambda: x + 1
+    ),
 }
 MIXING = {
     "left product": lambda x, w, _: w @ x / 8,
@@ -85,9 +87,9 @@ MIXING = {
     "halves swapped": lambda x, *_: tf.concat([x[SIDE // 2 :], x[: SIDE // 2]], 0),
     "every other row": lambda x, *_: tf.concat([x[::2], x[1::2]], 0),
     "one element on": lambda x, *_: tf.reshape(tf.pad(tf.reshape(x, [-1])[1:], [[0, 1]]), x.shape),
-    "own row": lambda x, _, trip: x + x[trip],
+    "own row": lambda x, _, index: x + x[index],
     "own element": lambda x, *_: x * x[3, 3],
-    "gathered rows": lambda x, _, trip: tf.gather(x, (tf.range(SIDE) + trip) % SIDE),
+    "gathered rows": lambda x, _, index: tf.gather(x, (tf.range(SIDE) + index) % SIDE),
     "branch on the state": lambda x, *_: tf.cond(x[-1, 0] > 0, lambda: x * 2, lambda: x + 1),
     "running sum": lambda x, *_: tf.cumsum(x) / 8,
 }
@@ -96,10 +98,10 @@ MIXING = {
 def looped(*moves):
     def run(x, w):
         states = tf.TensorArray(x.dtype, 12, element_shape=x.shape)
-        for trip in tf.range(12):
+        for index in tf.range(12):
             for move in moves:
-                x = tf.sin(move(x, w, trip))
-            states = states.write(trip, x)
+                x = tf.sin(move(x, w, index))
+            states = states.write(index, x)
         return states.stack()
 
     return run
@@ -133,11 +135,11 @@ def test_random_loop_and_its_gradient(seed, monkeypatch):
 
 def test_scalars_leave_a_partitioned_loop_and_checks_stop_it():
     def run(x, w, limit):
-        trip, total = tf.constant(0), tf.constant(1)
+        index, total = tf.constant(0), tf.constant(1)
         while total < limit:
-            x = tf.tanh(x @ w + w[trip])
-            trip, total = trip + 1, total + trip
-        return x, trip, total
+            x = tf.tanh(x @ w + w[index])
+            index, total = index + 1, total + index
+        return x, index, total
 
     compiled = check(run, *MATRICES, 40, tolerance=1e-6)
     assert partitioned_loops(compiled, *MATRICES, 40) == 1
@@ -149,12 +151,12 @@ def private_copies(compiled, *inputs):
     return sum(map(int, re.findall(r"private_copies=(\d+)", compiled.plan(inputs))))
 
 
-@pytest.mark.parametrize(("trips", "is_privatized"), [(6, False), (9, True)])
-def test_a_variable_is_updated_in_partitions(trips, is_privatized):
+@pytest.mark.parametrize(("iterations", "is_privatized"), [(6, False), (9, True)])
+def test_a_variable_is_updated_in_partitions(iterations, is_privatized):
     state = tf.Variable(MATRICES[0])
 
     def run(w):
-        for _ in tf.range(trips):
+        for _ in tf.range(iterations):
             state.assign(tf.tanh(state @ w / 8))
         return state[0]
 
@@ -165,10 +167,10 @@ def test_a_variable_is_updated_in_partitions(trips, is_privatized):
 
 @pytest.mark.parametrize("threads", [2, 3, 4], indirect=True)
 def test_privatized_state_comes_back_after_each_run_of_an_inner_loop():
-    def run(x, w, trips):
+    def run(x, w, iterations):
         y = x * 2
         for _ in tf.range(3):
-            for _ in tf.range(trips):
+            for _ in tf.range(iterations):
                 x, y = tf.tanh(y @ w / 8), x
             x = tf.transpose(x) + y[::-1]
         return x, y
@@ -183,9 +185,9 @@ def test_privatized_state_comes_back_after_each_run_of_an_inner_loop():
     [(0, 0, 128, True), (1, 0, 128, False), (0, 0.01, 128, False), (0, 0, 129, False)],
 )
 def test_sums_of_products_over_a_loop(start, feedback, count, is_partitioned):
-    def moments(x, trips):
+    def moments(x, iterations):
         first, second = tf.zeros(72), start * tf.ones((72, 72))
-        for _ in tf.range(trips):
+        for _ in tf.range(iterations):
             x = tf.sin(x + feedback * second[0] if feedback else x) / 4
             first = tf.reduce_sum(x, 0) + first
             second += tf.matmul(x, x, transpose_a=True)
@@ -214,10 +216,10 @@ TOTALS = {
 def test_shallow_products_become_one_deep_product(name):
     gain, is_stacked = TOTALS[name]
 
-    def run(stack, x, trips):
+    def run(stack, x, iterations):
         total = tf.zeros((40, 40), tf.float64)
-        for trip in tf.range(trips):
-            row = tf.gather(stack, trip)
+        for index in tf.range(iterations):
+            row = tf.gather(stack, index)
             x = tf.sin(x) + row
             products = [tf.matmul(row, right, transpose_a=True) for right in (x, tf.cos(x))]
             total = gain(total, *products)
@@ -225,7 +227,7 @@ def test_shallow_products_become_one_deep_product(name):
 
     stack, x = random(7, 3, 40, dtype="float64"), random(3, 40, dtype="float64")
     compiled = check(run, stack, x, 7)
-    for trips in (0, 1, 4):
-        compiled.check((stack, x, trips))
+    for iterations in (0, 1, 4):
+        compiled.check((stack, x, iterations))
     is_shallow = "matmul_f64(1, 40, 40, 3," in compiled.plan((stack, x, 7))
     assert is_shallow != is_stacked

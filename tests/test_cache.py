@@ -20,10 +20,11 @@ _factors = itertools.count(1000)
 
 # Loads a program as a run would, without the cost of importing TensorFlow.
 LOAD = """
-from stepfuse.native import core, loader
+from stepfuse.backend import core, loader
 source = b'''#include "runtime/abi.h"
 __attribute__((visibility("default"))) const sf_program stepfuse_program = {.vector_bytes = 16};'''
-print(loader.load(core.Compilation(source, 1, (), 0, 0), None)[1].is_file())
+compilation = core.Compilation(source, 1, None, None, 0, 0, 0, (), ())
+print((loader.load(compilation, None)[1] / "program.c").is_file())
 """
 
 

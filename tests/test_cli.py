@@ -186,7 +186,7 @@ def test_other_commands_say_when_run_would_be_off(python, tmp_path, words):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has AVX-512")
 def test_avx512_can_be_switched_off(python):
-    probe = "from stepfuse.native import core; print(core.processor().vector_bytes)"
+    probe = "from stepfuse.backend import core; print(core.processor().vector_bytes)"
     assert int(python("-c", probe, STEPFUSE_AVX512="off").stdout) in (16, 32)
 
 

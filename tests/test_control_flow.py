@@ -22,9 +22,9 @@ def test_while_with_break_and_scalar_state():
 
 
 def test_loop_variables_that_swap():
-    def fibonacci(a, b, trips):
+    def fibonacci(a, b, iterations):
         return tf.while_loop(
-            lambda i, *_: i < trips, lambda i, a, b, c: (i + 1, b, a + b, a), (0, a, b, a)
+            lambda i, *_: i < iterations, lambda i, a, b, c: (i + 1, b, a + b, a), (0, a, b, a)
         )
 
     compiled = check(fibonacci, random(19), random(19, seed=1), np.int32(7))
@@ -126,9 +126,9 @@ def test_extents_that_change_each_iteration():
 
 
 def test_growing_tensor_and_growing_list():
-    def grow(x, trips):
+    def grow(x, iterations):
         rows, array = x[:1], tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[4])
-        for i in tf.range(trips):
+        for i in tf.range(iterations):
             tf.autograph.experimental.set_loop_options(
                 shape_invariants=[(rows, tf.TensorShape([None, 4]))]
             )

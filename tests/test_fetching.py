@@ -81,7 +81,9 @@ def test_a_fetch_beside_an_unsupported_op_is_still_made_from_python(compiled):
         iterator, found = script()
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
     assert "_iterator_resource" not in vars(iterator)
-    assert [each.op for each in seen.declined] == ["PyFunc"] and seen.native_calls >= BATCHES - 1
+    assert [each.op for each in seen.declined] == ["PyFunc"]
+    # A region after Python is replayed once for each new shape: the first and the last batch's.
+    assert seen.native_calls == BATCHES - 2
 
 
 def test_a_fetch_and_a_loop_over_a_dataset_in_one_function(compiled):

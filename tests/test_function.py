@@ -286,7 +286,7 @@ class Scale:
         self.factor = factor
 
 
-def test_shortcut_follows_every_kind_of_argument(compiled):
+def test_dispatch_cache_follows_every_kind_of_argument(compiled):
     def body(pair, scale, *, named, flag=False):
         result = (pair[0] - pair[1]) * scale.factor + named["b"] - 2 * named["a"]
         return {"result": -result if flag else result, "nothing": None}
@@ -332,7 +332,7 @@ def test_hot_functions_can_be_copied_and_freed(compiled):
     assert handle() is None
 
 
-def test_shortcut_takes_sparse_and_ragged_arguments(compiled):
+def test_dispatch_cache_takes_sparse_and_ragged_arguments(compiled):
     def body(sparse, ragged):
         return tf.sparse.to_dense(sparse) * sparse.shape[0], (ragged * 2).to_tensor()
 

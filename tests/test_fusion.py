@@ -113,13 +113,13 @@ def test_invariant_is_hoisted_and_not_stacked():
 def test_an_invariant_is_transposed_once():
     kernel = tf.Variable(random(40, 24))
 
-    def run(x, trips):
-        for _ in tf.range(trips):
+    def run(x, iterations):
+        for _ in tf.range(iterations):
             x = tf.tanh(tf.matmul(x, kernel, transpose_b=True))[:, 8:32]
         return x
 
-    for trips in (0, 3):
-        inputs = [random(16, 24), tf.constant(trips)]
+    for iterations in (0, 3):
+        inputs = [random(16, 24), tf.constant(iterations)]
         plan = check(run, *inputs, tolerance=1e-4).plan(inputs)
         assert re.search(r"call matmul_f32\(.*, 1\]\)", plan)  # The stride of b's columns.
 

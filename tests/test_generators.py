@@ -51,10 +51,10 @@ def failing():
 READ = {
     "rows": pairs,
     "batches": lambda: pairs().batch(4).prefetch(tf.data.AUTOTUNE),
-    "laps of rows": lambda: pairs().repeat(2).batch(4, True).prefetch(0),
-    "laps of batches": lambda: pairs().batch(4).prefetch(3).repeat(),
-    "laps of nothing": lambda: pairs().batch(99, True).repeat(),
-    "no laps": lambda: pairs().repeat(0),
+    "epochs of rows": lambda: pairs().repeat(2).batch(4, True).prefetch(0),
+    "epochs of batches": lambda: pairs().batch(4).prefetch(3).repeat(),
+    "epochs of nothing": lambda: pairs().batch(99, True).repeat(),
+    "no epochs": lambda: pairs().repeat(0),
     "tensors": lambda: of((tf.ones([3], tf.float64), tf.constant(2.7)), spec=PAIR),
     "uneven rest": lambda: (
         of([1], [2], [3], [4], [5, 6], spec=Spec([None])).batch(3, True).repeat(2)

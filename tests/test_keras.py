@@ -427,7 +427,7 @@ def test_a_metric_with_python_state_is_never_traced_by_us(keras, agree, monkeypa
     agree(script)
 
 
-def test_shortcuts_notice_a_new_metric_and_a_new_compile(keras, agree):
+def test_dispatch_caches_notice_a_new_metric_and_a_new_compile(keras, agree):
     class Counting(keras.metrics.Mean):
         resets = 0
 

@@ -163,7 +163,7 @@ def test_a_loop_learns_its_shapes_during_the_one_call(compiled):
 
         return tf.function(run)
 
-    # The test and the count are native from the start, and the sine after 128 trips.
+    # The test and the count are native from the start, and the sine after 128 iterations.
     assert check(compiled, make, tf.range(3.0), calls=1) >= 301 + 300 - 128
 
 

@@ -97,9 +97,9 @@ def test_a_stream_moves_on_by_a_size_known_only_at_run_time():
 
 
 def test_streams_in_loops_and_branches():
-    def walk(trips):
+    def walk(iterations):
         position = tf.zeros([3])
-        for step in tf.range(trips):
+        for step in tf.range(iterations):
             tf.autograph.experimental.set_loop_options(parallel_iterations=1)
             if step % 3 == 0:
                 position += tf.random.normal([3], seed=1)

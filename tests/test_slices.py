@@ -101,10 +101,10 @@ READ = {
     "draws of one function": lambda: rows().map(traced_noisy).map(traced_noisy).batch(1303),
     "draws shuffled": lambda: rows().skip(2).map(noisy).take(1200).shuffle(9).map(noisy).batch(50),
     "draws repeated": lambda: rows().take(300).map(noisy).repeat(2).batch(50),
-    "draws in laps": lambda: rows().shuffle(99).map(noisy).batch(50).map(noisy).repeat(2),
-    "laps of rows": lambda: rows().shuffle(2000).repeat(3).batch(64),
-    "laps of batches": lambda: rows().shuffle(10).take(999).batch(50).repeat(2),
-    "laps in order": lambda: rows().skip(3).batch(64).repeat().take(50),
+    "draws in epochs": lambda: rows().shuffle(99).map(noisy).batch(50).map(noisy).repeat(2),
+    "epochs of rows": lambda: rows().shuffle(2000).repeat(3).batch(64),
+    "epochs of batches": lambda: rows().shuffle(10).take(999).batch(50).repeat(2),
+    "epochs in order": lambda: rows().skip(3).batch(64).repeat().take(50),
     "batches as rows": lambda: column(Y).batch(3, True).map(tf.cumsum).shuffle(99).batch(50),
     "mapped batches as rows": lambda: rows().map(scale).batch(4, True).skip(2).batch(50),
     "filtered": lambda: rows().skip(4).filter(is_wanted).shuffle(99).batch(50),
@@ -112,7 +112,7 @@ READ = {
     "rows": lambda: rows().skip(1000).shuffle(9),
     "rows mapped": lambda: rows().take(300).map(noisy).repeat(2),
     "shuffled batches": lambda: rows().take(999).map(scale).batch(50).shuffle(10).map(noisy),
-    "laps of shuffled batches": lambda: rows().batch(50).shuffle(10).repeat(2),
+    "epochs of shuffled batches": lambda: rows().batch(50).shuffle(10).repeat(2),
     "split in a fixed order": lambda: fixed(rows()).map(scale).skip(300).shuffle(99).batch(50),
     "joined": lambda: rows().map(scale).concatenate(fixed(rows()).take(9)).shuffle(99).batch(50),
     "with options": lambda: tuned(tuned(rows()).shuffle(99).map(noisy).batch(50).repeat(2)),
@@ -147,9 +147,9 @@ LEFT = {
     "large rows": lambda: Dataset.from_tensors(tf.ones([20_000])).repeat(300),
     "short batches in a fixed order": lambda: fixed(rows().take(999).batch(50)).shuffle(9),
     "two shuffles": lambda: rows().shuffle(10).shuffle(10).batch(50),
-    "laps skipped": lambda: rows().shuffle(10).repeat(2).skip(9).batch(50),
-    "laps perhaps fused": lambda: rows().shuffle(10).map(lambda *row: row).repeat(2).batch(50),
-    "draws shuffled in laps": lambda: rows().map(noisy).shuffle(9).batch(50).repeat(2),
+    "epochs skipped": lambda: rows().shuffle(10).repeat(2).skip(9).batch(50),
+    "epochs perhaps fused": lambda: rows().shuffle(10).map(lambda *row: row).repeat(2).batch(50),
+    "draws shuffled in epochs": lambda: rows().map(noisy).shuffle(9).batch(50).repeat(2),
     "filter after a shuffle": lambda: rows().shuffle(9).filter(is_wanted).batch(50),
     "filter by a draw": lambda: rows().filter(lambda *_: tf.random.uniform([]) < 0.5).batch(50),
     "short batches batched": lambda: rows().batch(4).batch(1),
@@ -267,8 +267,8 @@ def test_each_pass_keeps_its_place_in_seeded_draws(agree):
 
 @pytest.mark.parametrize("count", [5, 26, 27, 28, 70])
 @pytest.mark.parametrize("meanwhile", [None, 5])
-def test_hand_over_in_any_lap(agree, count, meanwhile):
-    """Another iterator may take seeds between two laps."""
+def test_hand_over_in_any_epoch(agree, count, meanwhile):
+    """Another iterator may take seeds between two epochs."""
 
     def script():
         options = tf.data.Options()
@@ -286,11 +286,11 @@ def test_hand_over_in_any_lap(agree, count, meanwhile):
 
 
 @pytest.mark.parametrize(
-    ("ahead", "count", "laps"), [(0, 27, 1), (1, 26, 1), (1, 27, 2), (2, 26, 2), (-1, 27, 2)]
+    ("ahead", "count", "epochs"), [(0, 27, 1), (1, 26, 1), (1, 27, 2), (2, 26, 2), (-1, 27, 2)]
 )
-def test_prefetching_takes_the_seeds_of_the_next_lap(compiled, ahead, count, laps):
+def test_prefetching_takes_the_seeds_of_the_next_epoch(compiled, ahead, count, epochs):
     batches = READ["own seed"]()
-    expected = [next(iter(batches))[1] for _ in range(3)][laps]
+    expected = [next(iter(batches))[1] for _ in range(3)][epochs]
     with compiled(native=False):
         batches = rows().shuffle(5000, seed=1).batch(50)
         iterator = iter(batches.repeat().prefetch(ahead).take(count))

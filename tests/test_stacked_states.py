@@ -1,26 +1,26 @@
-"""Loops that stack a state both as each trip finds it and as each trip leaves it."""
+"""Loops that stack a state both as each iteration finds it and as each iteration leaves it."""
 
 import keras
 import pytest
 import tensorflow as tf
 from differential import check, random, with_gradients
 
-TRIPS, ROWS, COLUMNS = 40, 9, 21
-STATE, INPUTS = random(ROWS, COLUMNS), random(TRIPS, ROWS, COLUMNS)
+ITERATIONS, ROWS, COLUMNS = 40, 9, 21
+STATE, INPUTS = random(ROWS, COLUMNS), random(ITERATIONS, ROWS, COLUMNS)
 
 
-def recording(first=0, step=1, spare=0, row=lambda trip: trip, output=lambda state: state):
+def recording(first=0, step=1, spare=0, row=lambda index: index, output=lambda state: state):
     def run(state, inputs):
-        def body(trip, state, before, after):
-            following = tf.sin(state) / 2 + inputs[trip]
-            after = after.write(row(trip), output(following))
-            return trip + step, following, before.write(trip, state), after
+        def body(index, state, before, after):
+            following = tf.sin(state) / 2 + inputs[index]
+            after = after.write(row(index), output(following))
+            return index + step, following, before.write(index, state), after
 
         count = tf.shape(inputs)[0]
         blanks = [
             tf.TensorArray(state.dtype, count + spare, element_shape=state.shape) for _ in range(2)
         ]
-        ends = tf.while_loop(lambda trip, *_: trip < count, body, (first, state, *blanks))
+        ends = tf.while_loop(lambda index, *_: index < count, body, (first, state, *blanks))
         return ends[2].stack() * 2 + tf.cos(ends[3].stack())
 
     return run
@@ -28,10 +28,10 @@ def recording(first=0, step=1, spare=0, row=lambda trip: trip, output=lambda sta
 
 APART = {
     "late start": {"first": 1},
-    "every other trip": {"step": 2},
+    "every other iteration": {"step": 2},
     "rows to spare": {"spare": 1},
-    "rows in reverse": {"row": lambda trip: TRIPS - 1 - trip},
-    "one row": {"row": lambda trip: trip * 0},
+    "rows in reverse": {"row": lambda index: ITERATIONS - 1 - index},
+    "one row": {"row": lambda index: index * 0},
     "another output": {"output": lambda state: state + 1},
 }
 
@@ -42,11 +42,11 @@ def test_both_stacks(name):
 
 
 @pytest.mark.parametrize("extend", [lambda run: run, with_gradients], ids=["value", "gradient"])
-def test_any_number_of_trips(extend):
+def test_any_number_of_iterations(extend):
     run = extend(lambda inputs: recording()(tf.constant(STATE), inputs))
     compiled = check(run, INPUTS, dynamic=True)
-    for trips in (0, 1, 2):
-        compiled.check((INPUTS[:trips],))
+    for iterations in (0, 1, 2):
+        compiled.check((INPUTS[:iterations],))
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU", "SimpleRNN"])

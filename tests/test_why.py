@@ -84,13 +84,13 @@ def test_time_spent_reading_the_profile_is_not_blamed_on_retracing(why, script):
     # Reading takes most of this run, and the total leaves it out.
     text = """
 import time
-from stepfuse.why import window
+from stepfuse.diagnostics.why import window
 absorb = window.absorb
 window.absorb = lambda *arguments: time.sleep(1) or absorb(*arguments)
 """
     result = why("--seconds", 1.5, script(text + (CASES / "retrace_anew.py").read_text()))
     claimed = sum(finding["seconds"] for finding in result.findings)
-    assert claimed <= sum(result.seconds.values())
+    assert result.code == 0 and claimed <= sum(result.seconds.values())
 
 
 def test_a_branch_is_charged_for_the_trace_that_made_the_variables(why, script):

@@ -210,7 +210,7 @@ void parallelize_loops(Plan *plan);
 void partition_batches(Plan *plan);
 void pack_memory(Plan *plan);
 
-/* A line for each step, as docs/architecture.md explains. */
+/* A line for each step, as docs/compiler.md explains. */
 const char *print_plan(Plan *plan);
 /* Declines with an internal error if a step could read overwritten memory, or threads could race.
  */

@@ -238,7 +238,7 @@ def test_assertion_on_a_tensor(agree):
     assert agree(script, least=20).native_calls <= 35
 
 
-def test_comparison_of_an_open_extent(agree):
+def test_comparison_of_a_dynamic_dimension(agree):
     script = """
     def f(t):
         y = tf.reduce_sum(tf.sin(t * w), 0)

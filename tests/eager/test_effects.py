@@ -117,7 +117,7 @@ def test_value_that_a_later_iteration_reads(agree):
     agree(script, least=8)
 
 
-def test_callee_sees_what_the_run_has_bound(agree):
+def test_callee_sees_what_the_trace_has_bound(agree):
     script = """
     def read_global():
         return h * 2

@@ -54,7 +54,7 @@ CHANGES = {
     "float array": ("a = np.ones(3, 'float32')", "x * a", "a[1] = 5"),
     "integer array": ("a = np.array([0, 1, 2])", "tf.gather(x, a, axis=1)", "a[0] = 2"),
     "axis": ("axis = 0", "tf.reverse(x, [axis])", "axis = 1"),
-    "trip count": (
+    "iteration count": (
         "n = 2\ndef f(t, k=0):\n    while k < n: t, k = t * 2, k + 1\n    return t",
         "f(x)",
         "n = 3",

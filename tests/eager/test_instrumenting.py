@@ -161,7 +161,7 @@ def test_notebook(python, tmp_path):
         textwrap.dedent("""
         import json
         from IPython.core.interactiveshell import InteractiveShell
-        from stepfuse import report
+        from stepfuse.diagnostics import report
         shell = InteractiveShell.instance()
         step = '''def step():
             with tf.GradientTape() as tape:
@@ -199,7 +199,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("loop", LOOPS)
-def test_range_that_promises_many_trips_is_compiled_early(agree, loop):
+def test_range_that_promises_many_iterations_is_compiled_early(agree, loop):
     work = "def work(): w.assign(sum(tf.sin(w * k + 1) * 0.1 for k in range(9)))\n"
     script = work + loop.format("work()") + "\nseen.append(w)"
     assert abs(agree(script, least=0, always=False).native_calls - LOOPS[loop]) <= 1

@@ -13,7 +13,7 @@ def using(library, script):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_each_call_is_native(agree, library):
     script = """
-    from stepfuse.report import counters
+    from stepfuse.diagnostics.report import counters
     model = keras.Sequential([keras.Input([3]), keras.layers.Dense(4, "relu"),
                               keras.layers.BatchNormalization(), keras.layers.Dense(3)])
     loss, metric = keras.losses.Huber(), keras.metrics.MeanAbsoluteError()

@@ -21,12 +21,12 @@ for i in range(30):
 FORMS = {
     "while": """
 def f(t):
-    trips, total, time = 0, 0, 0.0
+    iterations, total, time = 0, 0, 0.0
     while tf.reduce_max(tf.abs(t)) > 0.3:
         shrunk = t * 0.5
-        t, trips, time = shrunk, trips + 1, time + 0.1
+        t, iterations, time = shrunk, iterations + 1, time + 0.1
         total += t * w * v
-    return total, trips, time, shrunk""",
+    return total, iterations, time, shrunk""",
     "break": """
 def f(t):
     y = w * v
@@ -110,7 +110,7 @@ def f(t):
             square = t * t
         total = square + t
     return [inner.gradient(total, t) * v]""",
-    "no trips": """
+    "no iterations": """
 def f(t):
     total = 0
     while t[3, 2] > 3:
@@ -166,19 +166,19 @@ def test_loop_is_a_statement_of_its_own(agree):
     script = """
     def solve(t):
         seen.append("called")
-        trips = 0
+        iterations = 0
         while True:
-            t, trips = tf.cos(t * w) * 0.4 + t * 0.5, trips + 1
+            t, iterations = tf.cos(t * w) * 0.4 + t * 0.5, iterations + 1
             if tf.reduce_max(tf.abs(t - tf.cos(t * w) * 0.8)) < 1e-3:
                 break
-        seen.append([t, trips])
+        seen.append([t, iterations])
     for i in range(40):
         solve(x * i)
     """
     assert agree(script, least=36).native_calls <= 80
 
 
-def test_array_outlives_the_run(agree):
+def test_array_outlives_the_trace(agree):
     script = """
     for i in range(30):
         rows = tf.TensorArray(tf.float32, size=0, dynamic_size=True)
@@ -189,7 +189,7 @@ def test_array_outlives_the_run(agree):
     assert agree(script, least=24).native_calls <= 45
 
 
-def test_runs_that_mostly_fail_give_way(agree):
+def test_traces_that_mostly_fail_give_way(agree):
     script = """
     def step(t):
         y = tf.sin(t * w) + 1

@@ -116,10 +116,10 @@ def test_a_signal_never_falls_between_a_native_call_and_its_names(agree, compile
     """On stock, `after` lags behind `count` only while the statement that sets it is running."""
     script = """
     count = tf.Variable(0.0)
-    def spin(trips):
+    def spin(iterations):
         before = after = tf.identity(count)
         try:
-            for _ in range(trips):
+            for _ in range(iterations):
                 before = tf.tanh(count) * 0 + count
                 count.assign_add(1.0)
                 after = before + 1

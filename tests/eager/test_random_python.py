@@ -24,7 +24,7 @@ def elsewhere(work):
     thread.join()
 """
 START = """\
-n, gain, a, b = trip, 0.5, start, start
+n, gain, a, b = turn, 0.5, start, start
 p, q, d, e, other = [a, b], [a, b], dict(t=a), dict(t=a), box
 m, k = table, np.zeros(3)
 """
@@ -33,18 +33,18 @@ STATE = """[
     p is q, d is e, m is k, np.shares_memory(m, k), m is table, other is box, a is p[0], b is d["t"]
 ]"""
 IN_FUNCTION = """
-def step(trip):
+def step(turn):
     global total
 {body}
     return {state}
-for trip in range(7):
+for turn in range(7):
     try:
-        seen.append(step(trip))
+        seen.append(step(turn))
     except Exception as error:
         seen.append(type(error).__name__)
 """
 INLINE = """
-for trip in range(7):
+for turn in range(7):
     try:
 {body}
     except Exception as error:

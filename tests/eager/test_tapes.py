@@ -86,7 +86,7 @@ for i in range(24):
 
 
 @pytest.mark.parametrize("expression", ["clipped(hidden) * w", "layer(hidden)"])
-def test_custom_gradient_joins_the_run(agree, expression):
+def test_custom_gradient_joins_the_trace(agree, expression):
     assert agree(CUSTOM.format(between="", expression=expression), least=20).native_calls <= 26
 
 
@@ -98,7 +98,7 @@ def test_custom_gradient_that_no_tape_of_ours_sees_stays_eager(agree, between, e
     agree(CUSTOM.format(between=between, expression=expression), least=0, declines=True)
 
 
-def test_partitions_crops_and_averaged_losses_join_one_run(agree):
+def test_partitions_crops_and_averaged_losses_join_one_trace(agree):
     script = """
     for i in range(20):
         with tf.GradientTape() as tape:

@@ -256,9 +256,9 @@ class RandomFlow:
             row = v1.cond(one[0] > 0, lambda: rows.read(at), lambda: other)
             return at + 1, other, self.vector([*pool, one, row], tests, depth)
 
-        trips = self.chooser.choice([2, 3, tf.cast(abs(self.pick(pool)[0]) * 3, tf.int32) % 4])
+        iterations = self.chooser.choice([2, 3, tf.cast(abs(self.pick(pool)[0]) * 3, tf.int32) % 4])
         first = (0, self.pick(pool), self.pick(pool))
-        return self.chooser.choice(tf.while_loop(lambda at, *_: at < trips, body, first)[1:])
+        return self.chooser.choice(tf.while_loop(lambda at, *_: at < iterations, body, first)[1:])
 
     def scan(self, pool, tests, depth):
         def step(state, row):

@@ -7,7 +7,7 @@ result that the program could not.
 from collections.abc import Callable
 from typing import Any
 
-PATIENCE = 16  # Native code is given up once its recent failures outnumber its successes by this.
+PATIENCE = 8  # Native code is given up once its recent failures outnumber its successes by this.
 
 
 class NativeFailure(Exception):

@@ -42,7 +42,7 @@ def _patch(library: str) -> bool:
             patches.install(library)
     except Exception as error:
         report.decline(Reason.MISSING_NAME, detail=f"{library}: {error}")
-        report.warn(f"the fast paths for {library} stay off: {error}")
+        report.warn(f"the speed-up of {library} stays off: {error}")
         settings.traces_eager_code = False
         return False
     return True

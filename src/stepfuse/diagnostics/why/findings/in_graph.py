@@ -59,14 +59,16 @@ def _loop(nodes: list[Node], op_types: set[str]) -> Finding:
 
 def _describe_loop(nodes: list[Node]) -> str:
     tests = [node.runs_per_call for node in nodes if node.kernel.op == "LoopCond"]
-    trips = max(tests or [node.runs_per_call for node in nodes])
-    words = f"ran {about(trips)} times a step, {about(_runs(nodes) / trips)} ops each time"
+    iterations = max(tests or [node.runs_per_call for node in nodes])
+    words = (
+        f"ran {about(iterations)} times a step, {about(_runs(nodes) / iterations)} ops each time"
+    )
     gathers = [node for node in nodes if "Gather" in node.kernel.op]
     scatters = [node for node in nodes if "Scatter" in node.kernel.op]
     counts = [
         f"{count} {name}{'s' * (count > 1)}"
         for name, group in (("gather", gathers), ("scatter", scatters))
-        if group and (count := max(1, round(_runs(group) / trips)))
+        if group and (count := max(1, round(_runs(group) / iterations)))
     ]
     if counts:
         words += f", with {' and '.join(counts)}"

@@ -50,7 +50,7 @@ def test_python_that_needs_a_size_gets_the_true_one(agree, kind):
     agree(LOOP.format(setup="", statement=EXACT[kind]), least=0)
 
 
-def test_shape_that_outlives_the_run_is_a_tensor_shape(agree):
+def test_shape_that_outlives_the_trace_is_a_tensor_shape(agree):
     statement = "shape = tf.tanh(rows * w + 1).shape; z = rows + 1; y = repr(shape)"
     agree(LOOP.format(setup="", statement=statement), least=26)
 
@@ -124,7 +124,7 @@ def test_library_branch_for_unknown_sizes_is_checked(agree, third):
     agree(script)
 
 
-def test_verify_checks_the_calls_of_a_rehearsal(agree, monkeypatch):
+def test_verify_checks_the_calls_of_a_validation_run(agree, monkeypatch):
     monkeypatch.setattr(settings, "verify", True)
     monkeypatch.setattr(explain, "verdicts", [])
     agree(LOOP.format(setup="", statement=OPEN["tensor"]), least=26)
