@@ -7,6 +7,7 @@ result that the program could not.
 from collections.abc import Callable
 from typing import Any
 
+_Call = Callable[[Any], Any]
 PATIENCE = 8  # Native code is given up once its recent failures outnumber its successes by this.
 
 
@@ -25,7 +26,8 @@ class Fallback:
     def is_hopeless(self) -> bool:
         return self.deficit >= PATIENCE
 
-    def run(self, native: Callable[[Any], Any], replay: Callable[[Any], Any], inputs: Any) -> Any:
+    def run(self, native: _Call, replay: _Call | None, inputs: Any) -> Any:
+        """With no `replay`, a failure gives None, and the caller replays in its own way."""
         try:
             result = native(inputs)
         except NativeFailure as failure:
@@ -34,8 +36,5 @@ class Fallback:
             if self.deficit:
                 self.deficit -= 1
             return result
-        return replay(inputs)  # Outside the handler, so that its error has no context of ours.
-
-    def attempt(self, native: Callable[[Any], Any], inputs: Any) -> Any:
-        """None after a failure, for a caller that replays the call in its own way."""
-        return self.run(native, lambda _: None, inputs)
+        # Outside the handler, so that its error has no context of ours.
+        return None if replay is None else replay(inputs)

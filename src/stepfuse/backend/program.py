@@ -138,7 +138,7 @@ class Program(Runner):
     def run(self, inputs: Tensors) -> list[Tensor]:
         if not self._as_given or type(inputs) is not list:
             inputs = self._arrange(inputs)
-        return checked(self._once(inputs))
+        return outputs if type(outputs := self._once(inputs)) is list else checked(outputs)
 
     def repeat(self, inputs: Tensors, counter: int, steps: int) -> list[Tensor]:
         # A counter that the graph ignores is given an index past the last input.

@@ -137,7 +137,9 @@ class VerifiedProgram(Runner):
         )
         if checked < steps:
             rest = functools.partial(self.repeat, counter=counter, steps=steps - checked)
-            if (outputs := (fallback := Fallback()).attempt(rest, after(inputs, checked))) is None:
+            if (
+                outputs := (fallback := Fallback()).run(rest, None, after(inputs, checked))
+            ) is None:
                 raise NativeFailure(checked + fallback.completed)
         return outputs
 

@@ -4,6 +4,7 @@ TensorFlow finds the trace the first few times. We note which one arguments of t
 led to, and where it put each of their tensors, and from then on go straight there.
 """
 
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -132,14 +133,11 @@ def _route(leaves: list[Any], atomic: Any, native: Call, inputs: Any) -> Route |
     if sorted(order) != list(range(given)):
         raise NotPlain
     conversions = [(order[at], inputs[at].dtype) for at in converted]
-    return Route(
-        atomic,
-        native,
-        None if order == sorted(order) else order,
-        conversions,
-        list(inputs[given:]),
-        atomic.function_type.pack_output,
-    )
+    output = atomic.function_type.output
+    is_one_tensor = type(output) is tf.TensorSpec and not private.handle_data(output.dtype)
+    pack = operator.itemgetter(0) if is_one_tensor else atomic.function_type.pack_output
+    reordering = None if order == sorted(order) else order
+    return Route(atomic, native, reordering, conversions, list(inputs[given:]), pack)
 
 
 def _holds(tensor: tf.Tensor, array: Any) -> bool:
@@ -151,7 +149,9 @@ def _holds(tensor: tf.Tensor, array: Any) -> bool:
 
 
 def with_cache(stock_call: Method) -> Method:
-    default_graph = private.framework_ops.get_default_graph
+    # Looked up once, since a native call takes only microseconds.
+    default_graph, context = private.framework_ops.get_default_graph, private.eager_context
+    has_no_tape, traces_of = private.pywrap_tfe.TFE_Py_TapeSetIsEmpty, private.function_cache
 
     def watched_call(function: Any, args: Any, kwargs: Any, key: Any, leaves: list[Any]) -> Any:
         routes = function._stepfuse_routes
@@ -161,7 +161,7 @@ def with_cache(stock_call: Method) -> Method:
             result = stock_call(function, *args, **kwargs)
         finally:
             _watch.calls = outer
-        if len(calls) == 1 and len(private.function_cache(function)) == routes.trace_count:
+        if len(calls) == 1 and len(traces_of(function)) == routes.trace_count:
             if len(routes) >= MOST_ROUTES:
                 routes.clear()
             try:
@@ -171,9 +171,9 @@ def with_cache(stock_call: Method) -> Method:
         return result
 
     def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        state = private.thread_local_data(private.eager_context())
+        state = private.thread_local_data(context())
         if (
-            not (settings.enabled and state.is_eager and private.pywrap_tfe.TFE_Py_TapeSetIsEmpty())
+            not (settings.enabled and state.is_eager and has_no_tape())
             or state.device_name
             or state.op_callbacks
             or private.run_functions_eagerly(function)
@@ -184,16 +184,16 @@ def with_cache(stock_call: Method) -> Method:
         if [*map(type, given)].count(DirectIterator) == 1:
             args = tuple(one.proxy if type(one) is DirectIterator else one for one in given)
         routes = vars(function).get("_stepfuse_routes")
-        if routes is None or routes.trace_count != len(private.function_cache(function)):
+        if routes is None or routes.trace_count != len(traces_of(function)):
             routes = function._stepfuse_routes = Routes()
-            routes.trace_count = len(private.function_cache(function))
+            routes.trace_count = len(traces_of(function))
         if routes.quiet_calls < CALLS_BEFORE_LEARNING:
             routes.quiet_calls += 1
             return stock_call(function, *args, **kwargs)
 
         leaves: list[Any] = []
         try:
-            key: Any = describe(args, leaves, _describe)
+            key: Any = describe(args, leaves, _describe) if args else ()
             key = (key, describe(kwargs, leaves, _describe)) if kwargs else key
             route = routes.get(key)
             if route is not None:

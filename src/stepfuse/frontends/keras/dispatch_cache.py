@@ -81,7 +81,7 @@ class Update(Entry):
             inputs = form.inputs(batch)
             if (program := form.native.program_for(inputs)) is None:
                 form.native.expect(policy.METRIC_RESET_CALLS)
-            elif (outputs := form.native.fallback.attempt(program.run, inputs)) is not None:
+            elif (outputs := form.native.fallback.run(program.run, None, inputs)) is not None:
                 return outputs
         call = calls.KerasCall(self._function.model, self._function.mode)
         call.invoke(methodcaller("reset_metrics"))

@@ -110,7 +110,7 @@ class Step:
         affordable = max(int(WORK_PER_CALL / (program.binary.work + 1)), 1)
         count = min(limit, feed.full_batches_left, affordable, MOST_STEPS_PER_CALL)
         fallback = Fallback()
-        outputs = fallback.attempt(lambda given: program.repeat(given, 0, count), inputs)
+        outputs = fallback.run(lambda given: program.repeat(given, 0, count), None, inputs)
         feed.position += fallback.completed if outputs is None else count
         if outputs is None:  # The step that failed is run again alone.
             return fallback.completed + 1, self.run(feed.take() or [])

@@ -97,7 +97,7 @@ class Runs:
             if not (plan.mirrors <= self.mirrors.loaded or self._reload(plan)):
                 return None
             self._ledger.balance += plan.saving
-            outputs = native.fallback.attempt(program.run, inputs)
+            outputs = native.fallback.run(program.run, None, inputs)
         if outputs is None:
             if native.fallback.is_hopeless:
                 plan.give_up(Reason.FAILED_NATIVELY)

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -68,12 +69,10 @@ class Trace:
             raise StaysEager
         program = self._program or self.program(self.operands(inputs))
         signals.defer()
-
-        def run(drawn: list[Tensor]) -> list[Tensor] | None:
-            inputs.extend(drawn + self._captures)
-            return self.fallback.attempt(program.run, inputs)
-
-        outputs = self._draws.run(run, self._output_count) if self._has_draws else run([])
+        if self._has_draws:
+            outputs = self._draws.run(partial(self._run, program, inputs), self._output_count)
+        else:
+            outputs = self._run(program, inputs, [])
         if outputs is None:
             raise StaysEager  # Nothing has changed, and eager code now raises TensorFlow's error.
         if self._taped:
@@ -81,6 +80,10 @@ class Trace:
                 private.variable_accessed(variable())
             self._taped.record(inputs, outputs)
         return outputs
+
+    def _run(self, program: Runner, inputs: list[Tensor], drawn: list[Tensor]) -> Any:
+        inputs += drawn + self._captures
+        return self.fallback.run(program.run, None, inputs)
 
     def operands(self, inputs: list[tf.Tensor]) -> list[Any]:
         """All that the program takes, with zeros for what is drawn."""

@@ -21,7 +21,7 @@ def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
     both = None
     with contextlib.suppress(NotCompiled):
         run = functools.partial(_dry_run, globals_=globals_, locals_=locals_)
-        both = Fallback().attempt(lambda traces: [*map(run, traces)], (dynamic, exact))
+        both = Fallback().run(lambda traces: [*map(run, traces)], None, (dynamic, exact))
     if both is None:
         return False
     (ours, our_state), (theirs, their_state) = both

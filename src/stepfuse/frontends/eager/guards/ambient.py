@@ -18,7 +18,7 @@ _KERAS_SCOPES = (
 )  # fmt: skip
 _FIRST_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _GLOBAL_STEP = tf.compat.v1.GraphKeys.GLOBAL_STEP
-_has_strategy = tf.distribute.has_strategy
+_default_graph = private.framework_ops.get_default_graph
 # From Python 3.12 a debugger may use this, and no trace function. It has to see each line run.
 _monitoring = getattr(sys, "monitoring", None)
 _debugger = _monitoring and functools.partial(_monitoring.get_tool, _monitoring.DEBUGGER_ID)
@@ -33,7 +33,8 @@ def current() -> tuple[Any, ...] | None:
     local = private.thread_local_data(context)
     if not local.is_eager or local.op_callbacks or local.device_name not in ("", _FIRST_CPU):
         return None
-    if _has_strategy() or sys.gettrace() or (_debugger and _debugger()):
+    in_strategy = private.distribution_strategy_stack(_default_graph())
+    if in_strategy or sys.gettrace() or (_debugger and _debugger()):
         return None
     enclosing = None
     if state := keras_state():
