@@ -282,7 +282,7 @@ bool writes_own_row(Plan *plan, Node *parameter);
 /* Whether the step is, or lies in, a loop that already shares the cores. */
 bool is_in_shared_loop(const Step *step);
 
-/* Partitions (partitions.c) */
+/* Batch partitions (batch_partitions.c) */
 /* The axis of a product's result that partitions cut: its batch, or failing that its rows. */
 int cut_axis(const Node *call);
 

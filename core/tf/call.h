@@ -7,7 +7,7 @@
 #include "tf/api.h"
 #include "tf/variable.h"
 
-/* Joins what a program returns. */
+/* One more status beside those that a program returns: no program takes these inputs. */
 enum { CALL_FITS_NOTHING = SF_OUT_OF_MEMORY + 1 };
 
 typedef struct Hold Hold;

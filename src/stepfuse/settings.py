@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(slots=True)
 class Settings:
     enabled: bool = False  # Hooks stay installed, so each tests this on every call.
-    always: bool = False  # Compile at the first call, whether or not it pays.
+    always: bool = False  # Compile at the first call, hot or not.
     verify: bool = False
     explain: bool = False
     verifies_plans: bool = False  # The compiler checks its own plans, as in the tests.

@@ -91,7 +91,7 @@ SF_INLINE SF_REAL SF_MATH(reduce_exp)(SF_REAL x, SF_SCALAR bias, SF_BITS *expone
     return SF_FMA(n, SF_SPLAT(-log_2[1]), SF_FMA(n, SF_SPLAT(-log_2[0]), x));
 }
 
-/* The same as 2^n (1 + result). */
+/* Splits exp(x) into 2^n (1 + result). */
 SF_INLINE SF_REAL SF_MATH(split_exp)(SF_REAL x, SF_SCALAR bias, SF_BITS *exponent)
 {
     SF_REAL r = SF_MATH(reduce_exp)(x, bias, exponent);

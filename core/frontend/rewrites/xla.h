@@ -8,7 +8,7 @@
  * (xla_algebra.c), and the ops whose XLA kernel has other edge cases (xla_kernels.c). */
 extern const Rule xla_algebra_rules[], xla_kernel_rules[];
 
-/* Lowers the op by its op's usual row. */
+/* Lowers the op as it would be lowered outside XLA. */
 static inline void lower_as_usual(TfOp *tf_op)
 {
     tf_op->variant = tf_op->node->rule->variant;

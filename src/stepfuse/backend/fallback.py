@@ -20,7 +20,7 @@ class NativeFailure(Exception):
 
 class Fallback:
     deficit = 0
-    completed = 0  # As in the last failure.
+    completed = 0  # How many runs had finished when the last failure came.
 
     @property
     def is_hopeless(self) -> bool:

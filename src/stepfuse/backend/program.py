@@ -156,6 +156,6 @@ class Program(Runner):
 
     def _arrange(self, inputs: Tensors) -> list[Tensor]:
         for index, first in self._aliases:
-            if inputs[index] is not inputs[first]:  # What was one variable is now two.
+            if inputs[index] is not inputs[first]:  # It was compiled for one shared variable.
                 raise NativeFailure
         return self._constants + [inputs[index] for index in self._passed]

@@ -11,7 +11,7 @@ from stepfuse.graph.signature import RESOURCE
 
 
 def handles_among(inputs: Tensors) -> dict[int, Tensor]:
-    """By identity."""
+    """The variables' handles among the inputs, each once, keyed by `id`."""
     return {id(each): each for each in inputs if private.datatype_enum(each) == RESOURCE}
 
 

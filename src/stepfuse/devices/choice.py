@@ -16,7 +16,7 @@ _COPY, _COPIED_BYTES = 250.0, 5e3
 
 
 class Work(NamedTuple):
-    """Of one step."""
+    """The size of one step, from which its time on each device is estimated."""
 
     op_count: float
     operation_count: float

@@ -9,7 +9,7 @@ from stepfuse.graph.attributes import is_large
 from stepfuse.graph.model import Function, Node, reachable
 
 COMPLEX = frozenset(dtype.as_datatype_enum for dtype in (tf.complex64, tf.complex128))
-COMPLEX_FORM = "_Complex"  # As in site.h.
+COMPLEX_FORM = "_Complex"  # Goes before an op's name in graph text.
 # Ops that pass any value on, or that have no real form.
 _ONE_FORM = ("Identity", "StopGradient", "Snapshot", "Optional", "Complex", "TensorListP")
 

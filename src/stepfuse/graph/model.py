@@ -97,7 +97,7 @@ class Function:
 
     @property
     def short_name(self) -> str:
-        """As in Python."""
+        """The Python function's name, without what TensorFlow adds to it."""
         return re.sub(r"^__(inference|forward)_|_\d+$", "", self.name)
 
     def location(self) -> Location:

@@ -197,6 +197,6 @@ def _scaled(terms: _Sum, factor: float) -> _Sum:
 
 
 def _shape(value: Value) -> tuple[int, ...] | None:
-    """As tracing knew it, if it knew all of it."""
+    """The value's static shape, or None unless tracing knew all of it."""
     tensor = value.traced()
     return tuple(tensor.shape) if tensor is not None and tensor.shape.is_fully_defined() else None

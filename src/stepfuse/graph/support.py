@@ -52,7 +52,7 @@ class Support:
         self._is_local: dict[str, bool] = {"": True}
 
     def ban(self, unsupported: UnsupportedOp) -> bool:
-        """Returns whether this is news."""
+        """Keeps the node out of all regions. Returns whether it was allowed until now."""
         is_new = unsupported.node not in self._banned
         self._banned[unsupported.node] = unsupported
         self._blocked.clear()

@@ -45,7 +45,7 @@ class NativeFunction:
         self.fallback = Fallback()
         self._read = functools.cache(functools.partial(_read, atomic, role))
         self.streams = SeededStreams(self._read)
-        self._traced, self._role = traced, role  # It may own the function.
+        self._traced, self._role = traced, role  # `traced` may be what keeps the graph alive.
         self._shapes = [tensor.shape for tensor in atomic.graph.inputs]
         self._varying = [at for at, it in enumerate(self._shapes) if not it.is_fully_defined()]
         self._programs: dict[Any, Runner] = {}  # By the shapes of the varying inputs.

@@ -56,7 +56,7 @@ class NativeRegion:
         return variant
 
     def learn(self) -> Variant | None:
-        """Count the calls that found no program, and compile for their shapes when that pays."""
+        """Count the calls that found no program, and compile for their shapes once they are hot."""
         with self._learning:
             return self._learn()
 

@@ -18,7 +18,7 @@ class Role(enum.Enum):
 
 
 def rewrites_in(function: Function, role: Role) -> dict[str, int]:
-    """As options for the compiler."""
+    """The rewrites that TensorFlow would make in the function, as options for the compiler."""
     options = tf.config.optimizer.get_experimental_options()
     is_optimized = not (function.uses_xla or options.get("disable_meta_optimizer"))
     folds = options.get("constant_folding", True) and role is not Role.DATASET_FUNCTION

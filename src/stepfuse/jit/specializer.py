@@ -1,4 +1,4 @@
-"""Chooses the signatures for which one graph is compiled, and compiles each when it pays."""
+"""Chooses the signatures for which one graph is compiled, and compiles each once it is hot."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ class Variant:
 
     signature: Signature
     hotness: float = 0.0  # In calls.
-    threshold: float | None = None  # The credit at which it is settled. None until it is lowered.
+    threshold: float | None = None  # The hotness at which it is compiled. None until lowered.
     spent_budget: int = 0  # The last one that did not suffice to lower it.
     compilation: core.Compilation | None = None
     binary: Binary | None = None
@@ -44,7 +44,7 @@ class Specializer:
         self._rewrites = rewrites_in(function, role)
         self._target = target
         self._variants: dict[Signature, Variant] = {}
-        self._history: dict[Signature, list[Signature]] = {}  # By family.
+        self._history: dict[Signature, list[Signature]] = {}  # Those seen, by dtypes and ranks.
 
     @functools.cached_property
     def export(self) -> Export:
@@ -72,7 +72,7 @@ class Specializer:
         return self._variant(signature) if shared.decline else shared
 
     def advance(self, variant: Variant, calls: float, force: bool = False) -> None:
-        """Credit it with `calls`. Once that pays, compile it or report why not."""
+        """Adds `calls` to its hotness. Past its threshold, compiles it or reports why not."""
         variant.hotness += calls
         if not variant.is_settled:
             self.lowered(variant, force)
@@ -81,7 +81,7 @@ class Specializer:
                 self._settle(variant, force)
 
     def lowered(self, variant: Variant, force: bool = False) -> core.Compilation | None:
-        """Its C and its estimates, before any C compiler has run, once it has earned the work."""
+        """Its C and its estimates, before any C compiler has run, once hot enough to lower."""
         if variant.threshold is None:
             budget = policy.lowering_budget(len(self.export.origins), variant.hotness)
             if force or policy.is_profitable(budget, variant.spent_budget * policy.RETRY_GROWTH):

@@ -25,7 +25,7 @@ _COPIED_OPS = ("Const", "Shape")
 def planner_for(
     function: Function, support: Support, inputs: Tensors, role: Role
 ) -> Planner | None:
-    """May edit `function`."""
+    """What will cut `function` into regions, or None if nothing can. This may edit it."""
     here = private.eager_context().host_address_space()
     if not all(each.device.startswith(here) for each in inputs):
         report.decline(Reason.DEVICE, function.location(), "an input is in another process")

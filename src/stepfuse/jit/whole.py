@@ -49,7 +49,7 @@ class WholeGraph:
             self.decline = Declined(Reason.ASYNCHRONOUS)
 
     def consider(self, key: Any, inputs: Tensors, calls: float) -> Runner | None:
-        """Credits these inputs with `calls`, and compiles for them if that is now profitable."""
+        """Adds `calls` to these inputs' hotness, and compiles for them if that is profitable."""
         self.hotness += calls
         if self._streams.are_tensorflows:
             self.decline = Declined(Reason.SEEDED_RANDOM, "it began on TensorFlow")

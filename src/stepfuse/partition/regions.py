@@ -46,7 +46,7 @@ def find_regions(function: Function, support: Support) -> list[Region]:
         misfits = {node for region in regions for node in _misfits(region)}
         if not misfits:
             return regions
-        misfits = joined_to(misfits, function)  # Each would be the next round's.
+        misfits = joined_to(misfits, function)  # Their neighbours would not fit either.
         staying |= misfits
         copied -= misfits
 

@@ -61,7 +61,7 @@ typedef struct {
     int64_t row, row_count, row_step;
 } Run;
 
-/* Uses up `run`. */
+/* Multiplies the run's rows by the pass's panel. It changes `run`, which cannot be used again. */
 #define multiply_run REAL_NAME(multiply_run)
 void multiply_run(Pass *pass, Run *run);
 

@@ -103,7 +103,7 @@ static void lower_adamax(TfOp *tf_op)
     descend(tf_op, multiply(rate, divide(mean, add(peak, scalar_input(tf_op, 7)))));
 }
 
-/* The extra is an epsilon. */
+/* The V2 op has one extra input, an epsilon. */
 static void lower_adagrad(TfOp *tf_op)
 {
     Node *gradient = gradient_input(tf_op, 3 + has_extra(tf_op));
@@ -148,7 +148,7 @@ static Node *ftrl_scale(Node *total, Node *power)
     return choose(is_root, root, flushed_binary(OP_POWER, total, unary(OP_NEGATE, power)));
 }
 
-/* The extra is a shrinkage. */
+/* The V2 op has one extra input, a shrinkage. */
 static void lower_ftrl(TfOp *tf_op)
 {
     if (int_attribute(tf_op, "multiply_linear_by_lr", false))

@@ -76,7 +76,7 @@ class Profiler:
                 due = time.perf_counter() + cost * _rest_per_cost(spent)
 
     def _has_new_work(self) -> bool:
-        """Whether a function is running in earnest that no window has seen doing so."""
+        """Whether a function is past its first call, and no window has profiled a later one."""
         call = self._record.call
         if not call or call.is_first or not call.function.profile.is_of_first_call:
             return False

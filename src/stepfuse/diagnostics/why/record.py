@@ -92,7 +92,7 @@ class Function:
     name: str
     stack: Stack  # Of its first call.
     batch_size: int | None
-    traces: "Traces | None" = None  # Of its Python function.
+    traces: "Traces | None" = None  # All traces of its Python function.
     is_retrace: bool = False
     tracing_s: float = 0.0  # With that of earlier traces which only made variables.
     calls: int = 0
@@ -123,7 +123,7 @@ class Traces:
     count: int = 0
     uncalled_s: float = 0.0  # Tracing since a trace was last called for the first time.
     later_s: float = 0.0  # Tracing after the first time, and the first calls of those traces.
-    stack: Stack = ()  # Of the latest.
+    stack: Stack = ()  # Where the latest trace was made.
     arguments: dict[str, str] = field(default_factory=dict)  # The latest types, by name.
     changes: Counter[str] = field(default_factory=Counter)  # How often each argument changed.
     examples: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -151,7 +151,7 @@ class Stage:
 
     name: str
     line: Line
-    source: Any  # Has the `graph`.
+    source: Any  # The traced function or session whose `graph` it is.
 
 
 class Sample(NamedTuple):

@@ -22,7 +22,7 @@ _OF_STOCK = [private.SPELLED[name] for name in _ACCESSORS]
 
 
 class NeedsTensorFlow(Exception):
-    """The real iterator is to go on from here."""
+    """Raised when tf.data's own iterator has to take over from this position."""
 
 
 class Reading(Protocol):
@@ -117,7 +117,7 @@ def is_active() -> bool:
 
 
 def fetch(resource: tf.Tensor, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[Any] | None:
-    """From a real iterator. None at its end."""
+    """The next element of one of tf.data's own iterators, or None at its end."""
     try:
         return private.gen_dataset_ops.iterator_get_next(resource, dtypes, shapes)
     except tf.errors.OutOfRangeError:

@@ -58,7 +58,7 @@ def copied(node: Any) -> Any:
 
 
 def last_name(node: ast.AST) -> str:
-    """`b`, of `b` or of `a.b`."""
+    """The last part of a name that may be dotted: "b" for both `b` and `a.b`."""
     return getattr(node, "id", None) or getattr(node, "attr", "")
 
 

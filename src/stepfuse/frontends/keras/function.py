@@ -128,7 +128,7 @@ class StepFunction:
             self._repeats = count > 0
             if count:
                 return count, step, outputs
-            expected = 0  # They were credited to the form that repeats. One compile will do.
+            expected = 0  # These calls count for the form that repeats, so only that compiles.
         if (batch := self._take(feed)) is None:
             return None
         step = self._step(feed, shapes_of(batch))

@@ -12,7 +12,7 @@ import tensorflow as tf
 from stepfuse.compat import private
 from stepfuse.frontends.data.iterator import DirectIterator
 
-_DELAY_SECONDS = 0.005  # The iterator's own reference goes first.
+_DELAY_SECONDS = 0.005  # Lets the caller drop its reference first, so that a timer thread frees it.
 # Stages that may open files or run Python as their iterator is made or freed, or that hide others.
 _OPAQUE = ("FlatMap", "Generator", "Interleave", "Snapshot", "Variant")
 # Stages that draw a seed as their iterator is made.
@@ -33,7 +33,7 @@ def end_epoch(epoch: Any, executions: Iterator[Any]) -> None:
     is_over = private.num_batches(epoch) and private.steps_seen(epoch) >= private.num_batches(epoch)
     if not is_over or epoch.steps_per_epoch:
         return
-    dataset = inspect.unwrap(private.get_iterator(type(epoch)))(epoch)  # Not our feed.
+    dataset = inspect.unwrap(private.get_iterator(type(epoch)))(epoch)  # Past our patch.
     if _lacks(dataset, _OPAQUE + _SEEDED):
         vars(epoch)[name := private.SPELLED["get_iterator"]] = tuple
         try:

@@ -19,7 +19,7 @@ class Shuffler:
         self._rows = np.arange(count, dtype=np.int64)
         self.is_seeded = private.global_seed() is not None
         if self.is_seeded:
-            self._seeds = tf.compat.v1.random.get_seed(0)  # The first random op of its graph.
+            self._seeds = tf.compat.v1.random.get_seed(0)  # As for the first op of Keras's graph.
         else:
             self._seeds = secrets.randbits(64), secrets.randbits(64)
 

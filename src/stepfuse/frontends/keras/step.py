@@ -65,7 +65,7 @@ class Step:
     Its other forms call the same trace, so the user's Python never runs again for them.
     """
 
-    made = 0  # A trace may have built metrics.
+    made = 0  # Counts traces, since each may have built metrics that a cache must notice.
 
     def __init__(self, concrete: private.ConcreteFunction) -> None:
         Step.made += 1

@@ -55,7 +55,7 @@ class Plan:
         self.saving, self.mirrored_bytes = 0.0, 0
         self._dtypes = [tensor.dtype.as_numpy_dtype for tensor in self.feeds]
         self._shapes = [tensor.shape for tensor in self.feeds]
-        self._fitting: list[Any] = [None] * len(feed_dict)  # The latest shape that each took.
+        self._fitting: list[Any] = [None] * len(feed_dict)  # Each feed's last accepted shape.
         self.is_tensor = [isinstance(each, tf.Tensor) for each in self.fetches]
 
     def convert(self, values: Iterable[Any]) -> list[Any] | None:
@@ -78,7 +78,7 @@ class Plan:
         return arrays
 
     def prepare(self, session: tf.compat.v1.Session, mirrors: Mirrors) -> None:
-        """Copies the run, or tells when that will pay."""
+        """Copies the run's ops into a function, or notes when it will be hot enough for that."""
         self.whole = self.whole or Subgraph(self.fetches, self.feeds, self._flags)
         self.uses_variables = bool(self.whole.variables)
         try:

@@ -1,4 +1,4 @@
-"""The runs of one session: each set of fetches and feeds is counted, and compiled when it pays."""
+"""The runs of one session: each set of fetches and feeds is counted, and compiled once hot."""
 
 import contextlib
 import functools
@@ -118,7 +118,7 @@ class Runs:
         return [next(last if each.op in postlude.ops else first) for each in tensors]
 
     def _fetch(self, fetches: list[Any], feeds: dict[Any, Any]) -> list[Any]:
-        """The session refuses to fetch what is fed."""
+        """Runs the session. A fetch that is also fed is answered here, as the session refuses."""
         tensors = [each for each in fetches if isinstance(each, tf.Tensor)]
         targets = [each for each in fetches if not isinstance(each, tf.Tensor)]
         wanted = [each for each in tensors if each.ref() not in feeds]

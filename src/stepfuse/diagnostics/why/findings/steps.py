@@ -12,7 +12,7 @@ from stepfuse.diagnostics.why.lines import Line, Stack, line_passing
 from stepfuse.diagnostics.why.record import Activity, Function, Sample
 
 _LEAST_STEPS = 20
-_LEAST_OVERHEAD = 0.55  # Of the arithmetic.
+_LEAST_OVERHEAD = 0.55  # To be a finding, as a multiple of the time in arithmetic.
 _GPU_LAUNCH_S = 10e-6
 _REGION_SHARE = 0.4  # With this much of a graph in a loop or branch, that is the thing to mend.
 _PAYS = 4  # A step pays for its overhead with this many times as much arithmetic.

@@ -46,7 +46,7 @@ def in_fixed_order(pipeline: Pipeline) -> Pipeline:
 
 
 def element_bytes(dataset: tf.data.Dataset) -> float:
-    """Infinite where tracing did not know."""
+    """The size of one element, or infinity if tracing did not know it."""
     specs = tf.nest.flatten(dataset.element_spec)
     if not all(spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in specs):
         return math.inf

@@ -28,7 +28,7 @@ class Mapping:
     """With `any_size` a short batch shares the program of the full ones."""
 
     def __init__(self, pipeline: Pipeline, any_size: bool = False) -> None:
-        self.work_per_row = 0.0  # Operations and bytes, known once it pays.
+        self.work_per_row = 0.0  # Operations and bytes, known once it is lowered.
         self._pipeline, self._any_size = pipeline, any_size
         rows = policy.ASSUMED_LENGTH if pipeline.row_count > _LONGEST else pipeline.row_count
         self._size = pipeline.batch_size or 1
@@ -45,7 +45,7 @@ class Mapping:
             for graph, calls in graphs
         )
         self._passes = 0
-        self._full_batch: list[Tensor] = []  # The inputs for one.
+        self._full_batch: list[Tensor] = []  # The program's inputs for a batch of full size.
 
     def is_profitable(self) -> bool:
         """Counts one more pass, and says whether its full batches have a program."""

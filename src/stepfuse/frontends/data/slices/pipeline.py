@@ -33,10 +33,10 @@ class Source:
 class Epochs:
     """A `repeat` after a shuffle or a batch. Each epoch has an order of its own."""
 
-    positions: range  # In that order.
+    positions: range  # The part of each epoch's order that is used.
     count: int
-    end_batches: bool  # Whether each ends with a batch, however short.
-    reach: int  # How many rows stock may ask of them.
+    end_batches: bool  # Whether each epoch ends with a batch of its own, however short.
+    reach: int  # How many rows tf.data may read over all the epochs.
     ahead: int = 0  # How many elements later stages prefetch.
 
 
@@ -55,7 +55,7 @@ class Pipeline:
     shuffled: Any = None  # The shuffling stage.
     epochs: Epochs | None = None
     batch_size: int = 0
-    dtypes: Sequence[Any] = ()  # Of what is batched.
+    dtypes: Sequence[Any] = ()  # Of a row's tensors, as they enter the batch.
     row_maps: tuple[Any, ...] = ()  # Concrete functions of flat tensors.
     batch_maps: tuple[Any, ...] = ()
     cached_maps: int = 0  # How many of all the functions, in order, come before a cache.

@@ -9,8 +9,8 @@ import tensorflow as tf
 from stepfuse.frontends.data.slices.pipeline import Pipeline, Source
 
 _STAGE_COST = 2.0  # For tf.data to pass one element through one stage, in microseconds.
-CALL_COST = 10.0  # For it to call a function.
-_WINDOW_COST = 60.0  # For it to make a window's dataset and an iterator over that.
+CALL_COST = 10.0  # For tf.data to call a function.
+_WINDOW_COST = 60.0  # For tf.data to make a window's dataset and an iterator over that.
 
 
 class Slices(Source):

@@ -14,7 +14,7 @@ _ROOM = 1_000_003  # For the tensors of one trace, and for the iterations of one
 class Identities:
     def __init__(self) -> None:
         self._fixed: dict[int, tuple[Any, int]] = {}  # By `id`: the tensor, and its number.
-        self._passed: dict[int, tuple[Any, Any]] = {}  # Likewise, where only running tells it.
+        self._passed: dict[int, tuple[Any, Any]] = {}  # Those whose number is known at run time.
         self._iterations: dict[Any, Any] = {}  # For each loop's body, a number for the iteration.
 
     def begin_iteration(self, count: Any) -> None:
@@ -24,7 +24,7 @@ class Identities:
         self._iterations[graph] = number * _ROOM
 
     def number_of(self, tensor: tf.Tensor) -> Any:
-        """As a tensor of the current graph."""
+        """The number that identifies the tensor's object, as a tensor of the current graph."""
         if id(tensor) in self._passed:
             return self._passed[id(tensor)][1]
         _, number = self._fixed.setdefault(id(tensor), (tensor, len(self._fixed)))

@@ -33,7 +33,7 @@ class Loop:
         self._moving: dict[str, list[int]] = {}  # and the indices of those that change.
 
     def roll(self, goes_on: Flag) -> None:
-        """Call this after that iteration."""
+        """Builds the graph's loop. Call this once one iteration has been traced."""
         self._recording.flow.begin()
         self._arrays = [array for array, old in self._flows if array.flow is not old]
         for name, value in self._state.items():

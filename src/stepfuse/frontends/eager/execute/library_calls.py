@@ -54,7 +54,7 @@ def as_site(stock: Method, name: str) -> Method:
                         return result[2]
             return stock(self, *args, **kwargs)
         except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Not ours.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hide us.
             raise
 
     return method

@@ -39,12 +39,12 @@ class _Deferrable:
         try:
             self.handler(number, frame)
         except BaseException as error:
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Not ours.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hide us.
             raise
 
 
 def defer() -> None:
-    """Until `resume`."""
+    """Makes signal handlers wait until `resume` is called."""
     if not deferral.is_prepared:
         deferral.is_prepared = True
         if threading.current_thread() is threading.main_thread():

@@ -54,7 +54,7 @@ class _Traces:
     def forget(self, trace: Trace) -> None:
         if trace in self.traces:
             self.traces = [other for other in self.traces if other is not trace]
-            self.trace_count -= trace.hits >= self.hot  # One that was worth it is not counted.
+            self.trace_count -= trace.hits >= self.hot  # A well-used trace frees its quota.
 
     def forget_all(self, generation: int) -> None:
         self.generation = generation
@@ -72,7 +72,7 @@ class _Traces:
         )
         trace.probation = policy.threshold(probation)
         self.wait += policy.threshold(policy.HOT_VISITS * self.turnover)
-        # An exact program is the faster.
+        # Traces for exact shapes are faster, so they are tried first.
         self.traces = [*self.traces, trace] if trace.is_dynamic else [trace, *self.traces]
 
 

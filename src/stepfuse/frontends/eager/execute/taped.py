@@ -94,7 +94,7 @@ class _Piece:
             outputs = native(inputs)
             if private.record.could_possibly_record():
                 taped.record_backward(inputs, outputs, seen)
-        else:  # As `tape.jacobian` does.
+        else:  # A graph is being traced, as by `tape.jacobian`.
             outputs = taped.concrete(*inputs)
         flat = iter(outputs)
         return [

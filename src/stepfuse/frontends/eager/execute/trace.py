@@ -49,7 +49,7 @@ class Trace:
         self.length = length  # In statements.
         self.work = graphs.work(graph.get_operations())
         self.hits, self.fallback = 0, Fallback()
-        self.use, self.probation = Use(), 0.0  # It stays eager for so many matches.
+        self.use, self.probation = Use(), 0.0  # The matches for which it stays eager.
         self._draws = graph.draws
         self._has_draws, self._output_count = bool(graph.draws), len(outputs)
         inputs, outputs = [*inputs, *self._draws.inputs()], [*outputs, *self._draws.outputs()]

@@ -24,7 +24,7 @@ class Extent:
         self.tensor = tensor
 
     def converted(self, dtype: Any = None) -> Any:
-        """As TensorFlow converts a Python number."""
+        """Converts it as TensorFlow would convert the Python number."""
         if self.tensor.dtype.is_bool:
             return tf.convert_to_tensor(self.tensor, dtype)
         is_float = self.tensor.dtype.is_floating
@@ -127,7 +127,7 @@ def _as_shape(sizes: tuple[Any, ...]) -> Any:
 
 
 def operate(function: Callable[..., Any], *operands: Extent) -> Extent:
-    """As Python's operator."""
+    """Applies an operator to numbers that are known only at run time, with Python's meaning."""
     tensors = [operand.tensor for operand in operands]
     if function in (operator.and_, operator.or_) and all(one.dtype.is_bool for one in tensors):
         return Extent(function(*tensors))

@@ -24,7 +24,7 @@ class DynamicDimensions:
     """Chooses the dimensions that are dynamic in one trace."""
 
     def __init__(self, history: History, is_on: bool) -> None:
-        self.sizes: set[int] = set()  # Their sizes in the call that is traced.
+        self.sizes: set[int] = set()  # What those dimensions measure in the traced call.
         self.has_coincidence = False
         self._history, self._is_on = history, is_on
         self._earlier = set(history.shapes)

@@ -32,7 +32,7 @@ class _Watched:
         return has_grown or any(self._code.get(name) is not old for name, old in before.items())
 
 
-_watched: list[_Watched] = []  # In the core's order.
+_watched: list[_Watched] = []  # In the order in which the C library numbers them.
 _known: set[int] = set()
 _lock = threading.Lock()
 _generation = 0

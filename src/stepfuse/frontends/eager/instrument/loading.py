@@ -68,7 +68,7 @@ def _instrumented(code: CodeType, source: bytes, is_main: bool) -> CodeType:
 
     try:
         tree = sources.parse(source, code.co_filename)
-        positions = suspects.loops(tree) if is_main else None  # Others may be given anything.
+        positions = suspects.loops(tree) if is_main else None  # A module's loops all count.
         _mark(tree, lambda loop: positions is None or _position(loop) in positions, is_main)
         return _compiled(tree, build)
     except (RecursionError, SyntaxError):  # It nests too deeply, or has just been edited.

@@ -68,7 +68,7 @@ class Switch(bytes):
 
 
 class Gate(Switch):
-    """A closed gate."""
+    """Chooses between the plain and the marked copy of some code. This base class is closed."""
 
     idle_visits = 0
 
@@ -99,7 +99,7 @@ class _HeldGate(Gate):
 
 
 class Marker(Switch):
-    """A marker at rest."""
+    """Stands before one statement. This base class is idle: it counts nothing."""
 
     block: Block
     position: int
@@ -151,7 +151,7 @@ class Marker(Switch):
             self.gate.hold()
 
     def rest(self) -> None:
-        """Until eager ops are seen here again."""
+        """Stops counting visits, until eager ops are seen here again."""
         if type(self) is not CoveredMarker:
             self.__class__ = Marker
 

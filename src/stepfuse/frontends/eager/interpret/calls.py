@@ -119,7 +119,7 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
         return _eager_shape(result, *args, *kwargs.values())
     if type(result) in (list, dict) and not recording.library.holds(result):
         recording.own(result)
-    return None if isinstance(result, tf.Operation) else result  # As it is eagerly.
+    return None if isinstance(result, tf.Operation) else result  # Eager code gets no Operation.
 
 
 def _require_known_sizes(recording: Recording, function: Any, arguments: Any) -> None:
@@ -206,7 +206,7 @@ def _eager_shape(traced: Any, value: Any) -> Any:
 
 
 def iterable(value: Any) -> Any:
-    """What to walk in place of this value."""
+    """What the trace iterates over in place of this value."""
     if isinstance(value, tf.Tensor):
         return [value[index] for index in short_range(value.shape[0])]
     if is_library_object(value) and not isinstance(value, (list, tuple, dict, tf.TensorShape)):

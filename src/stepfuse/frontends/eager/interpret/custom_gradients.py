@@ -38,7 +38,7 @@ def decorate(recording: Recording, function: Any) -> Callable[..., Any]:
 
 def _gradient(recording: Recording, backward: Any) -> Callable[..., Any]:
     def gradient(*upstream: Any, **variables: Any) -> Any:
-        if variables:  # They come in the order of a set.
+        if variables:  # Their order is that of a set, which a trace cannot reproduce.
             raise GraphBreak("a custom gradient is given variables")
         return recording.for_library(recording.call(backward, upstream, {}))
 

@@ -293,7 +293,7 @@ class Recording:
         elif kind is GeneratorType:
             return (self.for_library(item) for item in value)
         elif kind in (FunctionType, BuiltinFunctionType, MethodType) and id(value) not in self.made:
-            return lambda *args, **kwargs: self.call(value, args, kwargs)  # Held to the same rules.
+            return lambda *args, **kwargs: self.call(value, args, kwargs)  # So it is interpreted.
         else:
             self.hand_over(value)
         return value

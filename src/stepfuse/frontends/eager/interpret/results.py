@@ -65,7 +65,7 @@ class Results:
         guards = recording.guards
         if issubclass(kind, Proxy):
             return value.source
-        if kind is np.ndarray:  # Every call would hand out this one.
+        if kind is np.ndarray:  # Every call would return this same mutable array.
             raise GraphBreak("an array that library code has made outlives the trace")
         if value is None or kind in (str, bytes, range, private.EagerTensor) or is_numeric(value):
             return guards.constant(value)

@@ -57,8 +57,8 @@ class Watch:
 
     def __init__(self, graph: EagerGraph, names: set[str]) -> None:
         self.graph_break: GraphBreak | None = None  # Kept, in case a bare `except` swallows it.
-        self.settings: dict[str, dict[str, Any]] = {}  # The globals of each such module read.
-        self.namespaces: dict[str, dict[str, Any]] = {}  # And of each library module that ran.
+        self.settings: dict[str, dict[str, Any]] = {}  # The globals of Keras's settings modules,
+        self.namespaces: dict[str, dict[str, Any]] = {}  # and of each library module that ran.
         self.functions: set[str] = set()  # The names of the library functions that ran.
         self.traced_functions: list[Any] = []  # The tf.functions whose traces were called.
         self.gradients: list[Gradient] = []

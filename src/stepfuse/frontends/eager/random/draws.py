@@ -71,7 +71,7 @@ class Draws:
         return placeholder
 
     def inputs(self) -> list[Any]:
-        """These follow the trace's own inputs."""
+        """The placeholders for streams and drawn values, which follow the trace's own inputs."""
         streams = [draw.stream for draw in self._fresh.values()]
         return streams + [draw.placeholder for draw in self.seeded]
 

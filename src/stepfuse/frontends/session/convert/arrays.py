@@ -33,7 +33,7 @@ class Arrays:
             is_here = self._scopes.tests[array.made_by] <= scope and self._find(array)
             (carried if is_here else local).extend(_keys(array))
         for key in carried:
-            self._bindings[key] = self._bindings[key]  # Out of its optional, for both arms.
+            self._bindings[key] = self._bindings[key]  # Reading it unwraps its optional.
         return carried, local + [(Array(op), "items") for op in ops if self.handles.stands(op)]
 
     def copy(self, op: tf.Operation) -> None:

@@ -41,7 +41,7 @@ class Scopes:
         self.entries: dict[Frame, Scope] = {}
         self.predicates: dict[int, Any] = {}
         self.joins: dict[Any, Test] = {}  # Where the Merge of each conditional stands.
-        self._outputs: dict[int, Scope] = {}  # Of those that are not their op's.
+        self._outputs: dict[int, Scope] = {}  # Of the outputs whose scope is not their op's.
         self._sources: dict[int, Any] = {}
         self._enters: dict[bytes, list[Any]] = defaultdict(list)  # By the name of their frame.
         for op in part.ancestors:

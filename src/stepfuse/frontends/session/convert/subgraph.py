@@ -163,7 +163,7 @@ class Subgraph:
 
     @functools.cached_property
     def _pushed(self) -> dict[int, list[Any]]:
-        """By the id of a stack's handle."""
+        """What is pushed onto each stack, by the id of the stack's handle."""
         found = defaultdict(list)
         for op in self.ancestors:
             if op.type == "StackPushV2":
