@@ -33,7 +33,9 @@ def current() -> tuple[Any, ...] | None:
     local = private.thread_local_data(context)
     if not local.is_eager or local.op_callbacks or local.device_name not in ("", _FIRST_CPU):
         return None
-    in_strategy = private.distribution_strategy_stack(_default_graph())
+    # The first test is the faster. Keras's loops enter the scope of the default strategy.
+    has_scope = private.distribution_strategy_stack(_default_graph())
+    in_strategy = has_scope and tf.distribute.has_strategy()
     if in_strategy or sys.gettrace() or (_debugger and _debugger()):
         return None
     enclosing = None
