@@ -13,7 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Its own requirement would install a second flavour of TensorFlow over tensorflow-cpu.
 INSTALL_KERAS_2 = $(BIN)/python $(INSTALL) --no-deps "tf_keras==2.22.*"
 
-.PHONY: dev test test-setup test-matrix check test-c test-arm test-python
+.PHONY: dev stand-in test test-setup test-matrix check test-c test-arm test-python test-gpu
 .PHONY: test-clang test-avx2 lint fuzz fuzz-ops demo bench clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
@@ -22,6 +22,16 @@ dev: $(BUILD)/build.ninja
 	@cmake --build $(BUILD) --target stepfuse
 	@ln -sf ../../$(BUILD)/libstepfuse.so src/stepfuse/libstepfuse.so
 	@ln -sfn ../../core src/stepfuse/include
+
+# A device that TensorFlow takes for a GPU. It is built against the TensorFlow on PATH.
+stand-in: build/libstand_in.so
+build/libstand_in.so: tests/stand_in/device.cc build/tensorflow.flags
+	$(CXX) -shared -fPIC -O1 -w $< -o $@ $$(cat build/tensorflow.flags)
+
+build/tensorflow.flags: $(wildcard $(VENV)/test-tools) | build/build.ninja
+	python -c "import tensorflow as tf; c = tf.sysconfig; \
+	    print(*c.get_compile_flags(), *c.get_link_flags(), '-DNDEBUG')" > $@.new
+	mv $@.new $@
 
 build/build.ninja:
 	$(CONFIGURE) -B build -DCMAKE_C_FLAGS="-O2 -g1"
@@ -70,7 +80,8 @@ test-on-%:
 	    "tensorflow-cpu==$(call version,2).*" "keras==$(call version,3).*"
 	build-matrix/$*/bin/python -m pytest --quiet -o pythonpath=tests $(MATRIX_TESTS)
 
-check: test-c $(if $(shell command -v $(ARM_CC)),test-arm) test-python lint
+check: test-c $(if $(shell command -v $(ARM_CC)),test-arm) test-python
+check: $(if $(shell command -v $(CXX)),test-gpu) lint
 
 test-c: build/build.ninja build-address/build.ninja build-thread/build.ninja
 test-arm: build-arm/build.ninja
@@ -80,8 +91,14 @@ test-c test-arm:
 	    ctest --test-dir $$folder --output-on-failure --parallel 2; \
 	done
 
+PYTEST = pytest --quiet --numprocesses auto
 test-python: dev
-	pytest --quiet --numprocesses auto --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --dist loadfile --no-loadscope-reorder
+
+# Any other tests can be named here, to run them beside the simulated GPU.
+GPU_TESTS ?= tests/gpu
+test-gpu: dev stand-in
+	$(PYTEST) --stand-in $(GPU_TESTS)
 
 # Clang builds the library and the generated code. `make dev` puts the usual library back.
 test-clang:

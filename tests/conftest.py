@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from stepfuse.settings import settings
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.pop("STEPFUSE", None)
 settings.verifies_plans = True
+SOURCE, STAND_IN = Path(stepfuse.__file__).parents[1], Path(__file__).parent / "stand_in"
 
 # The arguments with which a slow test is marked `thorough`.
 _LATER_SEEDS, _SECOND_KIND = ("seed", range(4, 1 << 32)), ("agree", ["resource"])
@@ -34,8 +36,16 @@ REPEATS = {
 }
 
 
-def pytest_configure():
-    """A second logical CPU stands in for a GPU. TensorFlow allows that only before its first op."""
+def pytest_addoption(parser):
+    parser.addoption("--stand-in", action="store_true", help="give TensorFlow a simulated GPU")
+
+
+def pytest_configure(config):
+    """Strategies get a second logical CPU. TensorFlow allows that only before its first op."""
+    if config.getoption("stand_in"):
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(STAND_IN), str(SOURCE)])
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        runpy.run_path(STAND_IN / "sitecustomize.py")
     import tensorflow as tf
 
     [processor] = tf.config.list_physical_devices("CPU")
@@ -77,8 +87,9 @@ class Observed:
 
 @pytest.fixture(scope="session", autouse=True)
 def _session(tmp_path_factory):
-    """Keep the user's cache out of the tests, and install the hooks before anything is traced."""
+    """Keep the user's files out of the tests, and install the hooks before anything is traced."""
     os.environ["STEPFUSE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     stepfuse.enable()
     stepfuse.disable()
 
@@ -118,8 +129,10 @@ def compiled():
 def python(tmp_path):
     """`python(*words, **environment)` runs Python in `tmp_path`, and returns the ended process."""
 
+    folders = [SOURCE, *[STAND_IN] * ("simulated_gpu" in sys.modules)]
+
     def run(*words, **environment):
-        source = {"PYTHONPATH": str(Path(stepfuse.__file__).parents[1])}
+        source = {"PYTHONPATH": os.pathsep.join(map(str, folders))}
         return subprocess.run(
             [sys.executable, *map(str, words)],
             env=os.environ | source | environment,

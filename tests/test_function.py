@@ -175,14 +175,6 @@ def test_unseeded_draws_differ(compiled):
         assert len({tuple(draw().numpy()) for draw in functions * 2}) == 4
 
 
-def test_xla_draws_are_left_to_xla(compiled):
-    draw = tf.function(lambda s: tf.random.stateless_uniform([3], s), jit_compile=True)
-    expected = draw(tf.constant([1, 2]))
-    with compiled(native=False, declines=True) as seen:
-        np.testing.assert_array_equal(draw(tf.constant([1, 2])), expected)
-        assert (seen.native_calls, seen.declined[0].reason) == (0, "xla_random")
-
-
 @pytest.mark.parametrize("seed", [None, 5], ids=["direct", "op"])
 def test_repeat_counts_up_and_stops_at_a_failure(compiled, seed):
     total = tf.Variable(0.0)

@@ -11,6 +11,8 @@ from pathlib import Path
 import forked
 import pytest
 
+from stepfuse.backend import ops
+
 TRAPS = sorted((Path(__file__).parent / "traps").glob("*.py"))
 # Its training is chaotic, so its figures can only be held against those of another run of ours.
 REPEATED = Path(__file__).parent / "faults" / "seeded_run_depends_on_cache.py"
@@ -49,7 +51,9 @@ def test_trap_agrees_with_stock(empty_cache, tmp_path, trap):
 def test_fault_agrees_with_stock(empty_cache, tmp_path, fault):
     for package in re.findall("numba|tensorflow_probability", fault.read_text()):
         pytest.importorskip(package)
-    report_of_agreeing_run(tmp_path, fault, values_of(forked.run(tmp_path, fault)))
+    expected = values_of(forked.run(tmp_path, fault))
+    for flags in [[], ["--always"]] if ops.gpu() else [[]]:
+        report_of_agreeing_run(tmp_path, fault, expected, *flags)
 
 
 def test_a_seeded_run_gives_the_same_bits_from_a_warm_cache(empty_cache, tmp_path):

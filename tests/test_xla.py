@@ -1,6 +1,8 @@
 """XLA's rewrites and kernels change results at the edges, and so do ours under `jit_compile`."""
 
 import itertools
+import mmap
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -9,6 +11,8 @@ import tensorflow as tf
 from differential import Compiled
 
 from stepfuse.backend.fallback import NativeFailure
+from stepfuse.compat import private
+from stepfuse.devices import xla_options
 
 exp, log, sqrt, raw = tf.exp, tf.math.log, tf.sqrt, tf.raw_ops
 EDGES = np.array([np.nan, np.inf, -np.inf, 0, 1, -2.5, 1e-25, 1e25, 30, -140, 140, 1e-9], "float32")
@@ -172,3 +176,83 @@ def test_a_model_that_keras_gives_to_xla_is_compiled(compiled):
     with compiled(declines=True) as seen:  # The initializer's QR decomposition is declined.
         assert_alike(train(), expected)
     assert [each.op for each in seen.declined] == ["Qr"]
+
+
+SHAPES = [(), (1,), (7,), (3, 5), (5, 4, 3), (32, 128), (3, 7, 5)]
+SEEDS = [np.int32([11, 22]), np.int32([-5, -(2**31)]), np.int64([2**40 + 3, -9])]
+random = tf.random
+EXACT_DRAWS = {
+    "uniform": random.stateless_uniform,
+    "philox": lambda shape, seed: random.stateless_uniform(shape, seed, alg="philox"),
+    "float64": lambda shape, seed: random.stateless_uniform(shape, seed, dtype=tf.float64),
+    "int32": lambda shape, seed: random.stateless_uniform(shape, seed, -7, 2**31 - 1, tf.int32),
+    "int64": lambda shape, seed: random.stateless_uniform(shape, seed, -7, 1000, tf.int64),
+    "words": lambda shape, seed: random.stateless_uniform(shape, seed, None, None, tf.uint32),
+    "dropout": lambda shape, seed: tf.nn.experimental.stateless_dropout(tf.ones(shape), 0.5, seed),
+}
+# These take the same bits through a logarithm or the like, which is not the same to its last bit.
+ROUNDED_DRAWS = {
+    "normal": random.stateless_normal,
+    "normal float64": lambda shape, seed: random.stateless_normal(shape, seed, dtype=tf.float64),
+    "truncated": random.stateless_truncated_normal,
+}
+
+
+@pytest.mark.parametrize("name", EXACT_DRAWS | ROUNDED_DRAWS)
+def test_stateless_draws_are_xlas(compiled, name):
+    draw = (EXACT_DRAWS | ROUNDED_DRAWS)[name]
+    shapes = [shape for shape in SHAPES if shape or name != "dropout"]
+    function = tf.function(lambda seed: [draw(shape, seed) for shape in shapes], jit_compile=True)
+    expected = [function(seed) for seed in SEEDS]
+    with compiled() as seen:
+        found = [function(seed) for seed in SEEDS]
+    assert seen.native_calls == len(SEEDS)
+    tolerance = 0 if name in EXACT_DRAWS else 1e-12 if "64" in name else 3e-6
+    for ours, theirs in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
+        if tolerance:
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_a_generator_moves_on_as_under_xla(compiled):
+    def draws():
+        generator = tf.random.Generator.from_seed(3, alg="philox")
+        draw = tf.function(lambda: generator.uniform([3, 5]), jit_compile=True)
+        return [draw().numpy().tolist() for _ in range(3)], generator.state.numpy().tolist()
+
+    expected = draws()
+    with compiled():
+        assert draws() == expected
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda seed: tf.random.uniform([3]) * 0,
+        lambda seed: tf.random.stateless_categorical(tf.zeros([2, 5]), 3, seed),
+        lambda seed: tf.raw_ops.StatelessRandomUniform(shape=[3], seed=seed),
+    ],
+)
+def test_other_draws_are_left_to_xla(compiled, draw):
+    function = tf.function(draw, jit_compile=True)
+    expected = function(SEEDS[0])
+    with compiled(native=False, declines=True) as seen:
+        np.testing.assert_array_equal(function(SEEDS[0]), expected)
+    assert (seen.native_calls, seen.declined[0].reason) == (0, "xla_random")
+
+
+@pytest.mark.parametrize(
+    "option", [option for options in xla_options.OPTIONS.values() for option in options]
+)
+def test_this_xla_knows_the_options_of_its_cache(option):
+    assert private.release_of(tf) in xla_options.RELEASES
+    name = option.lstrip("-").encode() + b"\0"
+    for library in Path(tf.__file__).parent.glob("libtensorflow_*"):
+        with (
+            library.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
+        ):
+            if content.find(name) >= 0:
+                return
+    pytest.fail("no library of TensorFlow's has it")

@@ -85,8 +85,8 @@ static bool folds(const TfOp *tf_op)
 
 static const Rule *rule_under_xla(const GraphNode *node)
 {
-    const Rule *const tables[] = {xla_algebra_rules, xla_kernel_rules};
-    for (int i = 0; i < 2; i++)
+    const Rule *const tables[] = {xla_algebra_rules, xla_kernel_rules, xla_random_rules};
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
         for (const Rule *rule = tables[i]; rule->op; rule++)
             if (IS_ONE_OF(node, rule->op))
                 return rule;
@@ -105,6 +105,8 @@ static void lower_node(TfOp *tf_op, Value ***outputs)
     if (tf_op->lowering->lowered_count == tf_op->program->options.most_lowered)
         decline(context, DECLINE_OVER_BUDGET, "lowering takes more work than was allowed");
     const Rule *rule = tf_op->program->options.uses_xla ? rule_under_xla(node) : node->rule;
+    if (tf_op->program->options.uses_xla && rule->has_stream)
+        decline(context, DECLINE_XLA_RANDOM, "XLA keeps its own state for %s", node->op);
     tf_op->variant = rule->variant;
     tf_op->inputs = NEW(context, Value *, node->input_count);
     for (int i = 0; i < node->input_count; i++)

@@ -124,6 +124,8 @@ Node *scatter_rows_unchecked(Node *base, Node *indices, Node *updates, Op combin
 /* Zeros of, and the sum of, lists and optionals (lists.c). */
 Value *zeros_of_variant(Program *program, Value *value);
 Value *add_variants(Program *program, Value *a, Value *b);
+/* The inverse of the standard normal distribution function, in float64 (special.c). */
+Node *normal_quantile(Node *p);
 /* The logarithm of the softmax along the last axis (activations.c). */
 Node *log_softmax(Node *logits);
 

@@ -142,6 +142,10 @@ STEPFUSE_API const char *stepfuse_prepare_eager_calls(const char *path);
  * new list of them. If a run fails, it returns an int: how many runs finished before that one. */
 STEPFUSE_API void *stepfuse_call_eagerly(StepfuseEagerCall *request, void *inputs);
 
+/* Needs the GIL. Takes an eager handle, and returns a count that goes up with each other way to
+ * reach its variable, such as a dataset or a running op. Zero if it has no value. */
+STEPFUSE_API int64_t stepfuse_variable_references(void *tensor);
+
 /* Both need the GIL. Watches a Python dict, which must then live for good. Returns zero on failure.
  */
 STEPFUSE_API int32_t stepfuse_watch_dict(void *dict);

@@ -15,6 +15,7 @@
     X(TOO_DEEP, "nested_too_deeply")                                                               \
     X(OVER_BUDGET, "over_budget")                                                                  \
     X(TOO_LARGE, "too_large")                                                                      \
+    X(XLA_RANDOM, "xla_random")                                                                    \
     X(INTERNAL, "internal_error")
 
 #define AS_REASON_ENUM(name, text) DECLINE_##name,

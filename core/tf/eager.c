@@ -87,6 +87,18 @@ static void read_input(Call *call, int32_t input, const PyObject *tensor, const 
     tf.DeleteTensor(view);
 }
 
+int64_t stepfuse_variable_references(void *tensor)
+{
+    EagerHandle *handle = host.unwrap(tensor);
+    TF_Status *status = tf.NewStatus();
+    TF_Tensor *view = host.resolve(handle, status);
+    int64_t count = view ? variable_references(view) : 0;
+    if (view)
+        tf.DeleteTensor(view);
+    tf.DeleteStatus(status);
+    return count ? count + reference_count_of(handle) : 0;
+}
+
 static sf_int32 execute_without_gil(Call *call)
 {
     void *thread = host.release_gil();

@@ -184,6 +184,28 @@ Variable *variable_of_handle(const TF_Tensor *handle)
     return if_variable(owned_resource(tf.TensorData(handle), tf.TensorByteSize(handle)));
 }
 
+int64_t reference_count_of(const void *object)
+{
+    return ((const Variable *)object)->reference_count; /* They all begin alike. */
+}
+
+int64_t variable_references(const TF_Tensor *handle)
+{
+    /* A TF_Tensor points to a tensorflow::TensorInterface. */
+    typedef struct {
+        const void *virtual_table;
+        Tensor tensor;
+    } Interface;
+    Variable *variable = variable_of_handle(handle);
+    if (!variable)
+        return 0;
+    const Tensor *tensor = &(*(const Interface *const *)handle)->tensor;
+    bool is_known = variable->is_initialized && tensor->element_count == 1;
+    int64_t count = is_known ? variable->reference_count + reference_count_of(tensor->buffer) : 0;
+    variable_release(variable);
+    return count;
+}
+
 void variable_release(Variable *variable)
 {
     if (atomic_fetch_sub(&variable->reference_count, 1) == 1) {

@@ -20,6 +20,12 @@ Variable *variable_of_input(TF_OpKernelContext *context, int input);
 Variable *variable_of_handle(const TF_Tensor *handle);
 void variable_release(Variable *variable);
 
+/* Counts the references to the variable behind a view of an eager handle, and to that handle's
+ * tensor. Zero if there is no variable, or it has no value. */
+int64_t variable_references(const TF_Tensor *handle);
+/* The count of references to one of TensorFlow's objects that keep such a count. */
+int64_t reference_count_of(const void *object);
+
 /* Lock in order of address, as TensorFlow does. */
 void variable_lock(Variable *variable, bool exclusive);
 void variable_unlock(Variable *variable, bool exclusive);

@@ -1,25 +1,21 @@
 /* Random ops, on TensorFlow's own Philox streams. */
+#include "frontend/ops/random.h"
+
 #include <float.h>
 #include <math.h>
 
 #include "frontend/ops/formulas.h"
 
-/* Where an op's stream comes from. The value is the number of operands that say so. */
-typedef enum { STATEFUL = 0, SEEDED = 1, KEYED = 3 } StreamSource;
-
 enum { PHILOX = 1, AUTOMATIC = 3, BLOCKS_PER_DRAW = 256, STATE_WORDS = 3 };
-
-typedef struct {
-    Node *key, *low, *high;
-} Stream;
 
 #define STREAM_NODES(stream) (stream).key, (stream).low, (stream).high
 
 static Stream stream_of_seed(const TfOp *tf_op, int index)
 {
     Program *program = tf_op->program;
-    Node *two = index_constant(program, 2),
-         *seed = cast(cast(conform(input(tf_op, index), SHAPE(two)), I64), U64);
+    Node *two = index_constant(program, 2), *seed = conform(input(tf_op, index), SHAPE(two));
+    /* XLA takes each seed's low half, without its sign. */
+    seed = cast(cast(seed, program->options.uses_xla ? U32 : I64), U64);
     Stream mixer = {integer_constant(program, U64, 0x02461E293EC8F720), scalar_at(seed, 0),
                     scalar_at(seed, 1)};
     Node *mixed =
@@ -49,6 +45,8 @@ static Node *leading_words(Node *vector, int count)
 /* The stream that the operands from `first` on name; or the op's own, moved on by `blocks`. */
 static Stream take_stream(const TfOp *tf_op, int first, Node *blocks)
 {
+    if (tf_op->program->options.uses_xla && tf_op->variant != KEYED)
+        decline(tf_op->context, DECLINE_XLA_RANDOM, "%s", tf_op->node->op);
     if (tf_op->variant == SEEDED)
         return stream_of_seed(tf_op, first);
     if (tf_op->variant == KEYED) {
@@ -60,14 +58,7 @@ static Stream take_stream(const TfOp *tf_op, int first, Node *blocks)
     return (Stream){results.items[0], results.items[1], results.items[2]};
 }
 
-/* What an op whose first operand is a shape is asked for. */
-typedef struct {
-    Shape shape;
-    Node *count;
-    Stream stream;
-} Draws;
-
-static Draws take_draws(const TfOp *tf_op, Shape shape)
+Draws take_draws(const TfOp *tf_op, Shape shape)
 {
     Node *count = size_between(tf_op->program, &shape, 0, shape.rank);
     return (Draws){shape, count,
@@ -80,7 +71,7 @@ static Node *parameter_input(const TfOp *tf_op, int index)
     return input(tf_op, 1 + tf_op->variant + index);
 }
 
-static Dtype result_dtype(const TfOp *tf_op, const char *name, int dtypes)
+Dtype result_dtype(const TfOp *tf_op, const char *name, int dtypes)
 {
     Dtype dtype = dtype_attribute(tf_op, name, DTYPE_COUNT);
     if (!dtype_in(dtype, dtypes) || dtype_info[dtype].bytes < 4)
@@ -95,8 +86,7 @@ static Node *call_draws(Routine routine, const Draws *draws, Dtype dtype)
     return reshape(flat, draws->shape);
 }
 
-/* Unsigned words as wide as `dtype`. */
-static Node *random_words(const Draws *draws, Dtype dtype)
+Node *random_words(const Draws *draws, Dtype dtype)
 {
     return dtype_info[dtype].bytes == 4 ? call_draws(ROUTINE_RANDOM_BITS, draws, U32)
                                         : call_draws(ROUTINE_RANDOM_LONG_BITS, draws, U64);

@@ -5,8 +5,9 @@
 #include "frontend/tf_op.h"
 
 /* Rows that take the place of an op's usual one: the rewrites of XLA's algebraic simplifier
- * (xla_algebra.c), and the ops whose XLA kernel has other edge cases (xla_kernels.c). */
-extern const Rule xla_algebra_rules[], xla_kernel_rules[];
+ * (xla_algebra.c), the ops whose XLA kernel has other edge cases (xla_kernels.c), and those that
+ * make other numbers of the same random bits (xla_random.c). */
+extern const Rule xla_algebra_rules[], xla_kernel_rules[], xla_random_rules[];
 
 /* Lowers the op as it would be lowered outside XLA. */
 static inline void lower_as_usual(TfOp *tf_op)

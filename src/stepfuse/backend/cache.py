@@ -1,4 +1,4 @@
-"""Compiled programs on disk.
+"""Compiled programs on disk: ours, and the files that XLA makes.
 
 An entry is a folder named by its key. It is filled under another name and then renamed, so other
 processes see all of it or none, and need no lock.
@@ -8,10 +8,12 @@ import contextlib
 import hashlib
 import os
 import re
+import secrets
 import shutil
 import stat
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,11 +55,21 @@ def prepare() -> Path:
     return root
 
 
-def _checksum(entry: Path) -> bytes:
-    return hashlib.sha256(entry.name.encode() + (entry / LIBRARY).read_bytes()).digest()
+def scratch_path() -> Path:
+    """A name for a folder of this process's own. If that is left behind, eviction removes it."""
+    return prepare() / f"{_UNFINISHED}{secrets.token_hex(4)}"
 
 
-def find(key: str) -> Path | None:
+def digest(*parts: str | bytes) -> str:
+    """A key."""
+    return hashlib.sha256(b"\0".join(map(os.fsencode, parts))).hexdigest()[:40]
+
+
+def _checksum(entry: Path, checked: str) -> bytes:
+    return hashlib.sha256(entry.name.encode() + (entry / checked).read_bytes()).digest()
+
+
+def find(key: str, checked: str = LIBRARY) -> Path | None:
     """The entry's folder, if it is there and sound. A damaged one is removed."""
     entry = folder() / key
     try:
@@ -67,7 +79,7 @@ def find(key: str) -> Path | None:
         return None
     with contextlib.suppress(OSError):
         _check_private(entry)
-        if _checksum(entry) == (entry / _CHECKSUM).read_bytes():
+        if _checksum(entry, checked) == (entry / _CHECKSUM).read_bytes():
             with contextlib.suppress(OSError):  # A cache that is read-only still serves.
                 os.utime(entry)
             return entry
@@ -79,22 +91,41 @@ def find(key: str) -> Path | None:
 
 def store(key: str, built: Path) -> Path | None:
     """Copy in the library and source that lie in `built`. Returns the entry, if that worked."""
+    return _store(key, {name: built / name for name in (LIBRARY, SOURCE)})
+
+
+def store_file(kind: str, path: Path) -> None:
+    """Keep a copy among the `files` of this kind, which is a key."""
+    _store(digest(kind, path.name), {f"{kind}-{path.name}": path}, evicts=True)
+
+
+def files(kind: str) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each sound one."""
+    for path in folder().glob(f"*/{kind}-*"):
+        name = path.name.partition("-")[2]
+        if path.parent.name == digest(kind, name) and find(path.parent.name, path.name):
+            yield name, path.read_bytes()
+
+
+def _store(key: str, sources: dict[str, Path], evicts: bool = False) -> Path | None:
+    """The checksum is that of the first file."""
+    checked = next(iter(sources))
     try:
         root = prepare()
         with tempfile.TemporaryDirectory(prefix=_UNFINISHED, dir=root) as scratch:
             filled = Path(scratch, key)
             filled.mkdir(mode=0o700)
-            for name in (LIBRARY, SOURCE):
-                _write(filled / name, (built / name).read_bytes())
-            _write(filled / _CHECKSUM, _checksum(filled))
+            for name, source in sources.items():
+                _write(filled / name, source.read_bytes())
+            _write(filled / _CHECKSUM, _checksum(filled, checked))
             with contextlib.suppress(OSError):  # Another process was first.
                 filled.rename(root / key)
-        if int(key, 16) % _STORES_PER_EVICTION == 0:
+        if evicts or int(key, 16) % _STORES_PER_EVICTION == 0:
             _evict(keep=root / key)
     except OSError as error:
         report.warn(f"not using the cache in {folder()}: {error.strerror or error}")
         return None
-    return find(key)
+    return find(key, checked)
 
 
 def remember(key: str, text: str) -> None:
@@ -138,7 +169,8 @@ def clear() -> None:
 
 def _evict(keep: Path) -> None:
     present = entries()
-    excess = sum(entry.size for entry in present) - SIZE_LIMIT
+    finished = (entry for entry in present if not entry.path.name.startswith(_UNFINISHED))
+    excess = sum(entry.size for entry in finished) - SIZE_LIMIT
     for last_used, size, path in present:
         if path.name.startswith(_UNFINISHED):
             if time.time() - last_used > _ABANDONED_AFTER_S:

@@ -87,10 +87,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "streams_free": (None, ctypes.c_void_p),
     "native_calls": (c_int64,),
     "call_eagerly": (ctypes.py_object, ctypes.c_void_p, ctypes.py_object),
+    "variable_references": (c_int64, ctypes.py_object),
     "watch_dict": (c_int32, ctypes.py_object),
     "changed_dict": (c_int32,),
 }
-_NEED_THE_GIL = ("call_eagerly", "watch_dict", "changed_dict")
+_NEED_THE_GIL = ("call_eagerly", "variable_references", "watch_dict", "changed_dict")
 
 
 @functools.cache

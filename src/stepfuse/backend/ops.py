@@ -29,6 +29,13 @@ def host() -> str:
     return f"{private.eager_context().host_address_space()}/device:CPU:0"
 
 
+def gpu() -> str | None:
+    """The first GPU that TensorFlow uses, CUDA's or a plugin's. Asking does not initialize it."""
+    visible = (each for each in tf.config.get_visible_devices() if each.device_type != "CPU")
+    device = next(visible, None)
+    return device and host().replace("CPU", device.device_type)
+
+
 def thread_count() -> int:
     """The cores that we have, or fewer if TensorFlow was told to use fewer."""
     setting = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
@@ -53,7 +60,7 @@ def run(device: str, op: str, inputs: Tensors, output_count: int, *attributes: A
 
 
 def support() -> Support:
-    return Support(core.lowered_ops(), host())
+    return Support(core.lowered_ops(), host(), gpu())
 
 
 def problem() -> str | None:

@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from stepfuse.backend import core
+from stepfuse.backend import cache, core
 
 INCLUDE = core.PACKAGE / "include"
 FLAGS = (
@@ -55,7 +55,7 @@ def _flags() -> tuple[str, ...]:
 
 def key(source: bytes) -> str:
     """A name that changes with anything that could change the library built from `source`."""
-    return hashlib.sha256(_fingerprint(command(), _flags()) + source).hexdigest()[:40]
+    return cache.digest(_fingerprint(command(), _flags()), source)
 
 
 @functools.cache

@@ -21,7 +21,19 @@ def read(handle: tf.Tensor, dtype: int) -> Any:
 
 def value_of(handle: tf.Tensor) -> Any:
     """As `read`, for a handle that knows its dtype."""
-    return read(handle, private.handle_data(handle).shape_and_type[0].dtype)
+    return read(handle, dtype_of(handle))
+
+
+def dtype_of(handle: tf.Tensor) -> int:
+    return private.handle_data(handle).shape_and_type[0].dtype
+
+
+def values_of(handles: Tensors) -> list[Tensor]:
+    """In one op, if they share a device. Nothing is copied until a variable is written."""
+    if len(devices := {handle.device for handle in handles}) != 1:
+        return [*map(value_of, handles)]
+    attributes = "N", len(handles), "dtypes", [*map(dtype_of, handles)]
+    return ops.run(devices.pop(), private.READ_VARIABLES, handles, len(handles), *attributes)
 
 
 def copy(handle: tf.Tensor) -> Any:

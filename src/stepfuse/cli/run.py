@@ -58,7 +58,7 @@ def _conclude(process: int, report_path: Path | None) -> None:
 
 def _has_gpu() -> bool:
     """Asked of another process, since the script may yet set variables that TensorFlow reads."""
-    probe = "from stepfuse.devices import placement; raise SystemExit(not placement.accelerator())"
+    probe = "from stepfuse.backend import ops; raise SystemExit(not ops.gpu())"
     probed = subprocess.run([sys.executable, "-c", probe], capture_output=True, check=False)
     return probed.returncode == 0
 

@@ -1,8 +1,9 @@
 """Every patch that we make to another library, and the one mechanism that makes and undoes them.
 
 A row is `owner.attribute wrapper arguments...`. The owner is a name in `private`, or a public
-`module:path`. The wrapper, a function under `stepfuse.frontends`, is given the stock value and the
-arguments, and returns the replacement. A `+` also patches the library's own overrides of a method.
+`module:path`. The wrapper is a function under `stepfuse.frontends`, or with a leading dot under
+`stepfuse`. It is given the stock value and the arguments, and returns the replacement. A `+` also
+patches the library's own overrides of a method.
 """
 
 import functools
@@ -61,6 +62,8 @@ PATCHES = {
         Function.__call__ function.dispatch_cache:with_cache
         Dataset._variant_tensor function.dataset_loops:remembering_dataset
         ResourceVariable.numpy weights:reading_directly
+        pywrap_tfe.TF_ListPhysicalDevices .devices.xla_options:with_options
+        pywrap_tfe.TFE_NewContext .devices.xla_options:with_options
 
         gen_dataset_ops.map_dataset data.functions:with_native_regions f
         gen_dataset_ops.parallel_map_dataset_v2 data.functions:with_native_regions f
@@ -118,6 +121,16 @@ PATCHES = {
         keras2_backend._assign_value_to_variable keras.keras2:assigning_arrays
         tf_keras:optimizers.legacy.Optimizer.apply_gradients+ {_SITE} apply_gradients
     """,
+    # Made once a program is to run on the host beside a GPU. By these, handles reach TensorFlow.
+    "residency": """
+        pywrap_tfe.TFE_Py_FastPathExecute .devices.eager_ops:running_op
+        pywrap_tfe.TFE_Py_Execute .devices.eager_ops:running_op_or_function
+        pywrap_tfe.TFE_Py_ExecuteCancelable .devices.eager_ops:taking_handles
+        pywrap_tfe.TFE_Py_PackEagerTensors .devices.eager_ops:taking_handles
+        pywrap_tfe.TF_GetCompilerIr .devices.eager_ops:taking_handles
+        EagerTensorBase._copy_nograd .devices.eager_ops:taking_handles
+        constant_op.convert_to_eager_tensor .devices.eager_ops:converting
+    """,
     # These two are made only when an eager trace first needs them.
     "unclaimed draws": """
         gen_random_ops.random_uniform eager.random.seeded_draws:serving RandomUniform
@@ -126,8 +139,8 @@ PATCHES = {
         gen_random_ops.truncated_normal eager.random.seeded_draws:serving TruncatedNormal
     """,
     "signals": """
-        signal_module.signal eager.execute.signals:wrapping_handlers
-        signal_module.getsignal eager.execute.signals:unwrapping_handlers
+        signal_module.signal .backend.signals:wrapping_handlers
+        signal_module.getsignal .backend.signals:unwrapping_handlers
     """,
     # `stepfuse why` supplies its own wrappers.
     "why": """
@@ -147,11 +160,11 @@ _made: dict[str, list[tuple[Any, str, Any]]] = {}  # By group: each owner, name 
 _lock = threading.RLock()
 
 
-def _frontend(name: str) -> Method:
-    return pkgutil.resolve_name(f"stepfuse.frontends.{name}")
+def _wrapper(name: str) -> Method:
+    return pkgutil.resolve_name("stepfuse" + (name if name[0] == "." else f".frontends.{name}"))
 
 
-def install(group: str, find_wrapper: Callable[[str], Method] = _frontend) -> None:
+def install(group: str, find_wrapper: Callable[[str], Method] = _wrapper) -> None:
     """Makes all of the group's patches, once. If that raises, it has made none."""
     private.probe(group)
     rows = [line.split() for line in PATCHES[group].splitlines() if line.strip()]

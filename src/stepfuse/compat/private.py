@@ -32,7 +32,9 @@ _TENSORFLOW = {
     "global_seed": f"{_EAGER}.context:global_seed",
     "EagerContext": f"{_EAGER}.context:Context _thread_local_data context_handle:_handle _rng",
     "EagerTensor": f"{_FRAMEWORK}.ops:EagerTensor _numpy() _shape_tuple() _datatype_enum() _id"
-    " _handle_data= _copy_nograd() _copy_to_device(...) handle_name:_name?=",
+    " _handle_data= _copy_nograd() _num_elements() handle_name:_name?=",
+    "EagerTensorBase": f"{_FRAMEWORK}.ops:_EagerTensorBase",
+    "constant_op": f"{_FRAMEWORK}.constant_op",
     "DType": "tensorflow:DType _handle_data _is_ref_dtype",
     "OpError": "tensorflow:errors.OpError _message=",
     "eager_extension": "tensorflow.python._pywrap_tfe",
@@ -43,6 +45,7 @@ _TENSORFLOW = {
     "random_seed": f"{_FRAMEWORK}.random_seed",
     "gen_random_ops": f"{_OPS}.gen_random_ops",
     "ResourceVariable": f"{_OPS}.resource_variable_ops:ResourceVariable _trainable _lazy_read(...)",
+    "BaseVariable": f"{_OPS}.resource_variable_ops:BaseResourceVariable",
     "UnreadVariable": f"{_OPS}.resource_variable_ops:_UnreadVariable",
     "variable_accessed": f"{_OPS}.resource_variable_ops:variable_accessed",
     "TensorArray": "tensorflow:TensorArray _implementation",
@@ -152,6 +155,7 @@ NAMES["signals"] = {"signal_module": "_signal valid_signals"}  # Python's own.
 # Names that are only compared with others, so cannot be probed. First, attributes of graphs.
 MUST_USE_XLA, NO_INLINE, COLOCATION = "_XlaMustCompile", "_noinline", "_class"
 LOWERS_CONTROL_FLOW, GRADIENT_OVERRIDE = "_lower_using_switch_merge", "_gradient_op_type"
+READ_VARIABLES = "_ReadVariablesOp"
 SEND_PREFIX, TRACE_LEVEL_SYMBOL = "_send_", "_ZN3tsl8profiler8internal13g_trace_levelE"
 TENSOR_ATTACHMENTS = ("_keras_mask", "_keras_logits")  # Keras hangs tensors on tensors as these.
 MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"

@@ -1,1 +1,1 @@
-"""Chooses between the CPU and a GPU, and reaches variables that live on another device."""
+"""Chooses between the host and a GPU, and keeps each variable where its steps run."""

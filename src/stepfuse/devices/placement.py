@@ -1,132 +1,154 @@
-"""Puts a whole function on the device that runs it faster."""
+"""Puts a function on the device that runs it faster."""
 
-import math
+import enum
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from stepfuse.backend import core, ops
 from stepfuse.backend.program import Binary, Program, Runner
+from stepfuse.backend.tensors import Call, Tensors
 from stepfuse.compat import private
-from stepfuse.devices import choice
-from stepfuse.devices.choice import CPU, GPU, Choice
-from stepfuse.devices.mirrored import MirroredProgram
+from stepfuse.devices import choice, residency
+from stepfuse.devices.choice import CPU, GPU, Choice, Work
+from stepfuse.devices.host_calls import HostProgram
 from stepfuse.diagnostics import explain
 from stepfuse.diagnostics.reasons import Declined, Reason
-from stepfuse.graph import devices, model
+from stepfuse.graph import cost, cudnn, devices, model
 from stepfuse.graph import signature as signatures
-from stepfuse.graph.cost import OpCounter
 from stepfuse.graph.export import Export
 from stepfuse.graph.model import Function
 from stepfuse.graph.signature import RESOURCE, Signature
+from stepfuse.graph.support import calls_xla
 from stepfuse.settings import settings
 
-USUAL_STEPS_PER_CALL = 100  # Of a function that is repeated, which shares the cost of mirroring.
+CLEAR_CASE = 1.5  # The GPU is chosen without lowering if it is this much faster at the least.
 
 
-def accelerator() -> str | None:
-    """The first GPU that TensorFlow uses, CUDA's or a plugin's. Asking does not initialize it."""
-    visible = (each for each in tf.config.get_visible_devices() if each.device_type != "CPU")
-    device = next(visible, None)
-    return device and ops.host().replace("CPU", device.device_type)
+class OnGpu(enum.Enum):
+    """How TensorFlow would run a function that we leave to it."""
+
+    AS_A_GRAPH = enum.auto()
+    OP_BY_OP = enum.auto()
+    NEVER = enum.auto()  # It is part of an input pipeline.
 
 
 class Placement:
-    def __init__(self, function: Function, is_repeated: bool, is_eager: bool) -> None:
-        self._function, self._is_eager = function, is_eager
-        self._steps_per_call = USUAL_STEPS_PER_CALL if is_repeated else 1
-        self._gpu = accelerator()
-        self._choices: dict[Signature, Choice] = {}
+    """`call_on_gpu` is for times when the function's variables keep being wanted there."""
 
-    def admit(self, tensors: Sequence[tf.Tensor]) -> None:
+    def __init__(self, function: Function, manner: OnGpu, call_on_gpu: Call | None) -> None:
+        self.gpu = None if manner is OnGpu.NEVER else ops.gpu()
+        self.on_gpu: Choice | None = None  # Set once the GPU has been chosen.
+        self._function, self._manner, self._call_on_gpu = function, manner, call_on_gpu
+        self._choices: dict[Signature | None, Choice] = {}
+
+    def admit(self, tensors: Tensors) -> None:
         """Raises Declined unless one program on the host can have these inputs."""
         scope = tf.DeviceSpec.from_string(private.eager_context().device_name)
-        if scope.device_type not in (None, "CPU") or (self._gpu and self._gpu == scope.to_string()):
+        if scope.device_type not in (None, "CPU"):
             raise Declined(Reason.DEVICE, f"it is called under tf.device({scope.to_string()})")
         here = private.eager_context().host_address_space()
         for device in {tensor.device for tensor in tensors}:
             if not device.startswith(f"{here}/"):
                 raise Declined(Reason.DEVICE, f"an input is on {device}")
-        if len(_homes(tensors)) > 1 and len(devices.requested(self._function)) > 1:
+        if len(homes(tensors)) > 1 and len(devices.requested(self._function, self.gpu)) > 1:
             raise Declined(Reason.SEVERAL_DEVICES)
+        if self.gpu and not scope.device_type and any(map(picks_categories, self._function.walk())):
+            raise Declined(Reason.DEVICE, "a GPU picks other categories from the same seeds")
 
-    def judge(self, signature: Signature, lower: Callable[[], core.Compilation | None]) -> None:
-        """Raises Declined if TensorFlow is to run such calls on the GPU."""
-        if not self._gpu:
-            return
-        if signature not in self._choices:
-            if (compilation := lower()) is None:
-                return
-            manner = self._steps_per_call, self._is_eager
-            estimated = estimate(self._function, signature, compilation, *manner)
-            self._choose(signature, self._overruled() or estimated)
-        chosen = self._choices[signature]
-        if chosen.device == GPU:
-            raise Declined(Reason.PLACED_ON_GPU, chosen.because)
+    def judge_roughly(self, inputs: Tensors) -> None:
+        """Chooses the GPU if the user has, or if the shapes that tracing knew clearly favour it."""
+        if self.gpu and None not in self._choices:
+            rough = self._estimate(cost.least_operations(self._function), 0, inputs)
+            self._choices[None] = rough
+            is_clear = rough.cpu_time > CLEAR_CASE * rough.gpu_time or settings.device == GPU
+            if rough.device == GPU and is_clear:
+                self._announce(rough)
+
+    def judge(
+        self, signature: Signature, inputs: Tensors, lower: Callable[[], core.Compilation | None]
+    ) -> None:
+        """Chooses a device for such calls, once they are hot enough to have been lowered."""
+        if self.gpu and signature not in self._choices and (lowered := lower()):
+            chosen = self._estimate(lowered.operation_count, lowered.byte_count, inputs)
+            self._choices[signature] = chosen
+            self._announce(chosen)
+
+    def require_host(self) -> None:
+        if self.on_gpu:
+            raise Declined(Reason.PLACED_ON_GPU, self.on_gpu.because)
 
     def program(
-        self,
-        binary: Binary,
-        used: list[int],
-        inputs: Sequence[tf.Tensor],
-        constants: list[tf.Tensor],
-        stream_key: int,
+        self, binary: Binary, used: list[int], inputs: Tensors, constants: Tensors, stream_key: int
     ) -> Runner:
-        tensors = [inputs[index] for index in used]
-        home, *others = _homes(tensors) or [ops.host()]
-        indices = {tensor.device for tensor in tensors}
-        if others or self._gpu in indices or not all("CPU:" in index for index in indices):
-            return MirroredProgram(Program(binary, used, constants, ops.host(), stream_key), used)
-        return Program(binary, used, constants, home, stream_key)
+        home, *others = homes([inputs[index] for index in used]) or [ops.host()]
+        if "CPU:" in home and not others and not (self.gpu and home == ops.host()):
+            return Program(binary, used, [*constants], home, stream_key)
+        program = Program(binary, used, [*constants], ops.host(), stream_key)
+        chosen = self._choices.get(binary.signature)
+        if chosen and not (self._function.seeded or self._overruled()):
+            return HostProgram(program, used, chosen.gpu_time - chosen.cpu_time, self._call_on_gpu)
+        return HostProgram(program, used, 0.0, None)
 
-    def _choose(self, signature: Signature, chosen: Choice) -> None:
-        self._choices[signature] = chosen
+    def _estimate(self, operation_count: float, byte_count: float, inputs: Tensors) -> Choice:
+        held = [
+            residency.copies.get(key) for key in residency.current.intersection(map(id, inputs))
+        ]
+        work = _work(self._function, operation_count, byte_count)._replace(
+            is_eager=self._manner is OnGpu.OP_BY_OP,
+            held_bytes=[copy.byte_count for copy in held if copy],
+        )
+        estimated = choice.estimate(work)
+        overruled = self._overruled()
+        return Choice(*overruled, *estimated[2:]) if overruled else estimated
+
+    def _announce(self, chosen: Choice) -> None:
         if settings.explain:
             words = f"on the {chosen.device.upper()}: {chosen.because}"
             explain.placements[self._function.short_name, self._function.location()] = words
+        if chosen.device == GPU:
+            self.on_gpu = chosen
 
-    def _overruled(self) -> Choice | None:
+    def _overruled(self) -> tuple[str, str] | None:
         if private.eager_context().device_name:
-            return Choice(CPU, "it is called under tf.device")
-        return Choice(settings.device, "--device says so") if settings.device != "auto" else None
-
-
-def estimate(
-    function: Function,
-    signature: Signature,
-    compilation: core.Compilation,
-    steps_per_call: int,
-    is_eager: bool = False,
-) -> Choice:
-    held = [entry for entry in signature if entry.is_variable]
-    size = sum(abs(math.prod(each.extents)) * tf.as_dtype(each.dtype).size for each in held)
-    work = choice.Work(
-        OpCounter().count(function.nodes),
-        compilation.operation_count,
-        compilation.byte_count,
-        2 * len(held) / steps_per_call,
-        2 * size / steps_per_call,
-        is_eager,
-    )
-    return choice.estimate(work, ops.thread_count())
+            return CPU, "it is called under tf.device"
+        return (settings.device, "--device says so") if settings.device != "auto" else None
 
 
 def predict(concrete: private.ConcreteFunction) -> Choice | None:
     """The estimate for a function that is not being run, if it compiles and there is a GPU."""
-    if not accelerator():
+    if not ops.gpu():
         return None
     function = model.read(concrete)
-    export = Export(function)
-    signature = signatures.of_values([function.arguments[index] for index in export.used])
+    host_form = cudnn.with_plain_loops(function)
+    export = Export(host_form)
+    signature = signatures.of_values([host_form.arguments[index] for index in export.used])
     if signature is None:
         return None
-    text = export.text(signature)
+    options = {"uses_xla": function.uses_xla, "graph_rewrites": not function.uses_xla}
     try:
-        compilation = core.compile_graph(text, ops.thread_count(), graph_rewrites=1)
+        lowered = core.compile_graph(export.text(signature), ops.thread_count(), **options)
     except Declined:
         return None
-    return estimate(function, signature, compilation, USUAL_STEPS_PER_CALL)
+    return choice.estimate(_work(function, lowered.operation_count, lowered.byte_count))
 
 
-def _homes(tensors: Sequence[tf.Tensor]) -> set[str]:
+def homes(tensors: Sequence[tf.Tensor]) -> set[str]:
+    """The devices of the variables, and of any other resources."""
     return {tensor.device for tensor in tensors if private.datatype_enum(tensor) == RESOURCE}
+
+
+def uses_xla(function: Function) -> bool:
+    return function.uses_xla or any(node.callees and calls_xla(node) for node in function.walk())
+
+
+def _work(function: Function, operation_count: float, byte_count: float) -> Work:
+    op_count = cost.OpCounter().count(function.nodes)
+    return Work(op_count, operation_count, byte_count, uses_xla(function))
+
+
+def picks_categories(node: model.Node) -> bool:
+    """Whether it is a seeded categorical draw, for which a GPU has another algorithm."""
+    return node.op == "StatelessMultinomial" or (
+        node.op == "Multinomial" and any(node.seeds() or ())
+    )

@@ -17,6 +17,7 @@ class Reason(enum.Enum):
     NESTED_TOO_DEEPLY = "loops, branches or calls are nested too deeply"
     OVER_BUDGET = "the function has not run often enough to be worth analyzing"
     TOO_LARGE = "the graph is too large to compile"
+    XLA_RANDOM = "a `jit_compile` function makes a kind of random draw that only XLA can"
     MALFORMED_GRAPH = "the compiler cannot read the graph, which is a fault in stepfuse"
     INTERNAL_ERROR = "stepfuse has a fault, so TensorFlow runs the code"
 
@@ -31,7 +32,6 @@ class Reason(enum.Enum):
     UNSUPPORTED_INPUT = "an input is neither a tensor nor a variable of known rank"
     SEEDED_RANDOM = "only TensorFlow can go on with this seeded random stream"
     IMPLEMENTATION_CHOICE = "Grappler may call another function than the one that is named"
-    XLA_RANDOM = "a `jit_compile` function draws random numbers, and XLA's differ"
     XLA_REFUSES = "XLA raises an error for this `jit_compile` function, or may do"
     RECOMPILE_LIMIT = "the function has been called with too many different shapes"
     HUGE_PRODUCTS = "nearly all the work is in huge matrix products, which oneDNN does faster"

@@ -1,5 +1,6 @@
-"""Counts the ops that TensorFlow would dispatch in one call."""
+"""Counts the ops that TensorFlow would dispatch in one call, and their arithmetic."""
 
+import math
 from collections.abc import Iterable
 
 import tensorflow as tf
@@ -10,6 +11,10 @@ USUAL_ITERATIONS = 100
 _FREE_OPS = frozenset({"Const", "Identity", "IdentityN", "NoOp"})
 _DATASET_LOOPS = ("ReduceDataset", "ScanDataset")
 _INDEX_DTYPES = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
+# For each op, where its forward result and its weights are among its tensors.
+_MULTIPLIED = dict.fromkeys(("MatMul", "BatchMatMulV2", "BatchMatMulV3"), (2, 1))
+_MULTIPLIED |= dict.fromkeys(("Conv2D", "Conv3D", "Conv2DBackpropInput"), (2, 1))
+_MULTIPLIED["Conv2DBackpropFilter"] = 2, 3
 
 
 class OpCounter:
@@ -54,3 +59,31 @@ def _scalar_integer(node: Node) -> int:
         return 0
     tensor = node.definition.attr["value"].tensor
     return 0 if tensor.tensor_shape.dim else max((*tensor.int_val, *tensor.int64_val, 0))
+
+
+def least_operations(function: Function) -> float:
+    """The arithmetic of the matmuls and convolutions that run in every call, each once.
+
+    An extent that tracing did not know counts as one.
+    """
+    total = 0.0
+    for node in function.nodes:
+        if "f" in node.callees:
+            total += sum(map(least_operations, node.callees["f"]))
+        elif (axes := _MULTIPLIED.get(node.op)) and (operation := node.operation()):
+            total += 2 * _products(operation, *axes)
+    return total
+
+
+def _products(operation: tf.Operation, image: int, kernel: int) -> float:
+    """The two numbers count through the op's inputs and then its output."""
+    tensors = [*operation.inputs, *operation.outputs]
+    result, weights = (_extents(tensors[at]) for at in (image, kernel))
+    if "MatMul" not in operation.type:
+        return math.prod(result) * math.prod(weights[:-1])
+    is_transposed = operation.get_attr("transpose_b" if operation.type == "MatMul" else "adj_y")
+    return math.prod(result) * math.prod(weights[-1:] if is_transposed else weights[-2:-1])
+
+
+def _extents(tensor: tf.Tensor) -> list[int]:
+    return [extent or 1 for extent in tensor.shape] if tensor.shape.rank else []

@@ -8,15 +8,19 @@ from stepfuse.graph.model import Function, Node, Value
 from stepfuse.graph.signature import RESOURCE
 
 
-def requested(function: Function) -> set[str]:
+def requested(function: Function, ignored: str | None = None) -> set[str]:
     """The devices that its nodes ask for, other than to be beside a variable."""
-    return {_short(node.definition.device) for node in function.walk() if _is_free(node)} - {""}
+    names = {node.definition.device for node in function.walk() if _is_free(node)}
+    return set(map(_short, names - {ignored or ""})) - {""}
 
 
-def is_local(function: Function) -> bool:
-    """Whether it asks for no device but the first CPU, and talks to no other worker."""
+def is_local(function: Function, gpu: str | None) -> bool:
+    """Whether it talks to no other worker, and asks for no device but the first CPU.
+
+    The `gpu`'s full name does not count, since TensorFlow gives that to ops beside a variable.
+    """
     has_collectives = any(node.op.startswith("Collective") for node in function.walk())
-    return not has_collectives and requested(function) <= {"CPU:0"}
+    return not has_collectives and requested(function, gpu) <= {"CPU:0"}
 
 
 class Homes:

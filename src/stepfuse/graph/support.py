@@ -43,13 +43,14 @@ class UnsupportedOp(NamedTuple):
 class Support:
     """What can be told before compiling, and what the compiler has declined since."""
 
-    def __init__(self, lowered_ops: Collection[str], host: str) -> None:
+    def __init__(self, lowered_ops: Collection[str], host: str, gpu: str | None) -> None:
         self._lowered_ops = lowered_ops
         self._host = tf.DeviceSpec.from_string(host)
         self.homes: dict[Node, str] = {}  # Nodes with different homes share no region.
         self._banned: dict[Node, UnsupportedOp] = {}
         self._blocked: dict[Function, bool] = {}
-        self._is_local: dict[str, bool] = {"": True}
+        # TensorFlow gives the GPU's full name to what it wants beside a variable. Users do not.
+        self._is_local: dict[str, bool] = {"": True, gpu or "": True}
 
     def ban(self, unsupported: UnsupportedOp) -> bool:
         """Keeps the node out of all regions. Returns whether it was allowed until now."""
@@ -59,8 +60,6 @@ class Support:
         return is_new
 
     def unsupported_ops(self, function: Function) -> Iterator[UnsupportedOp]:
-        if function.uses_xla and (draw := _first_draw(function)):
-            yield UnsupportedOp(draw, Reason.XLA_RANDOM)
         yield from filter(None, map(self._unsupported, function.walk()))
         for node in on_the_edge(function):
             yield UnsupportedOp(node, Reason.UNSUPPORTED_DTYPE, "a complex argument or result")
@@ -91,12 +90,10 @@ class Support:
             return UnsupportedOp(node, Reason.UNSUPPORTED_OP, "an unknown bad_indices_policy")
         if _lacks_kernel(node):
             return UnsupportedOp(node, Reason.UNSUPPORTED_DTYPE, "TensorFlow has no kernel for it")
-        # TensorFlow itself puts some ops beside their variable, which we can mirror.
+        # TensorFlow itself puts some ops beside their variable, which can have a copy on the host.
         is_beside_variable = any(value.dtype == tf.resource for value in node.inputs)
         if not self._runs_here(device := node.definition.device) and not is_beside_variable:
             return UnsupportedOp(node, Reason.DEVICE, device)
-        if node.callees and calls_xla(node) and any(map(_first_draw, node.functions())):
-            return UnsupportedOp(node, Reason.XLA_RANDOM)
         return None
 
     def _lacks_complex_form(self, node: Node) -> bool:
@@ -148,8 +145,3 @@ def _lacks_kernel(node: Node) -> bool:
 def calls_xla(node: Node) -> bool:
     marked = is_set(node.definition.attr, private.MUST_USE_XLA)
     return marked or any(callee.uses_xla for callee in node.functions())
-
-
-def _first_draw(function: Function) -> Node | None:
-    words = ("Random", "Rng", "TruncatedNormal", "Multinomial", "Shuffle", "Sampler")
-    return next((node for node in function.walk() if any(w in node.op for w in words)), None)

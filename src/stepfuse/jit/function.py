@@ -4,18 +4,23 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
-from stepfuse.backend.fallback import Fallback
+import tensorflow as tf
+
+from stepfuse.backend import ops
+from stepfuse.backend.fallback import Fallback, NativeFailure
 from stepfuse.backend.program import Runner
 from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
-from stepfuse.devices import placement
+from stepfuse.devices import graph_calls, xla_cache
+from stepfuse.devices.choice import Choice
+from stepfuse.devices.placement import OnGpu, Placement, uses_xla
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.diagnostics.verify import Verifier
-from stepfuse.graph import implementations, model
+from stepfuse.graph import cudnn, implementations, model
 from stepfuse.graph.cost import USUAL_ITERATIONS, OpCounter
 from stepfuse.jit import policy, splitting
 from stepfuse.jit.partitioned import Partitioned
@@ -36,14 +41,17 @@ class NativeFunction:
     tape sees a call. Nothing here refers back to this object, so dropping it frees its programs.
     """
 
-    def __init__(self, traced: Any, *, role: Role = Role.GRAPH) -> None:
+    def __init__(
+        self, traced: Any, *, role: Role = Role.GRAPH, on_gpu: OnGpu = OnGpu.AS_A_GRAPH
+    ) -> None:
         atomic = model.atomic_of(traced)
         # Dynamic from the first compile: the first axis of these inputs, and any unknown axis.
         self.any_length: Collection[int] = ()
         self.as_traced = role is Role.EAGER_CODE
-        self.stock: Call = lambda inputs: atomic.call_flat(*inputs) or []
         self.fallback = Fallback()
         self._read = functools.cache(functools.partial(_read, atomic, role))
+        self.stock: Call = _StockCall(atomic, self._read, on_gpu)
+        self._on_gpu = on_gpu
         self.streams = SeededStreams(self._read)
         self._traced, self._role = traced, role  # `traced` may be what keeps the graph alive.
         self._shapes = [tensor.shape for tensor in atomic.graph.inputs]
@@ -70,6 +78,18 @@ class NativeFunction:
         """Whether the whole graph has been compiled, so that it has no op that we lack."""
         return bool(self._programs)
 
+    @property
+    def gpu_choice(self) -> Choice | None:
+        """Why it runs on the GPU, once that has been decided."""
+        return self._placement.on_gpu
+
+    @functools.cached_property
+    def call_on_gpu(self) -> Call:
+        """For eager code this is a transaction, and may raise NativeFailure."""
+        if self._role is not Role.EAGER_CODE:
+            return self.stock
+        return graph_calls.GraphCall(self.function) if self.runs_as_a_graph() else _refuse
+
     def __call__(self, inputs: Tensors) -> list[Tensor]:
         if (program := self.program_for(inputs)) is None:
             return self._run_on_tensorflow(inputs)
@@ -95,6 +115,18 @@ class NativeFunction:
             self._is_settled = True
         return None
 
+    def clearly_on_gpu(self, inputs: Tensors) -> Choice | None:
+        """As `gpu_choice`, after judging a clear case. Of `inputs`, only the variables count."""
+        if not ops.gpu():
+            return None
+        with self._lock, report.catching_faults():
+            self._placement.judge_roughly(inputs)
+        return self.gpu_choice
+
+    def leave_on_gpu(self, choice: Choice) -> None:
+        """For a function that does the same work as one that has been judged."""
+        self._placement.on_gpu = choice
+
     def restarted(self, inputs: Tensors) -> Call | None:
         """A native call for such inputs whose seeded streams begin anew, as in a new iterator."""
         if (program := self.program_for(inputs)) is None or (fresh := program.restarted()) is None:
@@ -111,10 +143,22 @@ class NativeFunction:
         if is_worthy and next(_seeded_functions) < policy.MOST_SEEDED_FUNCTIONS:
             self._expected += policy.SEEDED_CALLS
         saving = policy.CALL_SAVING + op_count * policy.OP_SAVING
-        placed = placement.Placement(function, bool(self.any_length), self._role is Role.EAGER_CODE)
         verifier = Verifier(function, self.stock) if settings.verify else None
-        specializer, axes = Specializer(function, saving, self._role), self._dynamic_axes()
+        specializer = Specializer(cudnn.with_plain_loops(function), saving, self._role)
+        axes, placed = self._dynamic_axes(), self._placement
         return WholeGraph(specializer, self._programs, axes, placed, verifier, self.streams)
+
+    @functools.cached_property
+    def _placement(self) -> Placement:
+        if self._on_gpu is OnGpu.NEVER or not ops.gpu():
+            return Placement(self.function, OnGpu.NEVER, None)
+        manner = OnGpu.AS_A_GRAPH if self.runs_as_a_graph() else OnGpu.OP_BY_OP
+        return Placement(self.function, manner, self.call_on_gpu)
+
+    def runs_as_a_graph(self) -> bool:
+        """Whether on a GPU it would be one call, and not eager ops."""
+        is_possible = self._role is not Role.EAGER_CODE or graph_calls.is_possible(self.function)
+        return is_possible and self._on_gpu is OnGpu.AS_A_GRAPH
 
     def _dynamic_axes(self) -> set[tuple[int, int]]:
         shapes = [(at, shape) for at, shape in enumerate(self._shapes) if shape.rank]
@@ -156,16 +200,38 @@ class NativeFunction:
         if self.streams.are_ours or (whole.decline and whole.decline.reason not in _SPLITTABLE):
             return
         with report.catching_faults():
-            planner = splitting.planner_for(self.function, whole.support, inputs, self._role)
+            planner = splitting.planner_for(self.function, whole, inputs, self._role)
             self._partitioned = planner.plan(whole.hotness, can_learn=True) if planner else None
             if self._partitioned:
                 self.streams.claim()
 
 
+class _StockCall:
+    """Runs the function on TensorFlow. XLA may compile in the first call."""
+
+    def __init__(self, atomic: Any, read: Callable[[], model.Function], on_gpu: OnGpu) -> None:
+        self._atomic, self._read, self._is_first = atomic, read, True
+        self._is_pipeline = on_gpu is OnGpu.NEVER
+
+    def __call__(self, inputs: Tensors) -> list[Tensor]:
+        if self._is_pipeline:
+            with tf.device(ops.host()):
+                return self._atomic.call_flat(*inputs) or []
+        is_first, self._is_first = self._is_first, False
+        if is_first and ops.gpu() and uses_xla(self._read()):
+            with xla_cache.compiling():
+                return self(inputs)
+        return self._atomic.call_flat(*inputs) or []
+
+
+def _refuse(_inputs: Tensors) -> list[Tensor]:
+    raise NativeFailure
+
+
 def _read(atomic: private.AtomicFunction, role: Role) -> model.Function:
     with report.compile_time():
         function = model.read(atomic)
-        if chooses_implementations(role) and not placement.accelerator():
+        if chooses_implementations(role) and not ops.gpu():
             library = private.functions(atomic.graph).values()
             implementations.choose(function, library, role is Role.GRAPH)
         return function

@@ -93,6 +93,7 @@ class Planner:
         self.spares_optimizing = False
         self.may_run_from_python = False
         self.shares_cores = True  # Whether each region may use several.
+        self._must_run_from_python = False
         self._support = support
         self._role = role
         self._counter = OpCounter()
@@ -108,6 +109,14 @@ class Planner:
         for node in self.function.walk():
             if any(node.seeds() or ()):
                 self._support.ban(UnsupportedOp(node, Reason.SEEDED_RANDOM))
+
+    def insist_on_python(self) -> bool:
+        """From now on, plans only what can run from Python. Does nothing if no such plan exists."""
+        found = self.regions() if not ops.problem() and ops.can_call_eagerly() else {}
+        compiled = {key: [region.compiled() for region in own] for key, own in found.items()}
+        is_possible = any(compiled.values()) and from_python.call_for(self.function, compiled)
+        self.may_run_from_python = self._must_run_from_python = bool(is_possible)
+        return self._must_run_from_python
 
     def regions(self) -> dict[Function, list[NativeRegion]]:
         """The regions that are worth an op, in the function and in what stays of its callees."""
@@ -150,16 +159,19 @@ class Planner:
         if not (kept or self.edited) or ops.problem():
             return None
         compiled = {key: [r.compiled() for r in own if r in kept] for key, own in found.items()}
-        partitioned = Partitioned(self, self._call(compiled), kept, calls)
+        if (call := self._call(compiled)) is None:
+            return None
+        partitioned = Partitioned(self, call, kept, calls)
         if can_learn:
             partitioned.watch_loops()
         return partitioned
 
-    def _call(self, compiled: dict[Function, list[CompiledRegion]]) -> Call:
+    def _call(self, compiled: dict[Function, list[CompiledRegion]]) -> Call | None:
         is_possible = self.may_run_from_python and ops.can_call_eagerly()
         direct = from_python.call_for(self.function, compiled) if is_possible else None
-        manner = self.edited, self.spares_optimizing
-        return direct or Rewriter(self.function, compiled, *manner).function
+        if direct or self._must_run_from_python:
+            return direct
+        return Rewriter(self.function, compiled, self.edited, self.spares_optimizing).function
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""

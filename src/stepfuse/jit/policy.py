@@ -14,6 +14,7 @@ _SAVING_PER_OPERATION, _SAVING_PER_BYTE = 5e-6, 5e-5
 _REGION_COST = 30.0  # Of calling our op and its guard, inside a graph.
 LEAST_BUILD_COST, _COST_PER_SOURCE_BYTE = 150_000.0, 5.0
 PREPARATION_PER_NODE = 300.0  # TensorFlow optimizes a graph at its first call, unless we take it.
+_LEAST_XLA_COST, _XLA_COST_PER_NODE = 500_000.0, 5000.0  # Of compiling for a GPU.
 # Our huge matmuls take up to a tenth longer than oneDNN's, which fusing the rest must make up for.
 _MOST_HUGE_MATMUL_SHARE = 0.9
 
@@ -41,6 +42,7 @@ TRACED_CALLS = 1 << 40  # Expected of a trace, whose statements were counted bef
 # Keras. A call also spares the Python around the step, which counts as so many calls more.
 METRIC_RESET_CALLS, PREDICT_DATASET_CALLS = 4, 100
 CALLS_TO_TRACE_METRICS = 15
+MOST_STEPS_PER_CALL = 1024
 FEWEST_BATCHES_TO_REPEAT = 4  # With fewer, reading straight from arrays does not repay its trace.
 
 # Datasets, in rows.
@@ -70,6 +72,12 @@ def visits_to_trace() -> int:
 
 def is_profitable(saving: float, cost: float = LEAST_BUILD_COST) -> bool:
     return settings.always or saving >= cost
+
+
+def preparation(node_count: int, is_for_xla: bool) -> float:
+    """What TensorFlow spends on a graph before its first call. `is_for_xla`: on a GPU."""
+    compiling = _LEAST_XLA_COST + node_count * _XLA_COST_PER_NODE if is_for_xla else 0.0
+    return node_count * PREPARATION_PER_NODE + compiling
 
 
 def region_saving(op_count: float) -> float:

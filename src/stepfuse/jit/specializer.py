@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from stepfuse.backend import cache, core, loader, ops
 from stepfuse.backend.program import Binary
+from stepfuse.devices.placement import uses_xla
 from stepfuse.diagnostics import explain, report
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.graph import signature as signatures
@@ -128,7 +129,8 @@ class Specializer:
             variant.compilation = compilation
             share = loader.share_of_cost(compilation)
             is_first_call = self._target is None and len(self._variants) == 1
-            spared = len(export.origins) * policy.PREPARATION_PER_NODE if is_first_call else 0.0
+            is_for_xla = bool(ops.gpu()) and uses_xla(self.function)
+            spared = policy.preparation(len(export.origins), is_for_xla) if is_first_call else 0.0
             variant.threshold = policy.calls_to_break_even(compilation, self.saving, spared, share)
 
     def _settle(self, variant: Variant, force: bool) -> None:

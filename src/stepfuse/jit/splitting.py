@@ -5,7 +5,7 @@ import math
 from stepfuse.backend import ops
 from stepfuse.backend.tensors import Tensors
 from stepfuse.compat import private
-from stepfuse.devices import placement
+from stepfuse.devices.placement import homes, picks_categories
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.graph.devices import Homes, is_local
@@ -15,37 +15,48 @@ from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import Support, UnsupportedOp
 from stepfuse.jit.partitioned import Planner
 from stepfuse.jit.rewrites import Role
+from stepfuse.jit.whole import WholeGraph
 from stepfuse.settings import settings
 
 SMALL_TENSOR = 4096  # Elements. An op on so few takes less on the CPU than its launch on a GPU.
+_LARGEST_RESULT = 1 << 18  # Elements, of a matmul or a convolution in a step that counts as small.
 _HEAVY_OPS = ("MatMul", "Conv", "Einsum")
 _COPIED_OPS = ("Const", "Shape")
 
 
 def planner_for(
-    function: Function, support: Support, inputs: Tensors, role: Role
+    function: Function, whole: WholeGraph, inputs: Tensors, role: Role
 ) -> Planner | None:
     """What will cut `function` into regions, or None if nothing can. This may edit it."""
     here = private.eager_context().host_address_space()
     if not all(each.device.startswith(here) for each in inputs):
         report.decline(Reason.DEVICE, function.location(), "an input is in another process")
         return None
+    support, gpu, variables = whole.support, whole.placement.gpu, homes(inputs)
     planner = Planner(function, support, role)
     planner.keep_seeded_ops()
-    gpu = placement.accelerator()
-    variables = {tensor.device for tensor in inputs if private.datatype_enum(tensor) == RESOURCE}
     is_on_cpu = settings.device == "cpu" or "CPU" in private.eager_context().device_name
-    if gpu and not (is_on_cpu and all("CPU" in each and each != gpu for each in variables)):
-        _plan_for_gpu(planner, support)
+    if gpu and not (is_on_cpu and all("CPU" in each for each in variables)):
+        is_small = not whole.placement.on_gpu and (is_on_cpu or _is_small_step(function))
+        is_here = variables <= {gpu, ops.host()} and is_local(function, gpu)
+        if not (is_small and is_here and _plan_for_host(planner, support)):
+            _plan_for_gpu(planner, support)
     elif len(variables) > 1:
-        homes = Homes(function, [tensor.device for tensor in inputs])
-        support.homes = homes.of
-        for node in homes.crossings:
+        devices = Homes(function, [tensor.device for tensor in inputs])
+        support.homes = devices.of
+        for node in devices.crossings:
             support.ban(UnsupportedOp(node, Reason.DEVICE))
     elif not gpu:
         is_here = all(each.device == ops.host() for each in inputs)
-        planner.may_run_from_python = is_here and is_local(function)
+        planner.may_run_from_python = is_here and is_local(function, None)
     return planner
+
+
+def _plan_for_host(planner: Planner, support: Support) -> bool:
+    """Only from Python can a region be given the host's copies of its variables."""
+    for node in filter(picks_categories, planner.function.walk()):
+        support.ban(UnsupportedOp(node, Reason.DEVICE))
+    return planner.insist_on_python()
 
 
 def _plan_for_gpu(planner: Planner, support: Support) -> None:
@@ -63,11 +74,22 @@ def _plan_for_gpu(planner: Planner, support: Support) -> None:
                 pending += node.functions()
 
 
+def _is_small_step(function: Function) -> bool:
+    """Its matmuls have been weighed already, unless they are cuDNN's or in a loop."""
+    is_opaque = any("Cudnn" in node.op for node in function.walk())
+    return not is_opaque and _has_small_tensors([function], _LARGEST_RESULT)
+
+
 def _is_small_loop(node: Node) -> bool:
     if "body" not in node.callees or any(value.dtype == RESOURCE for value in node.inputs):
         return False
-    inner = [each for function in node.functions() for each in function.walk()]
-    if any(word in each.op and _size(each) > SMALL_TENSOR for each in inner for word in _HEAVY_OPS):
+    return _has_small_tensors(node.functions(), SMALL_TENSOR)
+
+
+def _has_small_tensors(functions: list[Function], largest_product: float) -> bool:
+    inner = [each for function in functions for each in function.walk()]
+    heavy = [each for each in inner if any(word in each.op for word in _HEAVY_OPS)]
+    if not inner or any(_size(each) > largest_product for each in heavy):
         return False
     sizes = sorted(map(_size, inner))
     return sizes[len(sizes) * 3 // 4] <= SMALL_TENSOR

@@ -8,12 +8,11 @@ from stepfuse.backend import ops
 from stepfuse.backend.program import Runner
 from stepfuse.backend.tensors import Tensor, Tensors
 from stepfuse.compat import private
-from stepfuse.devices.placement import Placement
+from stepfuse.devices.placement import Placement, homes, uses_xla
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.diagnostics.verify import VerifiedProgram, Verifier
 from stepfuse.graph import signature as signatures
-from stepfuse.graph.support import calls_xla
 from stepfuse.jit import policy
 from stepfuse.jit.specializer import Specializer, Variant
 from stepfuse.jit.streams import SeededStreams
@@ -41,7 +40,7 @@ class WholeGraph:
         self.hotness = 0.0  # In calls, of any shapes.
         self.is_rejected = False  # It cannot run whole, and has grown hot enough to say so.
         self._specializer, self._programs, self._dynamic_axes = specializer, programs, dynamic_axes
-        self._placement, self._streams = placement, streams
+        self.placement, self._streams = placement, streams
         self._unsupported_ops = list(self.support.unsupported_ops(specializer.function))
         self._variants: dict[Any, Variant] = {}
         self._suits_xla = False
@@ -54,6 +53,9 @@ class WholeGraph:
         if self._streams.are_tensorflows:
             self.decline = Declined(Reason.SEEDED_RANDOM, "it began on TensorFlow")
         try:
+            if not self.decline:
+                self.placement.judge_roughly(inputs)
+                self.placement.require_host()
             if not (self._unsupported_ops or self.decline):
                 program = self._compiled(key, inputs, calls)
                 if not self._unsupported_ops:
@@ -62,9 +64,9 @@ class WholeGraph:
             self.decline = decline.with_traceback(None)
         if not self.is_rejected and policy.is_profitable(self.hotness * self._specializer.saving):
             self.is_rejected = True
-            for unsupported in self._unsupported_ops:
+            for unsupported in () if self.placement.on_gpu else self._unsupported_ops:
                 unsupported.report()
-            if self.decline and not self._unsupported_ops:
+            if self.decline and (self.placement.on_gpu or not self._unsupported_ops):
                 location = self._specializer.function.location()
                 report.decline(self.decline.reason, location, self.decline.detail)
         return None
@@ -81,7 +83,8 @@ class WholeGraph:
         specializer, force = self._specializer, self._streams.are_ours
         variant = self._variants.get(key) or self._variant_for(inputs)
         variant.hotness += calls
-        self._placement.judge(variant.signature, lambda: specializer.lowered(variant, force))
+        self.placement.judge(variant.signature, inputs, lambda: specializer.lowered(variant, force))
+        self.placement.require_host()
         specializer.advance(variant, 0, force)
         if variant.decline and key not in self._variants:
             variant = self._variant_for(inputs)  # Where symbols are declined, exact extents may do.
@@ -98,7 +101,7 @@ class WholeGraph:
             return None
         self._require_xla_accepts(inputs)
         parts = variant.binary, specializer.export.used, inputs, self._constants, self._streams.key
-        program = self._placement.program(*parts)
+        program = self.placement.program(*parts)
         self._programs[key] = VerifiedProgram(program, self.verifier) if self.verifier else program
         self._streams.claim()
         return self._programs[key]
@@ -106,10 +109,11 @@ class WholeGraph:
     def _require_xla_accepts(self, inputs: Tensors) -> None:
         """XLA refuses some graphs that we compile. Its front end can tell without compiling."""
         function = self._specializer.function
-        if self._suits_xla or not (function.uses_xla or any(map(calls_xla, function.walk()))):
+        if self._suits_xla or not uses_xla(function):
             return
+        device = max(homes(inputs), default=ops.host())  # It looks at the variables there.
         try:
-            private.eager_context().get_compiler_ir(ops.host(), None, function.name, [*inputs], [])
+            private.eager_context().get_compiler_ir(device, None, function.name, [*inputs], [])
         except ValueError as error:
             raise Declined(Reason.XLA_REFUSES, str(error).strip().partition("\n")[0]) from None
         self._suits_xla = True
@@ -123,7 +127,7 @@ class WholeGraph:
         tensors = [inputs[index] for index in used]
         if (exact := signatures.of_tensors(tensors)) is None:
             raise Declined(Reason.UNSUPPORTED_INPUT)
-        self._placement.admit(tensors)
+        self.placement.admit(tensors)
         general = tuple(map(self._with_dynamic_axes, used, exact))
         return self._specializer.variant_for(signatures.with_symbols([general]))
 

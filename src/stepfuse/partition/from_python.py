@@ -18,6 +18,7 @@ from stepfuse.backend.fallback import Fallback
 from stepfuse.backend.program import checked, direct_call
 from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
+from stepfuse.devices import host_calls
 from stepfuse.graph.model import Function, Node, Value, reachable
 from stepfuse.partition.executor import Executor, is_plumbing
 from stepfuse.partition.regions import Region, left_outside
@@ -91,7 +92,12 @@ def _native_call(compiled: CompiledRegion) -> Call:
     body, constants = compiled.region.body, ops.constants(compiled.constants)
     run = direct_call(compiled.program_set, len(body.results), None, 0)
     replay = DerivedFunction(body)
-    return functools.partial(Fallback().run, lambda given: checked(run(constants + given)), replay)
+
+    def native(given: Tensors) -> list[Tensor]:
+        return checked(run([*constants, *given]))
+
+    call: Call = host_calls.of_region(native, body, replay) if ops.gpu() else native
+    return functools.partial(Fallback().run, call, replay)
 
 
 def _branch(arms: Mapping[str, Call], inputs: Tensors) -> list[Tensor]:

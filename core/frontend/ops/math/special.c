@@ -74,7 +74,7 @@ static Node *polygamma(Node *order, Node *x)
 }
 
 /* A rational estimate, good to three places, then two steps of Halley's method. */
-static Node *normal_quantile(Node *p)
+Node *normal_quantile(Node *p)
 {
     Node *half = like(p, 0.5), *tail = minimum(p, subtract(like(p, 1), p));
     Node *t = unary(OP_SQRT, multiply(unary(OP_LOG, tail), like(p, -2)));

@@ -13,8 +13,6 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.devices.placement import accelerator
-from stepfuse.frontends import activity
 
 # What only TensorFlow's own iterator has, in the order of `fetch`'s arguments.
 _ACCESSORS = ("iterator_resource", "flat_output_types", "flat_output_shapes")
@@ -109,11 +107,6 @@ class DirectIterator(private.OwnedIterator):
 
 
 _by_proxy = weakref.WeakValueDictionary[int, DirectIterator]()
-
-
-def is_active() -> bool:
-    """Beside a GPU, the pipeline's threads work while the step runs."""
-    return activity.is_active() and not accelerator()
 
 
 def fetch(resource: tf.Tensor, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[Any] | None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.backend import ops
 from stepfuse.backend.derived import DerivedFunction
 from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
-from stepfuse.devices.placement import accelerator
 from stepfuse.diagnostics import report
 from stepfuse.frontends.data.iterator import behind, fetch, has_proxy, with_real_iterators
 from stepfuse.frontends.function.dataset_loops import DatasetLoop, loops_of
@@ -45,7 +45,7 @@ def _lone_fetch(native: NativeFunction) -> Node | None:
     """Its one `next(iterator)`, if nothing must run before that or uses the iterator too."""
     function = native.function
     fetches = [node for node in function.nodes if node.op == "IteratorGetNext"]
-    if len(fetches) != 1 or function.uses_xla or accelerator() or not is_local(function):
+    if len(fetches) != 1 or function.uses_xla or not is_local(function, ops.gpu()):
         return None
     [node], [iterator] = fetches, fetches[0].inputs
     users = [user for user in function.nodes if iterator in user.inputs]

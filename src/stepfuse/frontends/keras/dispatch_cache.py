@@ -17,7 +17,8 @@ from stepfuse.compat.patches import Method
 from stepfuse.frontends.arguments import NotPlain, describe
 from stepfuse.frontends.keras import calls
 from stepfuse.frontends.keras.function import StepFunction, function_of
-from stepfuse.frontends.keras.step import Step, Traced
+from stepfuse.frontends.keras.step import Step
+from stepfuse.frontends.keras.traced import Traced
 from stepfuse.jit import policy
 
 MOST_ENTRIES = 4096

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.frontends.keras.dialect import Dialect
-from stepfuse.frontends.keras.step import Step, trace
+from stepfuse.frontends.keras.step import Step
+from stepfuse.frontends.keras.traced import trace
 from stepfuse.jit import policy
 
 _METHODS = ("reset_state", "reset_states", "result")

@@ -1,7 +1,7 @@
 """One trace of a model's step, run on one batch or on many batches of whole arrays."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,53 +10,14 @@ import tensorflow as tf
 from stepfuse.backend.fallback import Fallback
 from stepfuse.backend.tensors import Tensor, adopt
 from stepfuse.compat import private
+from stepfuse.frontends.keras import gpu_steps
 from stepfuse.frontends.keras.feeds import ArrayFeed
-from stepfuse.jit.function import NativeFunction
+from stepfuse.frontends.keras.traced import Traced, trace
+from stepfuse.jit import policy
 from stepfuse.jit.streams import SeededStreams
 
 # Operations and bytes in one native call, during which Ctrl-C has to wait.
 WORK_PER_CALL = 2e9
-MOST_STEPS_PER_CALL = 1024
-HEAVY_OPERATIONS = 1e8
-
-
-class Traced:
-    """A concrete function, called with flat tensors."""
-
-    def __init__(self, concrete: private.ConcreteFunction) -> None:
-        self.concrete = concrete
-        self.native = NativeFunction.of(concrete)
-        deferred = concrete.graph.deferred_external_captures
-        self._captures = None if deferred else concrete.captured_inputs
-
-    def inputs(self, tensors: list[Tensor]) -> list[Tensor]:
-        return tensors + (self._captures or self.concrete.captured_inputs)
-
-    def __call__(self, tensors: list[Tensor]) -> list[Tensor]:
-        return self.native(self.inputs(tensors))
-
-    def is_heavy(self, tensors: list[Tensor]) -> bool:
-        """Whether it is compiled, and so long that the Python around it does not matter."""
-        program = self.native.program_for(self.inputs(tensors))
-        return program is not None and program.binary.compilation.operation_count > HEAVY_OPERATIONS
-
-    def pack(self, outputs: list[Tensor]) -> Any:
-        """Flat outputs in the structure that the Python function returned."""
-        if self.names is not None:
-            return {name: outputs[index] for name, index in self.names.items()}
-        return self.concrete.function_type.pack_output(outputs)
-
-    @functools.cached_property
-    def names(self) -> dict[str, int] | None:
-        """The index of each output, if the function returns a flat dict of tensors."""
-        result = self.concrete.structured_outputs
-        if type(result) is dict and all(isinstance(value, tf.Tensor) for value in result.values()):
-            return {name: sorted(result).index(name) for name in result}
-        return None
-
-
-def trace(function: Callable[..., Any], specs: Sequence[Any] = ()) -> Traced:
-    return Traced(tf.function(function, autograph=False).get_concrete_function(*specs))
 
 
 class Step:
@@ -101,14 +62,19 @@ class Step:
         streams = self.direct.native.streams
         if streams.are_ours or streams.are_tensorflows:
             return 0, []
+        if choice := self.direct.native.clearly_on_gpu(self.direct.inputs(feed.tensors)):
+            return self._on_gpu.run(feed, limit, choice) if self._on_gpu else (0, [])
         native = self._on_rows.native
         self._rows_streams = native.streams
         native.expect(expected + 1)  # One more, so that it is compiled before the direct form is.
         inputs = self._on_rows.inputs([adopt(np.int64(feed.position)), feed.table(), *feed.tensors])
         if (program := native.program_for(inputs)) is None:
-            return 0, []
+            if not native.gpu_choice:
+                return 0, []
+            self.direct.native.leave_on_gpu(native.gpu_choice)
+            return self.repeat(feed, limit, expected)
         affordable = max(int(WORK_PER_CALL / (program.binary.work + 1)), 1)
-        count = min(limit, feed.full_batches_left, affordable, MOST_STEPS_PER_CALL)
+        count = min(limit, feed.full_batches_left, affordable, policy.MOST_STEPS_PER_CALL)
         fallback = Fallback()
         outputs = fallback.run(lambda given: program.repeat(given, 0, count), None, inputs)
         feed.position += fallback.completed if outputs is None else count
@@ -123,7 +89,7 @@ class Step:
 
         def prologue_and_step(*batch: Any) -> Any:
             prologue()
-            return self._inline(list(batch))
+            return self.direct.inline(list(batch))
 
         return trace(prologue_and_step, self.specs)
 
@@ -137,11 +103,19 @@ class Step:
         form.native.stock(form.inputs([private.iterator_resource(ended)]))
 
     @functools.cached_property
+    def _on_gpu(self) -> gpu_steps.GpuSteps | None:
+        if not gpu_steps.is_possible(self.direct.native.function):
+            return None
+        return gpu_steps.GpuSteps(self.direct, self.specs)
+
+    @functools.cached_property
     def _on_iterator(self) -> Traced:
         def step_on_next(iterator: Any) -> Any:
             dtypes = [spec.dtype for spec in self.specs]
             shapes = [spec.shape for spec in self.specs]
-            return self._inline(private.gen_dataset_ops.iterator_get_next(iterator, dtypes, shapes))
+            return self.direct.inline(
+                private.gen_dataset_ops.iterator_get_next(iterator, dtypes, shapes)
+            )
 
         return trace(step_on_next, [tf.TensorSpec([], tf.resource)])
 
@@ -151,7 +125,7 @@ class Step:
             with tf.device("CPU:0"):  # Were it run on a GPU, only the batch would go there.
                 rows = tf.gather(table, position)
                 batch = [tf.gather(array, rows) for array in arrays]
-            return self._inline(batch)
+            return self.direct.inline(batch)
 
         indices = [tf.TensorSpec([], tf.int64), tf.TensorSpec([None, None], tf.int64)]
         any_count = tf.TensorShape([None])
@@ -159,7 +133,3 @@ class Step:
         form = trace(step_on_rows, indices + arrays)
         form.native.any_length = range(1, len(indices + arrays))  # One program serves every fold.
         return form
-
-    def _inline(self, batch: list[Tensor]) -> Any:
-        concrete = self.direct.concrete
-        return private.call_flat(concrete, batch, concrete.captured_inputs)

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.backend import ops
-from stepfuse.devices import placement
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.frontends.session import cost
@@ -130,9 +129,9 @@ class Plan:
 
 def _unsupported_ops(session: Any, postlude: Postlude) -> Iterator[tuple[Reason, tf.Operation]]:
     """A session holds queues, iterators and random streams that only it can use."""
-    part, is_local = postlude.rest, not session.sess_str and not placement.accelerator()
+    part = postlude.rest
     for op in part.ops:
-        if not is_local:
+        if session.sess_str or ("GPU" in op.device and ops.gpu()):
             yield Reason.DEVICE, op
         if not is_compiled(op):
             yield Reason.UNSUPPORTED_OP, op

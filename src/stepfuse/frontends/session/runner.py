@@ -92,6 +92,8 @@ class Runs:
         """None if it is for the session to run, and to raise its own error if there is one."""
         inputs = [adopt(array, plan.host) for array in arrays] + plan.captures
         if (program := native.program_for(inputs)) is None:
+            if native.gpu_choice:
+                plan.native = None
             return None
         with self.mirrors.lock:
             if not (plan.mirrors <= self.mirrors.loaded or self._reload(plan)):

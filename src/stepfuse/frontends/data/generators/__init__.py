@@ -8,9 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat.patches import Method
+from stepfuse.frontends.activity import is_active
 from stepfuse.frontends.data.generators import pipeline
 from stepfuse.frontends.data.generators.reading import GeneratorReading
-from stepfuse.frontends.data.iterator import DirectIterator, is_active
+from stepfuse.frontends.data.iterator import DirectIterator
 
 
 def remembering_generator(stock: Method) -> Method:

@@ -7,7 +7,7 @@ import tensorflow as tf
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.diagnostics import report
-from stepfuse.frontends.data.iterator import is_active
+from stepfuse.frontends.activity import is_active
 from stepfuse.frontends.data.slices import evaluating, reading, sources, stages
 from stepfuse.frontends.data.slices.plan import Plan
 from stepfuse.frontends.data.slices.shuffles import SharedShuffle

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from stepfuse.backend import ops
 from stepfuse.backend.tensors import Tensor, adopt
+from stepfuse.devices.placement import OnGpu
 from stepfuse.frontends.data.slices.pipeline import Pipeline
 from stepfuse.frontends.data.slices.sources import CALL_COST
 from stepfuse.graph import model
@@ -76,7 +77,7 @@ class Mapping:
         specs = [tf.TensorSpec([size], tf.int64), *map(tf.TensorSpec.from_tensor, tensors)]
         batch_of = tf.function(lambda rows, *given: pipeline.batch(rows, given), autograph=False)
         concrete = batch_of.get_concrete_function(*specs)
-        native = NativeFunction(concrete, role=Role.DATASET_FUNCTION)
+        native = NativeFunction(concrete, role=Role.DATASET_FUNCTION, on_gpu=OnGpu.NEVER)
         # With seeded draws, a short batch must go on with the same streams.
         native.as_traced = self._any_size or self._is_seeded
         return native, [*tensors, *concrete.captured_inputs]

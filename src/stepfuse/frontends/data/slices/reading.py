@@ -35,7 +35,9 @@ def _single(dataset: tf.data.Dataset) -> Pipeline | None:
 
 
 def _are_ours(tensors: list[Tensor]) -> bool:
-    return all(is_numeric(tensor) and tensor.device == ops.host() for tensor in tensors)
+    """TensorFlow keeps a copy on the host of a tensor that a dataset has taken from the GPU."""
+    here = ops.host(), ops.gpu()
+    return all(is_numeric(tensor) and tensor.device in here for tensor in tensors)
 
 
 def _range(dataset: tf.data.Dataset) -> Pipeline:

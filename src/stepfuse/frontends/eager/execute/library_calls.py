@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.backend import signals
 from stepfuse.compat.patches import Method
-from stepfuse.frontends.eager.execute import signals
 from stepfuse.frontends.eager.execute.sites import Site, object_visits
 from stepfuse.frontends.eager.guards.library_state import class_names
 from stepfuse.frontends.eager.instrument.markers import is_due, start_over

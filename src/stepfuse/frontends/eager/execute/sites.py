@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from stepfuse.backend import signals
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager import syntax
-from stepfuse.frontends.eager.execute import signals, validation
+from stepfuse.frontends.eager.execute import validation
 from stepfuse.frontends.eager.execute.trace import NotCompiled, StaysEager, Trace, Use
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import ambient, library_code

@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.backend import signals
 from stepfuse.backend.fallback import Fallback
-from stepfuse.backend.program import Runner
-from stepfuse.backend.tensors import Tensor
+from stepfuse.backend.tensors import Call, Tensor
 from stepfuse.compat import private
-from stepfuse.frontends.eager.execute import signals
+from stepfuse.devices.placement import OnGpu
 from stepfuse.frontends.eager.execute.taped import Taped
 from stepfuse.frontends.eager.interpret import graph as graphs
 from stepfuse.jit.function import NativeFunction
@@ -60,7 +60,7 @@ class Trace:
         self._captures = list(self._concrete.captured_inputs)
         self._variables = [weakref.ref(v) for v in graph.variables if v.trainable]
         self.is_dynamic = not all(tensor.shape.is_fully_defined() for tensor in inputs)
-        self._program: Runner | None = None  # Of any shapes that the guards let through.
+        self._program: Call | None = None  # Of any shapes that the guards let through.
 
     def execute(self, inputs: list[tf.Tensor]) -> list[Any]:
         """Defers signals. Whoever binds the results, or meets an exception, resumes them."""
@@ -81,21 +81,26 @@ class Trace:
             self._taped.record(inputs, outputs)
         return outputs
 
-    def _run(self, program: Runner, inputs: list[Tensor], drawn: list[Tensor]) -> Any:
+    def _run(self, program: Call, inputs: list[Tensor], drawn: list[Tensor]) -> Any:
         inputs += drawn + self._captures
-        return self.fallback.run(program.run, None, inputs)
+        return self.fallback.run(program, None, inputs)
 
     def operands(self, inputs: list[tf.Tensor]) -> list[Any]:
         """All that the program takes, with zeros for what is drawn."""
         draws = [tf.zeros(tensor.shape, tensor.dtype) for tensor in self._draws.inputs()]
         return [*inputs, *draws, *self._captures]
 
-    def program(self, operands: list[tf.Tensor]) -> Runner:
-        program = NativeFunction(self._concrete, role=Role.EAGER_CODE).program_for(operands)
-        if program is None:
-            raise NotCompiled
+    def program(self, operands: list[tf.Tensor]) -> Call:
+        """Native code, or else one graph call on the GPU. Either may raise NativeFailure."""
+        manner = OnGpu.OP_BY_OP if self._taped else OnGpu.AS_A_GRAPH
+        native = NativeFunction(self._concrete, role=Role.EAGER_CODE, on_gpu=manner)
+        if (program := native.program_for(operands)) is None:
+            if not (native.gpu_choice and native.runs_as_a_graph()):
+                raise NotCompiled
+            self._program = native.call_on_gpu
+            return self._program
         arithmetic = program.binary.compilation.operation_count
         if self._taped and arithmetic > _MOST_ARITHMETIC_PER_TAPED_OP * self.work:
             raise NotCompiled
-        self._program = program
-        return program
+        self._program = program.run
+        return self._program

@@ -37,7 +37,7 @@ def _dry_run(trace: Trace, globals_: Any, locals_: Any) -> tuple[list[Any], dict
     program = trace.program(inputs)
     handles = variables.handles_among(inputs)
     copies = {key: variables.copy(handle) for key, handle in handles.items()}
-    outputs = program.run([copies.get(id(tensor), tensor) for tensor in inputs])
+    outputs = program([copies.get(id(tensor), tensor) for tensor in inputs])
     state = {
         key: (variables.value_of(copies[key]), variables.value_of(handles[key])) for key in handles
     }

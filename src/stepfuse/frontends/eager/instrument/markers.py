@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, ClassVar
 
-from stepfuse.frontends.eager.execute import signals
+from stepfuse.backend import signals
 from stepfuse.frontends.eager.instrument import foresight
 from stepfuse.jit import policy
 from stepfuse.settings import settings

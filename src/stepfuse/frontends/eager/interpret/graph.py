@@ -11,6 +11,7 @@ from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.random.draws import Draws
+from stepfuse.graph import cudnn
 from stepfuse.graph.model import READING_A_SHAPE
 
 _ALLOWED_STATE = re.compile(
@@ -41,6 +42,8 @@ def check(graph: tf.Graph, operations: Sequence[tf.Operation]) -> None:
     functions = private.functions(graph).values()
     nested = [node.op for function in functions for node in function.definition.node_def]
     for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
+        if op_type in cudnn.OPS:
+            continue
         definition = graph.op_def_for_type(op_type)
         if definition.is_stateful and not _ALLOWED_STATE.fullmatch(op_type):
             is_random = re.search("Random|Multinomial|Sampler", op_type)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from stepfuse.backend import ops
 from stepfuse.backend.tensors import Tensor, snapshot
 from stepfuse.compat import private
-from stepfuse.devices.placement import accelerator
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.random import kernel_streams, seeded_draws, stateless
@@ -55,7 +55,7 @@ class Draws:
         seed, is_requested, self._is_requested = self._last_seed, self._is_requested, False
         if not is_requested:
             raise GraphBreak("a raw random op is given its seeds", Reason.EAGER_RANDOM, op_type)
-        if op_type == "Multinomial" and accelerator():
+        if op_type == "Multinomial" and ops.gpu():
             raise GraphBreak("a GPU picks other categories", Reason.EAGER_RANDOM, op_type)
         if seed is None:
             draw = _FreshDraw(op_type, inputs, types, self._placeholder(tf.uint64, [3]))

@@ -1,0 +1,106 @@
+"""Runs many steps of a model that belongs on the GPU in one call, as a loop in a graph."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from stepfuse.backend import ops, variables
+from stepfuse.backend.tensors import Tensor, adopt
+from stepfuse.compat import private
+from stepfuse.devices.choice import Choice
+from stepfuse.devices.transfers import byte_count
+from stepfuse.frontends.keras.feeds import ArrayFeed
+from stepfuse.frontends.keras.traced import Traced, trace
+from stepfuse.graph.model import Function
+from stepfuse.jit import policy
+
+MICROSECONDS_PER_CALL = 1e6  # Ctrl-C and the progress bar have to wait for a call to end.
+MOST_HELD_BYTES = 1 << 30  # Larger data is streamed, and leaves the GPU's memory to the script.
+_UNDOABLE = ("Variable", "Resource", "Cudnn", "PartitionedCall", "If", "While", "Case", "Assert")
+
+
+def is_possible(step: Function) -> bool:
+    """Whether its only effects are on variables, so that a call can be undone."""
+    effects = (node.op for node in step.walk() if node.is_stateful and not node.seeds())
+    return not step.seeded and all(any(word in op for word in _UNDOABLE) for op in effects)
+
+
+class GpuSteps:
+    """Each form calls the one trace of `step`, so XLA compiles that once.
+
+    The data is held on the GPU while there is room. Otherwise each batch is gathered on the host,
+    and copied while the step before it runs.
+    """
+
+    def __init__(self, step: Traced, specs: list[Any]) -> None:
+        self._step, self._specs = step, specs
+        self._may_hold, self._is_over = True, False
+        self._forms: dict[bool, Traced] = {}  # By whether the data is held.
+        self._held: dict[int, Tensor] = {}  # By the `id` of the tensor on the host.
+
+    def run(self, feed: ArrayFeed, limit: int, choice: Choice) -> tuple[int, list[Tensor]]:
+        """Returns how many steps ran, and the last one's outputs.
+
+        A call that fails is undone. With none done, the caller is to run each step by itself.
+        """
+        affordable = max(int(MICROSECONDS_PER_CALL / choice.gpu_time), 1)
+        count = min(limit, feed.full_batches_left, affordable, policy.MOST_STEPS_PER_CALL)
+        inputs, written = (
+            self._step.inputs(feed.tensors),
+            self._step.native.function.written_indices,
+        )
+        handles = variables.handles_among([inputs[at] for at in written])
+        while not self._is_over:
+            before = None
+            try:
+                before = variables.values_of([*handles.values()])
+                outputs = self._call(feed, count, choice)
+            except tf.errors.OpError:  # A lack of memory comes as more than one kind of error.
+                self._is_over, self._may_hold = not self._may_hold, False
+            else:
+                feed.position += count
+                return count, outputs
+            self._held.clear()
+            for handle, value in zip(handles.values(), before or (), strict=False):
+                variables.assign(handle, value)
+        return 0, []
+
+    def _call(self, feed: ArrayFeed, count: int, choice: Choice) -> list[Tensor]:
+        is_held = self._may_hold and sum(map(byte_count, feed.tensors)) <= MOST_HELD_BYTES
+        if is_held not in self._forms:
+            self._forms[is_held] = self._traced(ops.gpu() if is_held else ops.host())
+            self._forms[is_held].native.leave_on_gpu(choice)
+        rows = np.asarray(memoryview(feed.table()))[feed.position : feed.position + count]
+        given = [_copied(rows), *map(self._on_gpu, feed.tensors)] if is_held else None
+        return self._forms[is_held](given or [adopt(rows.copy()), *feed.tensors])
+
+    def _on_gpu(self, tensor: Tensor) -> Tensor:
+        if id(tensor) not in self._held:
+            self._held[id(tensor)] = _copied(np.asarray(memoryview(tensor)))
+            weakref.finalize(tensor, self._held.pop, id(tensor), None)
+        return self._held[id(tensor)]
+
+    def _traced(self, device: str | None) -> Traced:
+        def steps(table: Any, *arrays: Any) -> Any:
+            def step(at: Any, _: Any) -> Any:
+                with tf.device(device):
+                    batch = [tf.gather(array, table[at]) for array in arrays]
+                batch = [*map(tf.ensure_shape, batch, (spec.shape for spec in self._specs))]
+                return at + 1, tf.nest.flatten(self._step.inline(batch))
+
+            outputs = self._step.concrete.outputs
+            first = 0, [tf.zeros([], output.dtype) for output in outputs]
+            shapes = tf.TensorShape([]), [tf.TensorShape(None)] * len(outputs)
+            count = tf.shape(table)[0]
+            return tf.while_loop(lambda at, _: at < count, step, first, shapes, 2)[1]
+
+        arrays = [tf.TensorSpec([None, *spec.shape[1:]], spec.dtype) for spec in self._specs]
+        return trace(steps, [tf.TensorSpec([None, None], tf.int64), *arrays])
+
+
+def _copied(array: Any) -> Tensor:
+    """By way of a new tensor, since TensorFlow keeps such a copy while its source lives."""
+    source = adopt(array)
+    return ops.run(ops.gpu() or "", "Identity", [source], 1, "T", private.datatype_enum(source))[0]
