@@ -141,7 +141,7 @@ demo: $(BIN)/python
 bench: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu,bench]"
 	$(INSTALL_KERAS_2)
-	$(BIN)/python bench/run.py
+	PATH="$(BIN):$$PATH" python bench/run.py
 
 clean:
 	rm -rf build build-* src/stepfuse/libstepfuse.so src/stepfuse/include

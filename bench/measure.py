@@ -52,7 +52,7 @@ class Measurement:
         for pair in self.pairs:
             expected = pair["stock"].values
             for form in pair.keys() & {"cold", "warm", "why"}:
-                if not _agree(expected, pair[form].values, self.row.tolerance):
+                if not agree(expected, pair[form].values, self.row.tolerance):
                     yield f"values differ: stock {expected}, {form} {pair[form].values}"
 
     def add_pair(self, forms):
@@ -83,7 +83,7 @@ class Measurement:
             self.lost_peers[peer] = "stopped"
 
 
-def _agree(expected, values, tolerance):
+def agree(expected, values, tolerance):
     return len(expected) == len(values) and all(
         math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-7)
         for a, b in zip(expected, values, strict=True)
@@ -92,11 +92,12 @@ def _agree(expected, values, tolerance):
 
 def python(*words, timeout=None, **settings):
     """Runs Python where the workloads can import the harness. Returns its output and seconds."""
-    path = os.pathsep.join([str(WORKLOADS), *filter(None, [os.getenv("PYTHONPATH")])])
+    settings = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"} | settings
+    path = os.pathsep.join([str(WORKLOADS), *filter(None, [settings.get("PYTHONPATH")])])
     begin = time.perf_counter()
     process = subprocess.run(
         [sys.executable, *words],
-        env=os.environ | {"PYTHONPATH": path, "TF_CPP_MIN_LOG_LEVEL": "3", **settings},
+        env=settings | {"PYTHONPATH": path},
         capture_output=True,
         text=True,
         check=False,
@@ -109,12 +110,13 @@ def python(*words, timeout=None, **settings):
     return process.stdout, seconds
 
 
-def run_once(command, folder, fused=False):
-    """`folder` gets the cache and the report."""
+def run_once(command, folder, fused=False, **settings):
+    """`folder` gets the cache and the report. `settings` are for the environment."""
     if not fused:
-        return _result(*python(*command))
+        return _result(*python(*command, **settings))
     report, cache = folder / "report.json", str(folder / "cache")
-    ran = python("-m", "stepfuse", "run", "--report", report, *command, STEPFUSE_CACHE=cache)
+    words = "-m", "stepfuse", "run", "--report", report, *command
+    ran = python(*words, STEPFUSE_CACHE=cache, **settings)
     counts = json.loads(report.read_text())
     return _result(*ran, compile_s=counts["compile_s"], native_calls=counts["native_calls"])
 

@@ -16,7 +16,7 @@ MOST_SLOWDOWN = 1.25  # Of a whole run under `stepfuse why`.
 # Scripts that hold targets of their own, and what goes between `python` and each.
 CHECKS = {
     WORKLOADS / "penalty_cost.py": ["-m", "stepfuse", "run"],
-    WORKLOADS / "handed_back.py": [],
+    BENCH / "beside_a_gpu.py": [],
     BENCH / "idle_cost.py": [],
     BENCH / "growth.py": [],
 }
@@ -106,7 +106,6 @@ ROWS = [
     Row("small_batch dropout", 10, remedies=_BOTH),
     Row("small_batch_keras2 exact", 8),
     Row("small_batch_keras2 dropout", 8),
-    Row("small_batch_stand_in", 8),
     Row("two_workers", 1),
     Row("eager_fit function", 8, remedies=_XLA, rewrites=_both("eager_fit")),
     Row("eager_fit eager", 50, memory=None, rewrites=_both("eager_fit")),

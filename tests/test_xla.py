@@ -178,6 +178,31 @@ def test_a_model_that_keras_gives_to_xla_is_compiled(compiled):
     assert [each.op for each in seen.declined] == ["Qr"]
 
 
+def test_a_branch_in_a_nested_function_is_differentiated_as_for_xla(compiled):
+    class Switch(keras.layers.Layer):
+        @tf.function
+        def switched(self, x):
+            return tf.cond(x[0, 0] > 0, lambda: tf.sin(x) * x, lambda: x * x * x)
+
+        def call(self, x):
+            return self.switched(x)
+
+    def train():
+        keras.utils.set_random_seed(0)
+        inputs = keras.Input((3,), batch_size=4)
+        model = keras.Sequential([inputs, keras.layers.Dense(3), Switch()])
+        model.compile("sgd", "mse", jit_compile=True)
+        rows = np.linspace(-1, 1, 48, dtype="float32").reshape(16, 3)
+        return model.fit(rows, rows, batch_size=4, shuffle=False, verbose=0).history["loss"]
+
+    try:
+        expected = train()
+    except tf.errors.InvalidArgumentError:
+        pytest.skip("this Keras cannot train it either")
+    with compiled():
+        np.testing.assert_allclose(train(), expected, rtol=1e-5)
+
+
 SHAPES = [(), (1,), (7,), (3, 5), (5, 4, 3), (32, 128), (3, 7, 5)]
 SEEDS = [np.int32([11, 22]), np.int32([-5, -(2**31)]), np.int64([2**40 + 3, -9])]
 random = tf.random

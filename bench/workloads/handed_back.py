@@ -1,7 +1,4 @@
-"""Counts the ops that ResNet's penalty adds to a step that stays on a GPU.
-
-A second logical CPU stands in for the GPU, so this gives counts and no times.
-"""
+"""Counts the ops that ResNet's penalty adds to a step that stays on a GPU."""
 
 import sys
 from pathlib import Path
@@ -11,7 +8,6 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 import stepfuse
-from stepfuse.devices import placement
 from stepfuse.settings import settings
 
 SCRIPT = Path(__file__).with_name("regularized_resnet.py")
@@ -40,10 +36,7 @@ def run_step(form):
     return count, np.concatenate([np.ravel(each) for each in (loss, *model.get_weights())])
 
 
-logical = tf.config.LogicalDeviceConfiguration()
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [logical] * 2)
 (plain, _), (stock, expected) = run_step("plain"), run_step("l2")
-placement.accelerator = lambda: tf.config.list_logical_devices("CPU")[1].name
 settings.device, settings.always = "gpu", True
 stepfuse.enable()
 ours, values = run_step("l2")

@@ -160,6 +160,7 @@ def test_a_second_process_compiles_nothing_in_xla(stepfuse_run, empty_cache, tmp
 
     (tmp_path / "script.py").write_text(SCRIPT)
     logging = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "device_executable_persistor=2"}
+    logging["STAND_IN_IS_MEASURED"] = "1"  # So the first process does more than the second.
     outputs = set()
     assert [compiles(), compiles()] == [True, False]
     for path in empty_cache.glob("*/*.pb"):

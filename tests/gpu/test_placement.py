@@ -11,9 +11,10 @@ from tensorflow.python.eager import context
 
 from stepfuse.backend import core, ops
 from stepfuse.devices import calibration, choice, placement
-from stepfuse.devices.calibration import figures
 from stepfuse.devices.choice import CPU, GPU
 from stepfuse.settings import settings
+
+figures = getattr(calibration, "measured_figures", calibration.figures)
 
 
 def test_the_estimate_for_a_function_that_is_not_run():

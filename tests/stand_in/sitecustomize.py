@@ -17,3 +17,11 @@ def _attach(_):
     import simulated_gpu
 
     simulated_gpu.attach()
+
+
+@wrapt.when_imported("stepfuse.devices.calibration")
+def _pass_for_an_h200(calibration):
+    """Measuring would find a CPU's arithmetic, and no step would ever be left on this device."""
+    calibration.measured_figures = calibration.figures
+    if not os.environ.get("STAND_IN_IS_MEASURED"):
+        calibration.figures = calibration.Figures

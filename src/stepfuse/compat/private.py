@@ -67,6 +67,7 @@ _TENSORFLOW = {
     "ControlDependencies": f"{_FRAMEWORK}.auto_control_deps:AutomaticControlDependencies",
     "Function": f"{_FUNCTIONS}.polymorphic_function:Function _run_functions_eagerly _jit_compile"
     " _function_cache _lock _descriptor_cache _created_variables _no_variable_creation_config",
+    "OptionalXlaContext": f"{_FUNCTIONS}.polymorphic_function:OptionalXlaContext",
     "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction from_func_graph"
     " _call_flat(...) _inference_function",
     "AtomicFunction": f"{_FUNCTIONS}.atomic_function:AtomicFunction call_flat cached_definition",

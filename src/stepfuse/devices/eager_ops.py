@@ -9,6 +9,7 @@ import functools
 import os
 import re
 import threading
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+uses_of_copies = Counter[int]()  # By eager ops, since the last native step.
 
 
 def taking_handles(stock: Method) -> Method:
@@ -104,8 +106,8 @@ def _prepare(uses: list[tuple[Tensor, bool]], op: str, first: Any = None) -> Ten
     """Returns a copy for the op to use as its `first` input, or else updates the originals."""
     copy = residency.copies.get(id(first)) if id(first) in current and len(uses) == 1 else None
     is_plain = op == "ReadVariableOp" or op in _ASSIGNING
-    if copy and is_plain and copy.eager_uses < MOST_USES_OF_A_COPY and _is_unobserved():
-        copy.eager_uses += 1
+    if copy and is_plain and uses_of_copies[copy.key] < MOST_USES_OF_A_COPY and _is_unobserved():
+        uses_of_copies[copy.key] += 1
         copy.is_ahead |= op in _ASSIGNING
         return copy.handle
     keys = [id(handle) for handle, _ in uses]

@@ -1,8 +1,9 @@
 """Makes native calls beside a GPU, on the host's copies of their variables."""
 
 import functools
-from collections.abc import Collection, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -21,6 +22,19 @@ from stepfuse.graph.signature import RESOURCE
 ALLOWANCE = 20_000.0
 FIRST_REST = 64  # Calls on the GPU, after which the host is tried again. Each rest is 4x the last.
 
+# Looked up once, since a native call takes only microseconds.
+_thread, _OPS_AFTER_A_STEP = eager_ops.thread, eager_ops.OPS_AFTER_A_STEP
+_eager_uses, _lock, _deferral = eager_ops.uses_of_copies, residency.lock, signals.deferral
+
+
+class _Binding(NamedTuple):
+    """It holds while `residency.version` is unchanged, for the handles with these identities."""
+
+    version: int
+    identities: list[int]
+    copies: list[Tensor]
+    merge: Callable[[Any], Sequence[Tensor]]  # From the inputs and then the copies, to the call's.
+
 
 class HostCall:
     """`variables` are the indices of the inputs that are variables.
@@ -35,85 +49,98 @@ class HostCall:
         patches.install("residency")
         self._variables, self._written, self._gain = variables, written, gain
         self._on_gpu: Call | None = on_gpu
-        self._bound: tuple[int, list[int]] | None = None  # The state and the handles, last time.
-        self._swaps: list[tuple[int, HostCopy]] = []
+        self._handles_of = _picker(variables)
+        self._binding = _Binding(-1, [], [], _picker(()))
+        self._steps = 0  # Since the last transfer.
         self._balance, self._rest, self._next_rest = ALLOWANCE, 0, FIRST_REST
 
-    def __call__(self, native: Call, inputs: Tensors, steps: int = 0) -> list[Tensor]:
+    def run(self, native: Call, inputs: Tensors, steps: int = 0) -> list[Tensor]:
         """With `steps`, the call makes so many runs, which `on_gpu` cannot."""
         if self._rest and self._on_gpu and not steps:
             self._rest -= 1
             return self._on_gpu(inputs)
-        eager_ops.thread.ops_left = eager_ops.OPS_AFTER_A_STEP
-        was_deferring = signals.deferral.is_on
+        _thread.ops_left = _OPS_AFTER_A_STEP
+        self._steps += steps or 1
+        if _eager_uses:
+            _eager_uses.clear()
+        version, identities, copies, merge = self._binding
+        is_same = identities == [*map(id, self._handles_of(inputs))]
+        if is_same and version == residency.version and not self._written:
+            return native([*merge([*inputs, *copies])])  # Such calls can run side by side.
+        was_deferring = _deferral.is_on
         try:
-            signals.defer()  # A handler could use the variables.
-            with residency.lock:
-                self._balance += self._gain * (steps or 1)
-                state = residency.version, [id(inputs[index]) for index in self._variables]
-                if state == self._bound:
-                    local = self._on_copies(inputs)
-                    if self._written:
-                        return native(local)
-                elif (outputs := self._bind_and_run(native, inputs, state, steps)) is not None:
+            if not was_deferring:
+                signals.defer()  # A handler could use the variables.
+            with _lock:
+                if is_same and version == residency.version:
+                    return native([*merge([*inputs, *copies])])
+                if (outputs := self._bind_and_run(native, inputs, steps)) is not None:
                     return outputs
-                else:
-                    assert self._on_gpu
-                    native, local = self._on_gpu, [*inputs]
-            return native(local)  # Without the lock, calls that only read can run side by side.
         finally:
             if not was_deferring:
                 signals.resume(None)
+        assert self._on_gpu
+        return self._on_gpu(inputs)
 
-    def _on_copies(self, inputs: Tensors) -> list[Tensor]:
-        local = list(inputs)
-        for index, copy in self._swaps:
-            local[index], copy.eager_uses = copy.handle, 0
-        return local
-
-    def _bind_and_run(
-        self, native: Call, inputs: Tensors, state: Any, steps: int
-    ) -> list[Tensor] | None:
+    def _bind_and_run(self, native: Call, inputs: Tensors, steps: int) -> list[Tensor] | None:
         """Fetches the copies that are stale, and marks those that the call will write.
 
         Returns None to leave the call to the GPU, if something else may be using its variables.
         """
-        host, is_first, self._bound = ops.host(), not self._swaps, None
-        away = [at for at in self._variables if inputs[at].device != host]
+        away = [at for at in self._variables if inputs[at].device != ops.host()]
         if not all(private.handle_data(inputs[at]) for at in away):
             raise NativeFailure
-        self._swaps = [(at, residency.copy_of(inputs[at])) for at in away]
-        stale = list({copy: 0 for _, copy in self._swaps if copy.key not in residency.current})
-        marked = [copy for at, copy in self._swaps if at in self._written and not copy.is_ahead]
+        copies = {at: residency.copy_of(inputs[at]) for at in away}
+        stale = [
+            copy for copy in dict.fromkeys(copies.values()) if copy.key not in residency.current
+        ]
+        marked = [copy for at, copy in copies.items() if at in self._written and not copy.is_ahead]
         try:
             shared = residency.fetch(stale, admits_shared=bool(steps) or not self._on_gpu)
         except tf.errors.OpError:
             raise NativeFailure from None
         if shared is None:
             return None
-        if not is_first:
+        if self._binding.identities:
             self._charge(stale, marked)
-        for copy in marked:
-            copy.is_ahead = True
-        fallback = Fallback()
+        binding, fallback = self._bound(inputs, copies), Fallback()
         try:
-            if (outputs := fallback.run(native, None, self._on_copies(inputs))) is not None:
-                self._bound = state
-                return outputs
-            for copy in () if fallback.completed else marked:  # A variable may have no value yet.
-                copy.is_ahead = False
-            raise NativeFailure(fallback.completed)
+            _set_ahead(marked, True)
+            local = [*binding.merge([*inputs, *binding.copies])]
+            if (outputs := fallback.run(native, None, local)) is None:
+                _set_ahead(marked, bool(fallback.completed))  # A variable may have no value yet.
+                raise NativeFailure(fallback.completed)
+            self._binding = binding
+            return outputs
         finally:
             residency.return_to_device((), [copy.key for copy in shared])
 
-    def _charge(self, fetched: list[HostCopy], returned: list[HostCopy]) -> None:
-        costs = (
-            choice.transfer_time([copy.byte_count for copy in it]) for it in (fetched, returned)
-        )
-        self._balance = min(self._balance, ALLOWANCE + self._gain) - sum(costs)
+    def _bound(self, inputs: Tensors, copies: dict[int, HostCopy]) -> _Binding:
+        places = {at: place for place, at in enumerate(copies, len(inputs))}
+        merge = _picker([places.get(at, at) for at in range(len(inputs))])
+        identities = [*map(id, self._handles_of(inputs))]
+        return _Binding(residency.version, identities, [it.handle for it in copies.values()], merge)
+
+    def _charge(self, *moves: list[HostCopy]) -> None:
+        saved, self._steps = self._steps * self._gain, 0
+        self._balance = min(self._balance + saved, ALLOWANCE + self._gain)
+        for moved in moves:
+            self._balance -= choice.transfer_time([copy.byte_count for copy in moved])
         if self._balance < 0:
             self._balance, self._rest = ALLOWANCE / 4, self._next_rest
             self._next_rest *= 4
+
+
+def _picker(indices: Sequence[int]) -> Callable[[Any], Sequence[Any]]:
+    """Gives those items of a sequence."""
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+
+
+def _set_ahead(copies: list[HostCopy], is_ahead: bool) -> None:
+    for copy in copies:
+        copy.is_ahead = is_ahead
 
 
 class HostProgram(Runner):
@@ -127,10 +154,12 @@ class HostProgram(Runner):
         self._call = HostCall(variables, written, gain, on_gpu)
 
     def run(self, inputs: Tensors) -> list[Tensor]:
-        return self._call(self._program.run, inputs)
+        return self._call.run(self._program.run, inputs)
 
     def repeat(self, inputs: Tensors, counter: int, steps: int) -> list[Tensor]:
-        return self._call(lambda local: self._program.repeat(local, counter, steps), inputs, steps)
+        return self._call.run(
+            lambda local: self._program.repeat(local, counter, steps), inputs, steps
+        )
 
     def restarted(self) -> Runner | None:
         fresh = self._program.restarted()
@@ -142,4 +171,4 @@ def of_region(native: Call, body: Function, on_gpu: Call) -> Call:
     variables = [at for at, value in enumerate(body.arguments) if value.dtype == RESOURCE]
     gain = OpCounter().count(body.nodes) * calibration.figures().launch
     call = HostCall(variables, body.written_indices.intersection(variables), gain, on_gpu)
-    return functools.partial(call, native)
+    return functools.partial(call.run, native)

@@ -33,7 +33,6 @@ class HostCopy:
         self.key, self.dtype = id(handle), described.dtype
         self.original = weakref.ref(handle, _forgetting(self.key))
         self.is_ahead = False  # It has been written, and the variable has not.
-        self.eager_uses = 0  # By ops that were turned to it, since the last native call.
         self.byte_count = transfers.byte_count(tf.TensorSpec(described.shape, self.dtype))
         name = ("shared_name", private.context.anonymous_name())
         attributes = ("dtype", self.dtype, "shape", None, *name)

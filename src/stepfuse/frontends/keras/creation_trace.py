@@ -20,7 +20,9 @@ def concrete_function(function: Any, spec: Any) -> Any:
     """Unlike a call of `function`, this never falls back on running the first trace."""
     token = _tracing.set(function)
     try:
-        return function.get_concrete_function(spec)
+        # As in a call. It decides how the gradient of a branch in a nested function is built.
+        with private.OptionalXlaContext(private.jit_compile(function)):
+            return function.get_concrete_function(spec)
     finally:
         _tracing.reset(token)
 
