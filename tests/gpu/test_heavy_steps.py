@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from small_models import ROWS, assert_close, fit, make_model
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
 from stepfuse.backend import ops
@@ -68,7 +69,7 @@ def test_data_that_does_not_fit_is_streamed(on_gpu, stand_in, monkeypatch):
     assert len(steps_among(calls)) == 1
 
 
-def test_an_error_in_many_steps_is_that_of_one(on_gpu):
+def test_an_error_in_many_steps_is_that_of_one(on_gpu, monkeypatch):
     def train():
         model, rows = make_model(), ROWS.copy()
         model.compile("sgd", lambda y, x: x * tf.debugging.check_numerics(y, ""), jit_compile=False)
@@ -77,12 +78,14 @@ def test_an_error_in_many_steps_is_that_of_one(on_gpu):
             model.fit(rows[:, :4], rows[:, 4:], batch_size=8, shuffle=False, verbose=0)
         return model.get_weights(), "NaN" in raised.value.message
 
-    expected = train()
+    expected, calls = train(), counting(monkeypatch, gpu_steps.GpuSteps, "run")
     with on_gpu():
         assert_close(train(), expected)
+    assert calls
 
 
-def test_eager_code_is_one_call_and_an_error_leaves_stocks_state(agree, monkeypatch):
+@pytest.mark.parametrize("device", [GPU, "auto"])
+def test_eager_code_is_one_call_and_an_error_leaves_stocks_state(agree, monkeypatch, device):
     script = """
     steps = tf.Variable(0.0)
     try:
@@ -96,7 +99,10 @@ def test_eager_code_is_one_call_and_an_error_leaves_stocks_state(agree, monkeypa
         seen += [loss, slope, w, steps]
     """
     calls = counting(monkeypatch, GraphCall, "__call__")
-    assert np.isnan(agree(script, least=0, declines=True).loss) and len(calls) >= 6
+    monkeypatch.setattr(settings, "device", device)
+    ended = agree(script, least=0, declines=True)
+    finished = len(calls) - 1 if device == GPU else ended.native_calls
+    assert np.isnan(ended.loss) and finished >= 5
 
 
 def test_eager_code_keeps_clear_of_grapplers_rewrites(agree, monkeypatch):
@@ -121,7 +127,9 @@ def test_a_call_on_a_batch_is_one_call(on_gpu, monkeypatch):
         model = make_model()
         found = [run(model) for _ in range(3)]
         calls = counting(monkeypatch, context.Context, "call_function")
+        eager_ops = counting(monkeypatch, pywrap_tfe, "TFE_Py_FastPathExecute")
         found.append(run(model))
+        assert not eager_ops
     assert_close(found, expected)
     assert len(calls) == 2
 

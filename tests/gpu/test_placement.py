@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 
 import numpy as np
 import pytest
@@ -151,3 +152,17 @@ def test_only_a_small_loop_leaves_the_gpu(compiled, monkeypatch):
     np.testing.assert_allclose(values, expected, rtol=1e-5)
     assert seen.native_calls == 1
     assert ran["LoopCond"] == ran["MatMul"] + ran["_MklMatMul"] == 1
+
+
+def test_why_counts_the_ops_of_an_xla_step_and_names_the_device(python, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import keras, numpy as np\n"
+        "layers = keras.Input((4,)), keras.layers.Dropout(0.1), keras.layers.Dense(2)\n"
+        "model = keras.Sequential(layers)\n"
+        "model.compile('adam', 'mse')\n"
+        "model.fit(np.ones((4000, 4)), np.ones((4000, 2)), batch_size=2, verbose=0)\n"
+    )
+    python("-m", "stepfuse", "why", "--json", "why.json", "script.py")
+    findings = json.loads((tmp_path / "why.json").read_text())["findings"]
+    [finding] = (str(each) for each in findings if each["kind"] == "small_step")
+    assert re.search(r"about \d\d+ ops, compiled by XLA", finding) and "on the CPU" in finding

@@ -175,7 +175,9 @@ class Factory : public DeviceFactory
   public:
     absl::Status ListPhysicalDevices(std::vector<std::string> *names) override
     {
-        names->emplace_back("/physical_device:GPU:0");
+        const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+        if (!visible || *visible == '0')
+            names->emplace_back("/physical_device:GPU:0");
         return absl::OkStatus();
     }
 

@@ -22,6 +22,6 @@ def _attach(_):
 @wrapt.when_imported("stepfuse.devices.calibration")
 def _pass_for_an_h200(calibration):
     """Measuring would find a CPU's arithmetic, and no step would ever be left on this device."""
-    calibration.measured_figures = calibration.figures
+    vars(calibration).setdefault("measured_figures", calibration.figures)
     if not os.environ.get("STAND_IN_IS_MEASURED"):
         calibration.figures = calibration.Figures

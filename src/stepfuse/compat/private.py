@@ -45,7 +45,7 @@ _TENSORFLOW = {
     "random_seed": f"{_FRAMEWORK}.random_seed",
     "gen_random_ops": f"{_OPS}.gen_random_ops",
     "ResourceVariable": f"{_OPS}.resource_variable_ops:ResourceVariable _trainable _lazy_read(...)",
-    "BaseVariable": f"{_OPS}.resource_variable_ops:BaseResourceVariable",
+    "BaseVariable": f"{_OPS}.resource_variable_ops:BaseResourceVariable variable_handle:_handle?",
     "UnreadVariable": f"{_OPS}.resource_variable_ops:_UnreadVariable",
     "variable_accessed": f"{_OPS}.resource_variable_ops:variable_accessed",
     "TensorArray": "tensorflow:TensorArray _implementation",

@@ -21,12 +21,13 @@ from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.devices import residency
 from stepfuse.devices.residency import current, running
+from stepfuse.graph.model import READING_A_VARIABLE
 from stepfuse.settings import settings
 
 OPS_AFTER_A_STEP = 256  # So many eager ops after a native step count as being between steps.
 MOST_USES_OF_A_COPY = 8  # With more between two steps, a variable goes back to its device.
 SMALL_OPERANDS = 1 << 16  # Elements. A transfer of so few takes longer than an op on them.
-_READING = frozenset({"ReadVariableOp", "ResourceGather", "VariableShape", "VarIsInitializedOp"})
+_LONGEST_LIST = 64
 _ASSIGNING = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
 _OF_THEIR_DEVICE = re.compile("Random|Multinomial|Shuffle|Normal|Conv|Identity")
 _PLAIN = (str, bytes, int, float, np.generic, tf.DType, tf.TensorShape, type(None))
@@ -112,7 +113,8 @@ def _prepare(uses: list[tuple[Tensor, bool]], op: str, first: Any = None) -> Ten
         return copy.handle
     keys = [id(handle) for handle, _ in uses]
     if not current.isdisjoint(keys):
-        written = [id(handle) for handle, may_write in uses if may_write and op not in _READING]
+        only_reads = op in READING_A_VARIABLE
+        written = [id(handle) for handle, may_write in uses if may_write and not only_reads]
         residency.return_to_device(keys, written)
     return None
 
@@ -153,7 +155,7 @@ def _are_small_and_here(operands: Any) -> bool:
             if operand.backing_device != _host() or private.num_elements(operand) > SMALL_OPERANDS:
                 return False
         elif isinstance(operand, list | tuple):
-            if not _are_small_and_here(operand):
+            if len(operand) > _LONGEST_LIST or not _are_small_and_here(operand):
                 return False
         elif isinstance(operand, np.ndarray):
             if operand.size > SMALL_OPERANDS:

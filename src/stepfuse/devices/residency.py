@@ -6,6 +6,7 @@ reach by itself, as from a dataset, is never left behind.
 """
 
 import functools
+import itertools
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -24,14 +25,17 @@ lock = threading.RLock()  # Held while a copy is written, or any of the state be
 copies: dict[int, "HostCopy"] = {}  # By the `id` of the variable's handle.
 current: set[int] = set()  # The keys of the copies that hold their variable's value.
 running: dict[int, tuple[Any, ...]] = {}  # The arguments of each eager op in progress.
-version = 0  # Goes up whenever a copy ceases to be current, or to be ahead.
+version = 0  # Changes whenever a copy ceases to be current, or to be ahead.
+_versions = itertools.count(1)
+_NUMBERS = {bool, int, float}
 
 
 class HostCopy:
     def __init__(self, handle: Tensor) -> None:
         described = private.handle_data(handle).shape_and_type[0]
         self.key, self.dtype = id(handle), described.dtype
-        self.original = weakref.ref(handle, _forgetting(self.key))
+        self.original = weakref.ref(handle)
+        weakref.finalize(handle, _forget, self.key).atexit = False
         self.is_ahead = False  # It has been written, and the variable has not.
         self.byte_count = transfers.byte_count(tf.TensorSpec(described.shape, self.dtype))
         name = ("shared_name", private.context.anonymous_name())
@@ -39,15 +43,16 @@ class HostCopy:
         [self.handle] = transfers.run(ops.host(), "VarHandleOp", [], 1, *attributes)
 
 
-def _forgetting(key: int) -> Any:
-    def forget(_: Any, copies: Any = copies, current: Any = current) -> None:
-        """Its defaults outlive the module's globals. The next handle may get the same `id`."""
-        global version
-        version += 1
-        current.discard(key)
-        copies.pop(key, None)
+def _forget(key: int) -> None:
+    """The variable is gone, and the next handle may get the same `id`."""
+    _note_change()
+    current.discard(key)
+    copies.pop(key, None)
 
-    return forget
+
+def _note_change() -> None:
+    global version
+    version = next(_versions)
 
 
 def copy_of(handle: Tensor) -> HostCopy:
@@ -80,14 +85,14 @@ def return_to_device(read: Iterable[int], written: Iterable[int]) -> None:
 
     Other small variables that are behind go in the same transfer, since they are likely to be next.
     """
-    global version
     with lock:
         written = current.intersection(written)
         wanted = written | current.intersection(read)
-        behind = [(copy, copy.original()) for copy in list(copies.values()) if copy.is_ahead]
-        if written or any(copy.key in wanted for copy, _ in behind):
-            version += 1
-        if any(copy.key in wanted for copy, _ in behind):
+        is_needed = any(copy.is_ahead for copy in map(copies.get, wanted) if copy)
+        if written or is_needed:
+            _note_change()
+        if is_needed:
+            behind = [(copy, copy.original()) for copy in list(copies.values()) if copy.is_ahead]
             _write_back([pair for pair in behind if pair[0].key in wanted or _is_small(*pair)])
         current.difference_update(written)
 
@@ -100,9 +105,10 @@ def uses_in(arguments: Iterable[Any]) -> Iterator[tuple[Tensor, bool]]:
             if private.datatype_enum(argument) == RESOURCE:
                 yield argument, True
         elif isinstance(argument, list | tuple):
-            yield from uses_in(argument)
+            if not _NUMBERS.issuperset(map(type, argument)):
+                yield from uses_in(argument)
         elif issubclass(kind, private.BaseVariable):
-            yield argument.handle, False
+            yield private.variable_handle(argument), False
 
 
 def _write_back(pairs: list[tuple[HostCopy, Tensor]]) -> None:

@@ -13,6 +13,7 @@ from stepfuse.user_code import is_user_file
 ARGUMENT = "_Argument"
 CALL = "PartitionedCall"
 FETCHED = "_fetched"  # The attribute of an op whose result a session fetches.
+READING_A_VARIABLE = {"ReadVariableOp", "ResourceGather", "VariableShape", "VarIsInitializedOp"}
 READING_A_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 
 
@@ -123,11 +124,10 @@ class Function:
     def seeded(self) -> bool:
         return any(map(any, self.random_seeds))
 
-    @property
+    @functools.cached_property
     def written_indices(self) -> set[int]:
         """The indices of the arguments that, if they are variables, it may change."""
-        reading = ("ReadVariableOp", "ResourceGather", "VariableShape")
-        used = {value for node in self.nodes if node.op not in reading for value in node.inputs}
+        used = {value for node in self.nodes for value in _may_write(node)}
         return {index for index, value in enumerate(self.arguments) if value in used}
 
     def walk(self) -> Iterator[Node]:
@@ -138,6 +138,12 @@ class Function:
                 yield node
                 pending += [callee for callee in node.functions() if callee not in seen]
                 seen.update(node.functions())
+
+
+def _may_write(node: Node) -> list[Value]:
+    if node.op.endswith(CALL) and len(callees := node.functions()) == 1:
+        return [node.inputs[index] for index in callees[0].written_indices]
+    return [] if node.op in READING_A_VARIABLE else node.inputs
 
 
 def is_set(attributes: Any, name: str) -> bool:

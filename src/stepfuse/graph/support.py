@@ -1,6 +1,7 @@
 """Which nodes must stay with TensorFlow, and why."""
 
 import functools
+import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -29,6 +30,12 @@ _INNER_DTYPES = (
 _RARE_DTYPES = PLAIN_DTYPES - {
     t.as_datatype_enum for t in (tf.float32, tf.float64, tf.int32, tf.int64, tf.bool)
 }
+# The stateful ops that change nothing but variables, so that their effects can be taken back.
+UNDOABLE = re.compile(
+    "ReadVariableOp|Assign(Add|Sub)?VariableOp|Resource(Gather|Scatter|Apply|Sparse|Strided).*"
+    "|VariableShape|RngReadAndSkip|Assert|CheckNumerics|If|While|Case|(Stateful)?PartitionedCall"
+    "|CudnnRNN.*"
+)
 
 
 class UnsupportedOp(NamedTuple):

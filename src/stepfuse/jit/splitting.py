@@ -36,10 +36,11 @@ def planner_for(
     planner = Planner(function, support, role)
     planner.keep_seeded_ops()
     is_on_cpu = settings.device == "cpu" or "CPU" in private.eager_context().device_name
-    if gpu and not (is_on_cpu and all("CPU" in each for each in variables)):
+    are_on_cpus = all("CPU" in each for each in variables)
+    if gpu and not (are_on_cpus and (is_on_cpu or len(variables) > 1)):
         is_small = not whole.placement.on_gpu and (is_on_cpu or _is_small_step(function))
-        is_here = variables <= {gpu, ops.host()} and is_local(function, gpu)
-        if not (is_small and is_here and _plan_for_host(planner, support)):
+        is_here = is_small and variables <= {gpu, ops.host()} and is_local(function, gpu)
+        if not (is_here and (_plan_for_host(planner, support) or are_on_cpus)):
             _plan_for_gpu(planner, support)
     elif len(variables) > 1:
         devices = Homes(function, [tensor.device for tensor in inputs])

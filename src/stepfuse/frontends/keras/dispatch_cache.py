@@ -81,6 +81,8 @@ class Update(Entry):
         if form := self._with_reset(batch):
             inputs = form.inputs(batch)
             if (program := form.native.program_for(inputs)) is None:
+                if form.native.gpu_choice:
+                    return form.native(inputs)
                 form.native.expect(policy.METRIC_RESET_CALLS)
             elif (outputs := form.native.fallback.run(program.run, None, inputs)) is not None:
                 return outputs
@@ -96,6 +98,8 @@ class Update(Entry):
             return None
         if step.with_reset[0] is not metrics:
             step.with_reset = metrics, None if step.direct.is_heavy(batch) else step.after(reset)
+            if (form := step.with_reset[1]) and (choice := step.direct.native.gpu_choice):
+                form.native.leave_on_gpu(choice)
         return step.with_reset[1]
 
 

@@ -14,17 +14,17 @@ from stepfuse.devices.transfers import byte_count
 from stepfuse.frontends.keras.feeds import ArrayFeed
 from stepfuse.frontends.keras.traced import Traced, trace
 from stepfuse.graph.model import Function
+from stepfuse.graph.support import UNDOABLE
 from stepfuse.jit import policy
 
 MICROSECONDS_PER_CALL = 1e6  # Ctrl-C and the progress bar have to wait for a call to end.
 MOST_HELD_BYTES = 1 << 30  # Larger data is streamed, and leaves the GPU's memory to the script.
-_UNDOABLE = ("Variable", "Resource", "Cudnn", "PartitionedCall", "If", "While", "Case", "Assert")
 
 
 def is_possible(step: Function) -> bool:
     """Whether its only effects are on variables, so that a call can be undone."""
     effects = (node.op for node in step.walk() if node.is_stateful and not node.seeds())
-    return not step.seeded and all(any(word in op for word in _UNDOABLE) for op in effects)
+    return not step.seeded and all(map(UNDOABLE.fullmatch, effects))
 
 
 class GpuSteps:

@@ -52,8 +52,10 @@ def _small_step(
     here = [sample for sample in samples if sample.function is function]
     steps = function.calls * costs.seconds(here) / cost.seconds
     ops = sum(node.runs_per_call for node in cost.nodes)
+    fused = _ops_under_xla(function)
+    what = f"{about(fused)} ops, compiled by XLA" if fused else f"{about(ops)} ops"
     evidence = (
-        f"Each of {round(steps):,} steps ran {about(ops)} ops: about "
+        f"Each of {round(steps):,} steps ran {what}: about "
         f"{duration(arithmetic / steps)} of arithmetic under {duration(overhead / steps)} of "
         "overhead."
     )
@@ -76,6 +78,17 @@ def _small_step(
     lost = overhead - in_regions_s
     outcome = compiles(cost.op_types) + _placement(function)
     yield Finding("small_step", line, lost, False, evidence, advice, outcome)
+
+
+def _ops_under_xla(function: Function) -> float:
+    """The profiler sees all that XLA has compiled as one kernel, so these are the graph's."""
+    from stepfuse.devices.placement import uses_xla
+    from stepfuse.graph import cost, model
+
+    if not hasattr(source := function.profile.source, "structured_outputs"):
+        return 0
+    graph = model.read(source)
+    return cost.OpCounter().count(graph.nodes) if uses_xla(graph) else 0
 
 
 def _placement(function: Function) -> str:

@@ -13,11 +13,8 @@ from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.random.draws import Draws
 from stepfuse.graph import cudnn
 from stepfuse.graph.model import READING_A_SHAPE
+from stepfuse.graph.support import UNDOABLE
 
-_ALLOWED_STATE = re.compile(
-    "ReadVariableOp|Assign(Add|Sub)?VariableOp|Resource(Gather|Scatter|Apply|Sparse|Strided).*"
-    "|VariableShape|RngReadAndSkip|Assert|CheckNumerics|If|While|Case|StatefulPartitionedCall"
-)
 _FALLIBLE = re.compile(
     ".*(Gather|Scatter|Segment|Sparse|Cholesky|Inverse|Solve|TensorList|Bincount|EnsureShape).*"
     "|Ragged.*|UnravelIndex|Assert|CheckNumerics|.*(If|While|Case|PartitionedCall)"
@@ -42,14 +39,12 @@ def check(graph: tf.Graph, operations: Sequence[tf.Operation]) -> None:
     functions = private.functions(graph).values()
     nested = [node.op for function in functions for node in function.definition.node_def]
     for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
-        if op_type in cudnn.OPS:
-            continue
         definition = graph.op_def_for_type(op_type)
-        if definition.is_stateful and not _ALLOWED_STATE.fullmatch(op_type):
+        if definition.is_stateful and not UNDOABLE.fullmatch(op_type):
             is_random = re.search("Random|Multinomial|Sampler", op_type)
             reason = Reason.EAGER_RANDOM if is_random else Reason.EAGER_STATE
             raise GraphBreak(f"{op_type} keeps state outside variables", reason, op_type)
-        if op_type not in core.lowered_ops() and op_type not in _FREE:
+        if op_type not in core.lowered_ops() and op_type not in (*_FREE, *cudnn.OPS):
             raise GraphBreak("the statement runs eagerly", Reason.UNSUPPORTED_OP, op_type)
     for tensor in (tensor for operation in operations for tensor in operation.outputs):
         if tensor.dtype.is_complex and (tensor.op.type == "Placeholder" or not tensor.consumers()):
