@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL_KERAS_2 = $(BIN)/python $(INSTALL) --no-deps "tf_keras==2.22.*"
 
 .PHONY: dev stand-in test test-setup test-matrix check test-c test-arm test-python test-gpu
-.PHONY: test-clang test-avx2 lint fuzz fuzz-ops demo bench clean
+.PHONY: test-clang test-avx2 lint lint-stand-in fuzz fuzz-ops demo bench clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
 BUILD ?= build
@@ -81,7 +81,7 @@ test-on-%:
 	build-matrix/$*/bin/python -m pytest --quiet -o pythonpath=tests $(MATRIX_TESTS)
 
 check: test-c $(if $(shell command -v $(ARM_CC)),test-arm) test-python
-check: $(if $(shell command -v $(CXX)),test-gpu) lint
+check: $(if $(shell command -v $(CXX)),test-gpu lint-stand-in) lint
 
 test-c: build/build.ninja build-address/build.ninja build-thread/build.ninja
 test-arm: build-arm/build.ninja
@@ -112,10 +112,14 @@ lint:
 	ruff format --check .
 	mypy
 	PYTHONPATH=src lint-imports --no-cache
-	clang-format --dry-run --Werror $(C_FILES)
+	clang-format --dry-run --Werror $(C_FILES) tests/stand_in/device.cc
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P 2 -I FILE clang-tidy --quiet FILE -- \
 	    -std=c11 -Icore -D_GNU_SOURCE -DSF_VECTOR_BYTES=16 -DSF_KERNEL_SET=16 -DSF_REAL_BITS=32 \
 	    -DROUTINE_TABLE=sf_routines_16
+
+lint-stand-in: build/tensorflow.flags
+	clang-tidy --quiet tests/stand_in/device.cc -- -w \
+	    $$(sed 's/-I/-isystem /g' build/tensorflow.flags)
 
 # Feeds the compiler damaged graph text for FUZZ_SECONDS. Needs Clang and its libFuzzer.
 FUZZ_SECONDS ?= 300

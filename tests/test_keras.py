@@ -116,7 +116,7 @@ def test_an_epoch_is_a_few_native_calls_and_builds_no_dataset(keras, compiled, d
 
 
 def test_an_epochs_last_step_needs_no_program_of_its_own(keras, compiled, monkeypatch):
-    monkeypatch.setattr("stepfuse.frontends.keras.step.MOST_STEPS_PER_CALL", 3)
+    monkeypatch.setattr("stepfuse.jit.policy.MOST_STEPS_PER_CALL", 3)
     model = classifier(keras)
     with compiled():
         model.fit(*EVEN, **QUIET)
@@ -127,7 +127,7 @@ def test_an_epochs_last_step_needs_no_program_of_its_own(keras, compiled, monkey
 
 
 def test_ctrl_c_arrives_between_bounded_calls(keras, compiled, monkeypatch):
-    monkeypatch.setattr("stepfuse.frontends.keras.step.MOST_STEPS_PER_CALL", 3)
+    monkeypatch.setattr("stepfuse.jit.policy.MOST_STEPS_PER_CALL", 3)
     stock = Program.repeat
 
     def interrupted(*arguments):

@@ -240,6 +240,14 @@ def test_stateless_draws_are_xlas(compiled, name):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def test_unseeded_draws_need_only_their_distribution(compiled):
+    tf.random.set_seed(None)
+    draw = tf.function(lambda: tf.random.normal([20_000]), jit_compile=True)
+    with compiled():
+        first, second = draw().numpy(), draw().numpy()
+    assert abs(first.mean()) < 0.05 and abs((first - second).var() - 2) < 0.15
+
+
 def test_a_generator_moves_on_as_under_xla(compiled):
     def draws():
         generator = tf.random.Generator.from_seed(3, alg="philox")
@@ -254,7 +262,7 @@ def test_a_generator_moves_on_as_under_xla(compiled):
 @pytest.mark.parametrize(
     "draw",
     [
-        lambda seed: tf.random.uniform([3]) * 0,
+        lambda seed: tf.random.uniform([3], seed=1) * 0,
         lambda seed: tf.random.stateless_categorical(tf.zeros([2, 5]), 3, seed),
         lambda seed: tf.raw_ops.StatelessRandomUniform(shape=[3], seed=seed),
     ],

@@ -105,7 +105,7 @@ static void lower_node(TfOp *tf_op, Value ***outputs)
     if (tf_op->lowering->lowered_count == tf_op->program->options.most_lowered)
         decline(context, DECLINE_OVER_BUDGET, "lowering takes more work than was allowed");
     const Rule *rule = tf_op->program->options.uses_xla ? rule_under_xla(node) : node->rule;
-    if (tf_op->program->options.uses_xla && rule->has_stream)
+    if (tf_op->program->options.uses_xla && rule->has_stream && has_seed(tf_op))
         decline(context, DECLINE_XLA_RANDOM, "XLA keeps its own state for %s", node->op);
     tf_op->variant = rule->variant;
     tf_op->inputs = NEW(context, Value *, node->input_count);

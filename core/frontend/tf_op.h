@@ -113,6 +113,8 @@ List lower_callee(const TfOp *tf_op, const char *name, int index, const List *ar
 
 /* ---- Shared between families ---- */
 
+/* Whether a stateful random op has been given a seed (random.c). */
+bool has_seed(const TfOp *tf_op);
 /* A constant whose elements are every `step`-th number of the attribute's (plumbing.c). */
 Node *listed_tensor(const TfOp *tf_op, const Attribute *tensor, Dtype dtype, int first, int step);
 /* Takes `indices` along `axis`, as GatherV2 does (gathers.c). */

@@ -74,6 +74,20 @@ def test_a_function_that_prints_now_and_then(compiled, transfers):
     check(compiled, transfers, make_step)
 
 
+def test_a_loop_around_an_op_that_is_not_compiled(compiled, transfers):
+    def make_step(total):
+        @tf.function
+        def step():
+            for _ in tf.range(3):
+                sizes = tf.linalg.svd(tf.reshape(tf.cos(total), [2, 3]), compute_uv=False)
+                total.assign(tf.sin(total) + sizes[0] * ROWS[0])
+            return total * 2
+
+        return step
+
+    check(compiled, transfers, make_step)
+
+
 def test_a_session(compiled, transfers):
     def train(counted):
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:

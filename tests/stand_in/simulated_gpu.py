@@ -36,6 +36,8 @@ def attach():
             continue
         if any(arg.type == types.DT_STRING for arg in arguments(definition)):
             continue
+        if any(arg.type == types.DT_RESOURCE for arg in definition.output_arg):
+            continue
         for kernel in listed:
             if not kernel.label and adapt(
                 kernel, definition, every[op, "DEFAULT"] + every[op, "GPU"]

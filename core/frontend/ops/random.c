@@ -10,6 +10,11 @@ enum { PHILOX = 1, AUTOMATIC = 3, BLOCKS_PER_DRAW = 256, STATE_WORDS = 3 };
 
 #define STREAM_NODES(stream) (stream).key, (stream).low, (stream).high
 
+bool has_seed(const TfOp *tf_op)
+{
+    return int_attribute(tf_op, "seed", 0) || int_attribute(tf_op, "seed2", 0);
+}
+
 static Stream stream_of_seed(const TfOp *tf_op, int index)
 {
     Program *program = tf_op->program;
@@ -45,7 +50,7 @@ static Node *leading_words(Node *vector, int count)
 /* The stream that the operands from `first` on name; or the op's own, moved on by `blocks`. */
 static Stream take_stream(const TfOp *tf_op, int first, Node *blocks)
 {
-    if (tf_op->program->options.uses_xla && tf_op->variant != KEYED)
+    if (tf_op->program->options.uses_xla && tf_op->variant == SEEDED)
         decline(tf_op->context, DECLINE_XLA_RANDOM, "%s", tf_op->node->op);
     if (tf_op->variant == SEEDED)
         return stream_of_seed(tf_op, first);
@@ -233,8 +238,7 @@ static const double SPLITTING_COST = 210000;
 
 static void expect_unsplit(const TfOp *tf_op, Node *rows, Node *classes, Node *samples)
 {
-    bool is_unseeded = tf_op->variant == STATEFUL && !int_attribute(tf_op, "seed", 0) &&
-                       !int_attribute(tf_op, "seed2", 0);
+    bool is_unseeded = tf_op->variant == STATEFUL && !has_seed(tf_op);
     if (is_unseeded || is_filled_with(rows, 1))
         return;
     double count = (double)constant_of(classes);

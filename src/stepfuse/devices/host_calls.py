@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from stepfuse.backend import ops, signals
+from stepfuse.backend.derived import DerivedFunction
 from stepfuse.backend.fallback import Fallback, NativeFailure
 from stepfuse.backend.program import Runner
 from stepfuse.backend.tensors import Call, Tensor, Tensors
@@ -168,7 +169,21 @@ class HostProgram(Runner):
 
 def of_region(native: Call, body: Function, on_gpu: Call) -> Call:
     """Beside the rest of its function, a region saves little more than its launches."""
-    variables = [at for at, value in enumerate(body.arguments) if value.dtype == RESOURCE]
     gain = OpCounter().count(body.nodes) * calibration.figures().launch
-    call = HostCall(variables, body.written_indices.intersection(variables), gain, on_gpu)
-    return functools.partial(call.run, native)
+    return functools.partial(_call_for(body, gain, on_gpu).run, native)
+
+
+def of_graph(graph: Call, function: Function) -> Call:
+    """For a graph that TensorFlow is to run on the host. It must not call Python."""
+
+    def on_host(inputs: Tensors) -> list[Tensor]:
+        with tf.device(ops.host()):
+            return graph(inputs)
+
+    call = functools.partial(_call_for(function, 0.0, None).run, on_host)
+    return functools.partial(Fallback().run, call, DerivedFunction(function))
+
+
+def _call_for(body: Function, gain: float, on_gpu: Call | None) -> HostCall:
+    variables = [at for at, value in enumerate(body.arguments) if value.dtype == RESOURCE]
+    return HostCall(variables, body.written_indices.intersection(variables), gain, on_gpu)

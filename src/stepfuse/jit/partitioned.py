@@ -7,6 +7,7 @@ from typing import Any
 from stepfuse.backend import core, loader, ops
 from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
+from stepfuse.devices import host_calls
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.graph import signature as signatures
@@ -93,7 +94,7 @@ class Planner:
         self.spares_optimizing = False
         self.may_run_from_python = False
         self.shares_cores = True  # Whether each region may use several.
-        self._must_run_from_python = False
+        self._is_on_host, self._may_be_a_graph = False, True
         self._support = support
         self._role = role
         self._counter = OpCounter()
@@ -110,13 +111,20 @@ class Planner:
             if any(node.seeds() or ()):
                 self._support.ban(UnsupportedOp(node, Reason.SEEDED_RANDOM))
 
-    def insist_on_python(self) -> bool:
-        """From now on, plans only what can run from Python. Does nothing if no such plan exists."""
+    def keep_on_host(self, may_be_a_graph: bool) -> bool:
+        """Beside a GPU: from now on, plans only what works on the host's copies of the variables.
+
+        Does nothing if there is no such plan.
+        """
         found = self.regions() if not ops.problem() and ops.can_call_eagerly() else {}
         compiled = {key: [region.compiled() for region in own] for key, own in found.items()}
-        is_possible = any(compiled.values()) and from_python.call_for(self.function, compiled)
-        self.may_run_from_python = self._must_run_from_python = bool(is_possible)
-        return self._must_run_from_python
+        is_possible = any(compiled.values()) and (
+            may_be_a_graph or from_python.call_for(self.function, compiled) is not None
+        )
+        if is_possible:
+            self.may_run_from_python = self._is_on_host = True
+            self._may_be_a_graph = may_be_a_graph
+        return is_possible
 
     def regions(self) -> dict[Function, list[NativeRegion]]:
         """The regions that are worth an op, in the function and in what stays of its callees."""
@@ -169,9 +177,10 @@ class Planner:
     def _call(self, compiled: dict[Function, list[CompiledRegion]]) -> Call | None:
         is_possible = self.may_run_from_python and ops.can_call_eagerly()
         direct = from_python.call_for(self.function, compiled) if is_possible else None
-        if direct or self._must_run_from_python:
+        if direct or not self._may_be_a_graph:
             return direct
-        return Rewriter(self.function, compiled, self.edited, self.spares_optimizing).function
+        graph = Rewriter(self.function, compiled, self.edited, self.spares_optimizing).function
+        return host_calls.of_graph(graph, self.function) if self._is_on_host else graph
 
     def exclude(self, region: NativeRegion, variant: Variant | None) -> bool:
         """Ban the node for which a region was declined. Returns whether to split again."""

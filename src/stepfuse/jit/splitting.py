@@ -1,11 +1,14 @@
 """Chooses how to split a function that does not run whole as native code."""
 
 import math
+import re
+
+import tensorflow as tf
 
 from stepfuse.backend import ops
 from stepfuse.backend.tensors import Tensors
 from stepfuse.compat import private
-from stepfuse.devices.placement import homes, picks_categories
+from stepfuse.devices.placement import homes, picks_categories, uses_xla
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.graph.devices import Homes, is_local
@@ -21,6 +24,9 @@ from stepfuse.settings import settings
 SMALL_TENSOR = 4096  # Elements. An op on so few takes less on the CPU than its launch on a GPU.
 _LARGEST_RESULT = 1 << 18  # Elements, of a matmul or a convolution in a step that counts as small.
 _HEAVY_OPS = ("MatMul", "Conv", "Einsum")
+_OF_ITS_DEVICE = re.compile(
+    "Gather|Scatter|Sparse|Segment|Bincount|PyFunc|Dataset|Iterator|Mutex|Multinomial|Gamma"
+)
 _COPIED_OPS = ("Const", "Shape")
 
 
@@ -54,10 +60,22 @@ def planner_for(
 
 
 def _plan_for_host(planner: Planner, support: Support) -> bool:
-    """Only from Python can a region be given the host's copies of its variables."""
+    """From Python, the ops between regions stay on the GPU. In one graph they all move."""
     for node in filter(picks_categories, planner.function.walk()):
         support.ban(UnsupportedOp(node, Reason.DEVICE))
-    return planner.insist_on_python()
+    function = planner.function
+    returns_handles = any(value.dtype in (tf.resource, tf.variant) for value in function.results)
+    is_movable = not (returns_handles or any(map(_needs_its_device, function.walk())))
+    return planner.keep_on_host(may_be_a_graph=is_movable and not uses_xla(function))
+
+
+def _needs_its_device(node: Node) -> bool:
+    """Whether on the host it could raise where a GPU does not, draw other numbers, or let a
+    variable's copy be reached from elsewhere."""
+    is_integer_division = "Div" in node.op or "Mod" in node.op
+    if is_integer_division and tf.as_dtype(node.dtypes[0]).is_integer:
+        return node.inputs[1].node.op != "Const"
+    return bool(_OF_ITS_DEVICE.search(node.op)) or any(node.seeds() or ())
 
 
 def _plan_for_gpu(planner: Planner, support: Support) -> None:
