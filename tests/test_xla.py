@@ -268,10 +268,10 @@ def test_a_generator_moves_on_as_under_xla(compiled):
     ],
 )
 def test_other_draws_are_left_to_xla(compiled, draw):
-    function = tf.function(draw, jit_compile=True)
-    expected = function(SEEDS[0])
+    stock, ours = (tf.function(draw, jit_compile=True) for _ in range(2))
+    expected = stock(SEEDS[0])
     with compiled(native=False, declines=True) as seen:
-        np.testing.assert_array_equal(function(SEEDS[0]), expected)
+        np.testing.assert_array_equal(ours(SEEDS[0]), expected)
     assert (seen.native_calls, seen.declined[0].reason) == (0, "xla_random")
 
 

@@ -27,7 +27,7 @@ def make_model(kind, use_cudnn, masks):
     return built
 
 
-@pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.parametrize("masks", [pytest.param(False, marks=pytest.mark.thorough), True])
 @pytest.mark.parametrize("kind", [keras.layers.LSTM, keras.layers.GRU])
 def test_training_and_predicting(compiled, kind, masks):
     def train(use_cudnn):

@@ -199,6 +199,17 @@ def test_a_variable_that_a_dataset_holds_is_never_left_behind(compiled, monkeypa
         assert [(float(step()), float(next(values))) for _ in range(3)] == [(2, 1), (4, 2), (6, 3)]
 
 
+def test_a_step_that_reads_what_a_dataset_writes_sees_each_write(compiled):
+    count, total = tf.Variable(0.0), tf.Variable(0.0)
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    rows = tf.data.Dataset.range(9).map(lambda _: count.assign_add(1.0)).with_options(options)
+    step, iterator = tf.function(lambda: total.assign_add(count * 2)), iter(rows)
+    with compiled() as seen:
+        assert [float(step()) for _ in zip(range(3), iterator, strict=False)] == [2, 6, 12]
+    assert seen.native_calls == 3
+
+
 def test_callbacks_and_their_checkpoints_see_each_epoch(compiled, tmp_path):
     def train():
         model, path, seen = make_model(), str(tmp_path / "{epoch}.weights.h5"), []

@@ -93,10 +93,10 @@ def running_op_or_function(stock: Method) -> Method:
 
 
 def converting(stock: Method) -> Method:
-    """An op on the GPU that wants such a tensor copies it there, and TensorFlow keeps that copy."""
+    """For the call that makes a tensor of a Python value, which TensorFlow would put on the GPU."""
 
     def convert(value: Any, *arguments: Any, **options: Any) -> Tensor:
-        if thread.ops_left and _is_unplaced():
+        if thread.ops_left and _are_small_and_here([value]) and _is_unplaced():
             return _on_host(functools.partial(stock, **options), value, *arguments)
         return stock(value, *arguments, **options)
 

@@ -86,18 +86,18 @@ class HostCall:
     def _bind_and_run(self, native: Call, inputs: Tensors, steps: int) -> list[Tensor] | None:
         """Fetches the copies that are stale, and marks those that the call will write.
 
-        Returns None to leave the call to the GPU, if something else may be using its variables.
+        Returns None to leave the call to the GPU, if something else may be using what it writes.
         """
         away = [at for at in self._variables if inputs[at].device != ops.host()]
         if not all(private.handle_data(inputs[at]) for at in away):
             raise NativeFailure
         copies = {at: residency.copy_of(inputs[at]) for at in away}
-        stale = [
-            copy for copy in dict.fromkeys(copies.values()) if copy.key not in residency.current
-        ]
-        marked = [copy for at, copy in copies.items() if at in self._written and not copy.is_ahead]
+        stale = [it for it in dict.fromkeys(copies.values()) if it.key not in residency.current]
+        marked = [it for at, it in copies.items() if at in self._written and not it.is_ahead]
         try:
-            shared = residency.fetch(stale, admits_shared=bool(steps) or not self._on_gpu)
+            shared = residency.fetch(
+                stale, exclusive={*marked} if self._on_gpu and not steps else ()
+            )
         except tf.errors.OpError:
             raise NativeFailure from None
         if shared is None:

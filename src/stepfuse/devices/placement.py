@@ -91,9 +91,7 @@ class Placement:
         return HostProgram(program, used, 0.0, None)
 
     def _estimate(self, operation_count: float, byte_count: float, inputs: Tensors) -> Choice:
-        held = [
-            residency.copies.get(key) for key in residency.current.intersection(map(id, inputs))
-        ]
+        held = map(residency.copies.get, residency.current.intersection(map(id, inputs)))
         work = _work(self._function, operation_count, byte_count)._replace(
             is_eager=self._manner is OnGpu.OP_BY_OP,
             held_bytes=[copy.byte_count for copy in held if copy],
@@ -149,6 +147,4 @@ def _work(function: Function, operation_count: float, byte_count: float) -> Work
 
 def picks_categories(node: model.Node) -> bool:
     """Whether it is a seeded categorical draw, for which a GPU has another algorithm."""
-    return node.op == "StatelessMultinomial" or (
-        node.op == "Multinomial" and any(node.seeds() or ())
-    )
+    return "Multinomial" in node.op and node.seeds() != (0, 0)

@@ -9,7 +9,7 @@ import functools
 import itertools
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -59,10 +59,10 @@ def copy_of(handle: Tensor) -> HostCopy:
     return copies.get(id(handle)) or copies.setdefault(id(handle), HostCopy(handle))
 
 
-def fetch(stale: list[HostCopy], admits_shared: bool) -> list[HostCopy] | None:
+def fetch(stale: list[HostCopy], exclusive: Collection[HostCopy]) -> list[HostCopy] | None:
     """Makes these copies current. Returns those that may not stay so beyond one native call.
 
-    Unless it `admits_shared` ones, it does nothing where there are any, and returns None.
+    If one of those is to be `exclusive`, it does nothing and returns None.
     """
     keys, originals = {copy.key for copy in stale}, [copy.original() for copy in stale]
     is_done = False
@@ -71,7 +71,7 @@ def fetch(stale: list[HostCopy], admits_shared: bool) -> list[HostCopy] | None:
         busy = {id(handle) for given in list(running.values()) for handle, _ in uses_in(given)}
         pairs = zip(stale, originals, strict=True)
         shared = [copy for copy, handle in pairs if copy.key in busy or not _is_private(handle)]
-        if admits_shared or not shared:
+        if not any(copy in exclusive for copy in shared):
             transfers.copy_variables(originals, *_handles_and_dtypes(stale))
             is_done = True
     finally:

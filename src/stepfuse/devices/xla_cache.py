@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stepfuse.backend import cache
 from stepfuse.devices import calibration, xla_options
+from stepfuse.diagnostics import report
 
 _known: set[str] = set()  # The files in the folder that the cache has.
 
@@ -21,13 +22,13 @@ _known: set[str] = set()  # The files in the folder that the cache has.
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     """Around a call in which XLA may compile for a GPU."""
-    if (folder := xla_options.folder()) is None:
-        yield
-        return
-    kind = _fill(folder)
+    folder, kind = xla_options.folder(), None
+    with report.catching_faults():
+        kind = folder and _fill(folder)
     with xla_options.given():
         yield
-    _keep_new_files(folder, kind)
+    if folder and kind:
+        _keep_new_files(folder, kind)
 
 
 @functools.cache

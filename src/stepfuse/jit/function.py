@@ -81,7 +81,7 @@ class NativeFunction:
     @property
     def gpu_choice(self) -> Choice | None:
         """Why it runs on the GPU, once that has been decided."""
-        return self._placement.on_gpu
+        return self._placement.on_gpu if "_placement" in vars(self) else None
 
     @functools.cached_property
     def call_on_gpu(self) -> Call:
@@ -217,11 +217,16 @@ class _StockCall:
         if self._is_pipeline:
             with tf.device(ops.host()):
                 return self._atomic.call_flat(*inputs) or []
-        is_first, self._is_first = self._is_first, False
-        if is_first and ops.gpu() and uses_xla(self._read()):
+        if self._is_first and self._may_compile():
             with xla_cache.compiling():
                 return self(inputs)
         return self._atomic.call_flat(*inputs) or []
+
+    def _may_compile(self) -> bool:
+        self._is_first = False
+        with report.catching_faults():
+            return bool(ops.gpu()) and uses_xla(self._read())
+        return False
 
 
 def _refuse(_inputs: Tensors) -> list[Tensor]:

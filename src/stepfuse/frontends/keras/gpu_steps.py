@@ -11,6 +11,7 @@ from stepfuse.backend.tensors import Tensor, adopt
 from stepfuse.compat import private
 from stepfuse.devices.choice import Choice
 from stepfuse.devices.transfers import byte_count
+from stepfuse.diagnostics import report
 from stepfuse.frontends.keras.feeds import ArrayFeed
 from stepfuse.frontends.keras.traced import Traced, trace
 from stepfuse.graph.model import Function
@@ -47,36 +48,44 @@ class GpuSteps:
         """
         affordable = max(int(MICROSECONDS_PER_CALL / choice.gpu_time), 1)
         count = min(limit, feed.full_batches_left, affordable, policy.MOST_STEPS_PER_CALL)
-        inputs, written = (
-            self._step.inputs(feed.tensors),
-            self._step.native.function.written_indices,
-        )
-        handles = variables.handles_among([inputs[at] for at in written])
-        while not self._is_over:
+        inputs = self._step.inputs(feed.tensors)
+        written = [inputs[at] for at in self._step.native.function.written_indices]
+        handles = [*variables.handles_among(written).values()]
+        absent = (tensor for tensor in feed.tensors if tensor.device != ops.gpu())
+        self._may_hold &= sum(map(byte_count, absent)) <= MOST_HELD_BYTES
+        while form := self._form(choice):
             before = None
             try:
-                before = variables.values_of([*handles.values()])
-                outputs = self._call(feed, count, choice)
+                before = variables.values_of(handles)
+                outputs = form(self._inputs(feed, count))
             except tf.errors.OpError:  # A lack of memory comes as more than one kind of error.
                 self._is_over, self._may_hold = not self._may_hold, False
             else:
                 feed.position += count
                 return count, outputs
             self._held.clear()
-            for handle, value in zip(handles.values(), before or (), strict=False):
+            for handle, value in zip(handles, before or (), strict=False):
                 variables.assign(handle, value)
         return 0, []
 
-    def _call(self, feed: ArrayFeed, count: int, choice: Choice) -> list[Tensor]:
-        is_held = self._may_hold and sum(map(byte_count, feed.tensors)) <= MOST_HELD_BYTES
-        if is_held not in self._forms:
-            self._forms[is_held] = self._traced(ops.gpu() if is_held else ops.host())
-            self._forms[is_held].native.leave_on_gpu(choice)
+    def _form(self, choice: Choice) -> Traced | None:
+        if not (self._is_over or self._may_hold in self._forms):
+            self._is_over = True
+            with report.catching_faults():
+                form = self._traced(ops.gpu() if self._may_hold else ops.host())
+                form.native.leave_on_gpu(choice)
+                self._forms[self._may_hold], self._is_over = form, False
+        return None if self._is_over else self._forms[self._may_hold]
+
+    def _inputs(self, feed: ArrayFeed, count: int) -> list[Tensor]:
         rows = np.asarray(memoryview(feed.table()))[feed.position : feed.position + count]
-        given = [_copied(rows), *map(self._on_gpu, feed.tensors)] if is_held else None
-        return self._forms[is_held](given or [adopt(rows.copy()), *feed.tensors])
+        if self._may_hold:
+            return [_copied(rows), *map(self._on_gpu, feed.tensors)]
+        return [adopt(rows.copy()), *feed.tensors]
 
     def _on_gpu(self, tensor: Tensor) -> Tensor:
+        if tensor.device == ops.gpu():
+            return tensor
         if id(tensor) not in self._held:
             self._held[id(tensor)] = _copied(np.asarray(memoryview(tensor)))
             weakref.finalize(tensor, self._held.pop, id(tensor), None)

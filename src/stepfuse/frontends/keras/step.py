@@ -113,9 +113,8 @@ class Step:
         def step_on_next(iterator: Any) -> Any:
             dtypes = [spec.dtype for spec in self.specs]
             shapes = [spec.shape for spec in self.specs]
-            return self.direct.inline(
-                private.gen_dataset_ops.iterator_get_next(iterator, dtypes, shapes)
-            )
+            batch = private.gen_dataset_ops.iterator_get_next(iterator, dtypes, shapes)
+            return self.direct.inline(batch)
 
         return trace(step_on_next, [tf.TensorSpec([], tf.resource)])
 
