@@ -94,10 +94,9 @@ class HostCall:
         copies = {at: residency.copy_of(inputs[at]) for at in away}
         stale = [it for it in dict.fromkeys(copies.values()) if it.key not in residency.current]
         marked = [it for at, it in copies.items() if at in self._written and not it.is_ahead]
+        exclusive = {*marked} if self._on_gpu and not steps else set()
         try:
-            shared = residency.fetch(
-                stale, exclusive={*marked} if self._on_gpu and not steps else ()
-            )
+            shared = residency.fetch(stale, exclusive)
         except tf.errors.OpError:
             raise NativeFailure from None
         if shared is None:
