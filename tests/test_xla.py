@@ -244,7 +244,7 @@ def test_unseeded_draws_need_only_their_distribution(compiled):
     tf.random.set_seed(None)
     draw = tf.function(lambda: tf.random.normal([20_000]), jit_compile=True)
     with compiled():
-        first, second = draw().numpy(), draw().numpy()
+        first, second = draw().numpy(), tf.function(lambda: draw() * 1)().numpy()
     assert abs(first.mean()) < 0.05 and abs((first - second).var() - 2) < 0.15
 
 

@@ -35,7 +35,9 @@ static void number_streams(Context *context, Graph *graph)
     FOR_EACH (GraphFunction, function, graph->functions)
         FOR_EACH (GraphNode, node, function->nodes) {
             int64_t count = streams_before(graph, node, NULL, 0);
-            if (count && find_attribute(node, "_noinline", ATTRIBUTE_INTS))
+            /* Under XLA only unseeded draws are taken, and any stream serves those. */
+            if (count && find_attribute(node, "_noinline", ATTRIBUTE_INTS) &&
+                !find_attribute(node, "_xla", ATTRIBUTE_INTS))
                 decline(context, DECLINE_ATTRIBUTE,
                         "calls that are not inlined share their streams");
             count += node->rule && node->rule->has_stream;

@@ -76,16 +76,39 @@ def test_a_function_that_prints_now_and_then(compiled, transfers):
 
 def test_a_loop_around_an_op_that_is_not_compiled(compiled, transfers):
     def make_step(total):
+        rows = tf.constant(ROWS)
+
         @tf.function
         def step():
-            for _ in tf.range(3):
+            for at in tf.range(3):
                 sizes = tf.linalg.svd(tf.reshape(tf.cos(total), [2, 3]), compute_uv=False)
-                total.assign(tf.sin(total) + sizes[0] * ROWS[0])
+                total.assign(tf.sin(total) + sizes[0] * rows[at])
             return total * 2
 
         return step
 
     check(compiled, transfers, make_step)
+
+
+def test_a_graph_that_fails_on_the_host_is_undone_and_left_to_the_gpu(compiled):
+    def run():
+        count = tf.Variable(0.0)
+
+        @tf.function
+        def step(at):
+            for _ in tf.range(3):
+                square = tf.fill([2, 2], tf.sin(count.assign_add(1.0)) + 2)
+                sizes = tf.linalg.svd(square, compute_uv=False)
+                count.assign_add(tf.gather(tf.cos(sizes), at))
+
+        for at in (0, 0, 0, 5, 0):
+            with contextlib.suppress(tf.errors.InvalidArgumentError):
+                step(tf.constant(at))
+        return count * 1
+
+    expected = run()
+    with compiled(declines=True):
+        assert_close(run(), expected)
 
 
 def test_a_session(compiled, transfers):

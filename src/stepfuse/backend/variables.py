@@ -1,5 +1,7 @@
 """Reads, writes and copies variables by their handles, unseen by tapes and strategies."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -28,12 +30,24 @@ def dtype_of(handle: tf.Tensor) -> int:
     return private.handle_data(handle).shape_and_type[0].dtype
 
 
-def values_of(handles: Tensors) -> list[Tensor]:
+def _values_of(handles: Tensors) -> list[Tensor]:
     """In one op, if they share a device. Nothing is copied until a variable is written."""
     if len(devices := {handle.device for handle in handles}) != 1:
         return [*map(value_of, handles)]
     attributes = "N", len(handles), "dtypes", [*map(dtype_of, handles)]
     return ops.run(devices.pop(), private.READ_VARIABLES, handles, len(handles), *attributes)
+
+
+@contextlib.contextmanager
+def undone_on_error(handles: Tensors) -> Iterator[None]:
+    """If TensorFlow raises in the block, these variables get back the values that they had."""
+    before = _values_of(handles)
+    try:
+        yield
+    except tf.errors.OpError:
+        for handle, value in zip(handles, before, strict=True):
+            assign(handle, value)
+        raise
 
 
 def copy(handle: tf.Tensor) -> Any:

@@ -32,12 +32,9 @@ class GraphCall:
     def __call__(self, inputs: Tensors) -> list[Tensor]:
         if not self._fits:
             raise NativeFailure
-        handles, before = [inputs[index] for index in self._written], None
         try:
-            before = variables.values_of(handles)
-            return ops.run("", self._name, inputs, self._output_count, *self._options) or []
+            with variables.undone_on_error([inputs[index] for index in self._written]):
+                return ops.run("", self._name, inputs, self._output_count, *self._options) or []
         except tf.errors.OpError as error:
             self._fits = not isinstance(error, tf.errors.ResourceExhaustedError)
-        for handle, value in zip(handles, before or (), strict=False):
-            variables.assign(handle, value)
         raise NativeFailure

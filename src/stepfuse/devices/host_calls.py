@@ -1,23 +1,26 @@
 """Makes native calls beside a GPU, on the host's copies of their variables."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from stepfuse.backend import ops, signals
+from stepfuse.backend import ops, signals, variables
 from stepfuse.backend.derived import DerivedFunction
 from stepfuse.backend.fallback import Fallback, NativeFailure
 from stepfuse.backend.program import Runner
-from stepfuse.backend.tensors import Call, Tensor, Tensors
+from stepfuse.backend.tensors import Call, Tensor, Tensors, is_numeric
 from stepfuse.compat import patches, private
 from stepfuse.devices import calibration, choice, eager_ops, residency
 from stepfuse.devices.residency import HostCopy
 from stepfuse.graph.cost import OpCounter
 from stepfuse.graph.model import Function
 from stepfuse.graph.signature import RESOURCE
+from stepfuse.graph.support import is_undoable
 
 # In microseconds: how much a function may lose on transfers, beyond what it has lately saved.
 ALLOWANCE = 20_000.0
@@ -38,19 +41,19 @@ class _Binding(NamedTuple):
 
 
 class HostCall:
-    """`variables` are the indices of the inputs that are variables.
+    """`handles` are the indices of the inputs that are variables.
 
     A call saves `gain` microseconds over `on_gpu`. Where other code keeps taking the variables
     back, and the transfers cost more than that, calls go to `on_gpu` for a while.
     """
 
     def __init__(
-        self, variables: Sequence[int], written: Collection[int], gain: float, on_gpu: Any
+        self, handles: Sequence[int], written: Collection[int], gain: float, on_gpu: Any
     ) -> None:
         patches.install("residency")
-        self._variables, self._written, self._gain = variables, written, gain
+        self._variables, self._written, self._gain = handles, written, gain
         self._on_gpu: Call | None = on_gpu
-        self._handles_of = _picker(variables)
+        self._handles_of = _picker(handles)
         self._binding = _Binding(-1, [], [], _picker(()))
         self._steps = 0  # Since the last transfer.
         self._balance, self._rest, self._next_rest = ALLOWANCE, 0, FIRST_REST
@@ -149,9 +152,9 @@ class HostProgram(Runner):
     def __init__(self, program: Runner, used: list[int], gain: float, on_gpu: Call | None) -> None:
         self._program, self._used, self.binary = program, used, program.binary
         entries = zip(used, self.binary.signature, strict=True)
-        variables = [index for index, entry in entries if entry.is_variable]
-        written = self.binary.function.written_indices.intersection(variables)
-        self._call = HostCall(variables, written, gain, on_gpu)
+        handles = [index for index, entry in entries if entry.is_variable]
+        written = self.binary.function.written_indices.intersection(handles)
+        self._call = HostCall(handles, written, gain, on_gpu)
 
     def run(self, inputs: Tensors) -> list[Tensor]:
         return self._call.run(self._program.run, inputs)
@@ -173,16 +176,33 @@ def of_region(native: Call, body: Function, on_gpu: Call) -> Call:
 
 
 def of_graph(graph: Call, function: Function) -> Call:
-    """For a graph that TensorFlow is to run on the host. It must not call Python."""
+    """For a graph that TensorFlow is to run on the host. It must not call Python.
+
+    Where a call can be undone, any error is left for the GPU to raise, or not to.
+    """
+    written = [at for at in function.written_indices if function.arguments[at].dtype == RESOURCE]
 
     def on_host(inputs: Tensors) -> list[Tensor]:
         with tf.device(ops.host()):
-            return graph(inputs)
+            return graph([*map(_here, inputs)])
 
-    call = functools.partial(_call_for(function, 0.0, None).run, on_host)
+    def tentatively(inputs: Tensors) -> list[Tensor]:
+        handles = [inputs[index] for index in written]
+        with contextlib.suppress(tf.errors.OpError), variables.undone_on_error(handles):
+            return on_host(inputs)
+        raise NativeFailure
+
+    run = _call_for(function, 0.0, None).run
+    call = functools.partial(run, tentatively if is_undoable(function) else on_host)
     return functools.partial(Fallback().run, call, DerivedFunction(function))
 
 
+def _here(tensor: Tensor) -> Tensor:
+    """A loop would fetch a tensor from the GPU in each iteration. TensorFlow keeps this copy."""
+    is_away = tensor.device != ops.host() and is_numeric(tensor)
+    return ops.constant(np.asarray(memoryview(tensor))) if is_away else tensor
+
+
 def _call_for(body: Function, gain: float, on_gpu: Call | None) -> HostCall:
-    variables = [at for at, value in enumerate(body.arguments) if value.dtype == RESOURCE]
-    return HostCall(variables, body.written_indices.intersection(variables), gain, on_gpu)
+    handles = [at for at, value in enumerate(body.arguments) if value.dtype == RESOURCE]
+    return HostCall(handles, body.written_indices.intersection(handles), gain, on_gpu)

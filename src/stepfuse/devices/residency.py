@@ -41,6 +41,7 @@ class HostCopy:
         name = ("shared_name", private.context.anonymous_name())
         attributes = ("dtype", self.dtype, "shape", None, *name)
         [self.handle] = transfers.run(ops.host(), "VarHandleOp", [], 1, *attributes)
+        private.set_handle_data(self.handle, private.handle_data(handle))
 
 
 def _forget(key: int) -> None:

@@ -152,3 +152,9 @@ def _lacks_kernel(node: Node) -> bool:
 def calls_xla(node: Node) -> bool:
     marked = is_set(node.definition.attr, private.MUST_USE_XLA)
     return marked or any(callee.uses_xla for callee in node.functions())
+
+
+def is_undoable(function: Function) -> bool:
+    """Whether a call leaves no trace, once its variables have been given back their values."""
+    effects = (node.op for node in function.walk() if node.is_stateful and not node.seeds())
+    return not function.seeded and all(map(UNDOABLE.fullmatch, effects))

@@ -15,7 +15,7 @@ from stepfuse.graph.devices import Homes, is_local
 from stepfuse.graph.model import Function, Node
 from stepfuse.graph.penalties import merge_penalties
 from stepfuse.graph.signature import RESOURCE
-from stepfuse.graph.support import Support, UnsupportedOp
+from stepfuse.graph.support import Support, UnsupportedOp, is_undoable
 from stepfuse.jit.partitioned import Planner
 from stepfuse.jit.rewrites import Role
 from stepfuse.jit.whole import WholeGraph
@@ -24,9 +24,9 @@ from stepfuse.settings import settings
 SMALL_TENSOR = 4096  # Elements. An op on so few takes less on the CPU than its launch on a GPU.
 _LARGEST_RESULT = 1 << 18  # Elements, of a matmul or a convolution in a step that counts as small.
 _HEAVY_OPS = ("MatMul", "Conv", "Einsum")
-_OF_ITS_DEVICE = re.compile(
-    "Gather|Scatter|Sparse|Segment|Bincount|PyFunc|Dataset|Iterator|Mutex|Multinomial|Gamma"
-)
+_INDEXING = re.compile("Gather|Scatter|Sparse|Segment|Bincount")
+# On the host these would draw other numbers, or let a variable's copy be reached from elsewhere.
+_OF_ITS_DEVICE = re.compile("Multinomial|Gamma|PyFunc|Dataset|Iterator|Mutex")
 _COPIED_OPS = ("Const", "Shape")
 
 
@@ -46,7 +46,7 @@ def planner_for(
     if gpu and not (are_on_cpus and (is_on_cpu or len(variables) > 1)):
         is_small = not whole.placement.on_gpu and (is_on_cpu or _is_small_step(function))
         is_here = is_small and variables <= {gpu, ops.host()} and is_local(function, gpu)
-        if not (is_here and (_plan_for_host(planner, support) or are_on_cpus)):
+        if not (is_here and _plan_for_host(planner, support)):
             _plan_for_gpu(planner, support)
     elif len(variables) > 1:
         devices = Homes(function, [tensor.device for tensor in inputs])
@@ -65,17 +65,18 @@ def _plan_for_host(planner: Planner, support: Support) -> bool:
         support.ban(UnsupportedOp(node, Reason.DEVICE))
     function = planner.function
     returns_handles = any(value.dtype in (tf.resource, tf.variant) for value in function.results)
-    is_movable = not (returns_handles or any(map(_needs_its_device, function.walk())))
-    return planner.keep_on_host(may_be_a_graph=is_movable and not uses_xla(function))
+    nodes = list(function.walk())
+    is_bound = any(_OF_ITS_DEVICE.search(node.op) for node in nodes) or function.seeded
+    errs_alike = is_undoable(function) or not any(map(_may_raise_on_the_host_alone, nodes))
+    is_movable = errs_alike and not (returns_handles or is_bound or uses_xla(function))
+    return planner.keep_on_host(may_be_a_graph=is_movable)
 
 
-def _needs_its_device(node: Node) -> bool:
-    """Whether on the host it could raise where a GPU does not, draw other numbers, or let a
-    variable's copy be reached from elsewhere."""
-    is_integer_division = "Div" in node.op or "Mod" in node.op
-    if is_integer_division and tf.as_dtype(node.dtypes[0]).is_integer:
+def _may_raise_on_the_host_alone(node: Node) -> bool:
+    """A GPU checks neither indices nor divisors."""
+    if ("Div" in node.op or "Mod" in node.op) and tf.as_dtype(node.dtypes[0]).is_integer:
         return node.inputs[1].node.op != "Const"
-    return bool(_OF_ITS_DEVICE.search(node.op)) or any(node.seeds() or ())
+    return bool(_INDEXING.search(node.op))
 
 
 def _plan_for_gpu(planner: Planner, support: Support) -> None:

@@ -14,18 +14,10 @@ from stepfuse.devices.transfers import byte_count
 from stepfuse.diagnostics import report
 from stepfuse.frontends.keras.feeds import ArrayFeed
 from stepfuse.frontends.keras.traced import Traced, trace
-from stepfuse.graph.model import Function
-from stepfuse.graph.support import UNDOABLE
 from stepfuse.jit import policy
 
 MICROSECONDS_PER_CALL = 1e6  # Ctrl-C and the progress bar have to wait for a call to end.
 MOST_HELD_BYTES = 1 << 30  # Larger data is streamed, and leaves the GPU's memory to the script.
-
-
-def is_possible(step: Function) -> bool:
-    """Whether its only effects are on variables, so that a call can be undone."""
-    effects = (node.op for node in step.walk() if node.is_stateful and not node.seeds())
-    return not step.seeded and all(map(UNDOABLE.fullmatch, effects))
 
 
 class GpuSteps:
@@ -54,18 +46,15 @@ class GpuSteps:
         absent = (tensor for tensor in feed.tensors if tensor.device != ops.gpu())
         self._may_hold &= sum(map(byte_count, absent)) <= MOST_HELD_BYTES
         while form := self._form(choice):
-            before = None
             try:
-                before = variables.values_of(handles)
-                outputs = form(self._inputs(feed, count))
+                with variables.undone_on_error(handles):
+                    outputs = form(self._inputs(feed, count))
             except tf.errors.OpError:  # A lack of memory comes as more than one kind of error.
                 self._is_over, self._may_hold = not self._may_hold, False
+                self._held.clear()
             else:
                 feed.position += count
                 return count, outputs
-            self._held.clear()
-            for handle, value in zip(handles, before or (), strict=False):
-                variables.assign(handle, value)
         return 0, []
 
     def _form(self, choice: Choice) -> Traced | None:

@@ -13,6 +13,7 @@ from stepfuse.compat import private
 from stepfuse.frontends.keras import gpu_steps
 from stepfuse.frontends.keras.feeds import ArrayFeed
 from stepfuse.frontends.keras.traced import Traced, trace
+from stepfuse.graph.support import is_undoable
 from stepfuse.jit import policy
 from stepfuse.jit.streams import SeededStreams
 
@@ -104,7 +105,7 @@ class Step:
 
     @functools.cached_property
     def _on_gpu(self) -> gpu_steps.GpuSteps | None:
-        if not gpu_steps.is_possible(self.direct.native.function):
+        if not is_undoable(self.direct.native.function):
             return None
         return gpu_steps.GpuSteps(self.direct, self.specs)
 
