@@ -21,9 +21,10 @@ settings.verifies_plans = True
 SOURCE, STAND_IN = Path(stepfuse.__file__).parents[1], Path(__file__).parent / "stand_in"
 
 # The arguments with which a slow test is marked `thorough`.
-_LATER_SEEDS, _SECOND_KIND = ("seed", range(4, 1 << 32)), ("agree", ["resource"])
+_LATER_SEEDS, _SECOND_KIND = ("seed", range(3, 1 << 32)), ("agree", ["resource"])
 REPEATS = {
     "test_a_misused_array_raises_the_error_of_stock": _SECOND_KIND,
+    "test_an_epoch_is_one_call": ("jit_compile", [False]),
     "test_random_graphs": _SECOND_KIND,
     "test_random_loop_and_its_gradient": _LATER_SEEDS,
     "test_random_nests": _SECOND_KIND,
@@ -31,6 +32,7 @@ REPEATS = {
     "test_random_program": _LATER_SEEDS,
     "test_random_python": ("seed", range(2, 1 << 32)),
     "test_random_step": _LATER_SEEDS,
+    "test_stateless_draws_are_xlas": ("name", ["philox", "int64", "words", "normal float64"]),
     "test_training_on_sequences_of_any_length": ("is_split", [False]),
     "test_training_through": _SECOND_KIND,
 }
