@@ -59,6 +59,12 @@ def run(device: str, op: str, inputs: Tensors, output_count: int, *attributes: A
     return private.pywrap_tfe.TFE_Py_Execute(handle, device, op, inputs, attributes, output_count)
 
 
+def on_gpu(array: Any) -> Tensor:
+    """A copy there. TensorFlow keeps one while its source lives, so the source is a new tensor."""
+    source = constant(array)
+    return run(gpu() or "", "Identity", [source], 1, "T", private.datatype_enum(source))[0]
+
+
 def support() -> Support:
     return Support(core.lowered_ops(), host(), gpu())
 

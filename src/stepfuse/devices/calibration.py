@@ -103,7 +103,7 @@ def _microseconds(gpu: str, body: Callable[[Any], Any], array: Any, is_fresh: bo
     """The shortest call, up to reading a result. Only a fresh input has to be transferred."""
     function = tf.function(lambda x: tf.reduce_max(body(x)), autograph=False)
     concrete = function.get_concrete_function(tf.TensorSpec(array.shape))
-    [held] = ops.run(gpu, "Identity", [ops.constant(array)], 1, "T", tf.float32.as_datatype_enum)
+    held = ops.on_gpu(array)
     seconds: list[float] = []
     while len(seconds) < _LEAST_REPEATS or sum(seconds[1:]) < _LEAST_SECONDS:
         given = ops.constant(array) if is_fresh else held

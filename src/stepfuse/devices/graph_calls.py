@@ -7,7 +7,6 @@ from stepfuse.backend.fallback import NativeFailure
 from stepfuse.backend.tensors import Tensor, Tensors
 from stepfuse.compat import private
 from stepfuse.graph.model import Function
-from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import calls_xla
 
 
@@ -22,8 +21,7 @@ class GraphCall:
 
     def __init__(self, function: Function) -> None:
         self._name, self._output_count = function.name, len(function.results)
-        arguments = function.arguments
-        self._written = [at for at in function.written_indices if arguments[at].dtype == RESOURCE]
+        self._written = function.written_variables
         self._fits = True
         config = private.eager_context().config
         config.graph_options.rewrite_options.disable_meta_optimizer = True

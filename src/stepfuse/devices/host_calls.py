@@ -180,7 +180,7 @@ def of_graph(graph: Call, function: Function) -> Call:
 
     Where a call can be undone, any error is left for the GPU to raise, or not to.
     """
-    written = [at for at in function.written_indices if function.arguments[at].dtype == RESOURCE]
+    written = function.written_variables
 
     def on_host(inputs: Tensors) -> list[Tensor]:
         with tf.device(ops.host()):
@@ -205,4 +205,4 @@ def _here(tensor: Tensor) -> Tensor:
 
 def _call_for(body: Function, gain: float, on_gpu: Call | None) -> HostCall:
     handles = [at for at, value in enumerate(body.arguments) if value.dtype == RESOURCE]
-    return HostCall(handles, body.written_indices.intersection(handles), gain, on_gpu)
+    return HostCall(handles, {*body.written_variables}, gain, on_gpu)

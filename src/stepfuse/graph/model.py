@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import tensorflow as tf
+
 from stepfuse.compat import private
 from stepfuse.diagnostics.report import Location
 from stepfuse.user_code import is_user_file
@@ -129,6 +131,11 @@ class Function:
         """The indices of the arguments that, if they are variables, it may change."""
         used = {value for node in self.nodes for value in _may_write(node)}
         return {index for index, value in enumerate(self.arguments) if value in used}
+
+    @property
+    def written_variables(self) -> list[int]:
+        """Those of the `written_indices` whose arguments are resources."""
+        return [at for at in self.written_indices if self.arguments[at].dtype == tf.resource]
 
     def walk(self) -> Iterator[Node]:
         """Every node at any depth, once."""

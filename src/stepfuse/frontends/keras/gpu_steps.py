@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from stepfuse.backend import ops, variables
 from stepfuse.backend.tensors import Tensor, adopt
-from stepfuse.compat import private
 from stepfuse.devices.choice import Choice
 from stepfuse.devices.transfers import byte_count
 from stepfuse.diagnostics import report
@@ -69,14 +68,14 @@ class GpuSteps:
     def _inputs(self, feed: ArrayFeed, count: int) -> list[Tensor]:
         rows = np.asarray(memoryview(feed.table()))[feed.position : feed.position + count]
         if self._may_hold:
-            return [_copied(rows), *map(self._on_gpu, feed.tensors)]
+            return [ops.on_gpu(rows), *map(self._on_gpu, feed.tensors)]
         return [adopt(rows.copy()), *feed.tensors]
 
     def _on_gpu(self, tensor: Tensor) -> Tensor:
         if tensor.device == ops.gpu():
             return tensor
         if id(tensor) not in self._held:
-            self._held[id(tensor)] = _copied(np.asarray(memoryview(tensor)))
+            self._held[id(tensor)] = ops.on_gpu(np.asarray(memoryview(tensor)))
             weakref.finalize(tensor, self._held.pop, id(tensor), None)
         return self._held[id(tensor)]
 
@@ -96,9 +95,3 @@ class GpuSteps:
 
         arrays = [tf.TensorSpec([None, *spec.shape[1:]], spec.dtype) for spec in self._specs]
         return trace(steps, [tf.TensorSpec([None, None], tf.int64), *arrays])
-
-
-def _copied(array: Any) -> Tensor:
-    """By way of a new tensor, since TensorFlow keeps such a copy while its source lives."""
-    source = adopt(array)
-    return ops.run(ops.gpu() or "", "Identity", [source], 1, "T", private.datatype_enum(source))[0]
