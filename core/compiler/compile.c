@@ -22,18 +22,9 @@ static void check_options(Context *context, const StepfuseOptions *options)
 
 static StepfuseKnownOutput known_output(Node *output)
 {
-    StepfuseKnownOutput known = {.rank = output->shape.rank}, unknown = {.rank = -1};
-    int64_t count = static_size(&output->shape);
-    bool is_short = known.rank <= 1 && count >= 0 && count <= SF_MAX_RANK;
-    if (!is_short || !dtype_in(output->dtype, SIGNED) || (count && !is_listed(output)))
-        return unknown;
-    for (; known.count < count; known.count++) {
-        const Node *element = scalar_at(output, known.count);
-        if (!is_constant(element))
-            return unknown;
-        known.values[known.count] = element->number;
-    }
-    return known;
+    StepfuseKnownOutput known = {.rank = output->shape.rank};
+    known.count = known_integers(output, known.values);
+    return known.count < 0 ? (StepfuseKnownOutput){.rank = -1} : known;
 }
 
 static void describe_outputs(const Program *program, StepfuseCompilation *result)
@@ -66,6 +57,7 @@ static void compile(Compilation *compilation, const char *text, size_t length,
     }
     result->operation_count = plan->operation_count;
     result->byte_count = plan->byte_count;
+    result->call_out_count = plan->call_out_count;
     result->huge_matmul_operations = plan->huge_matmul_operations;
 }
 

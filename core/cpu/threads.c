@@ -6,6 +6,7 @@
 enum {
     SHARE_CYCLES = 6000, /* the least work worth handing to another core */
     STEP_CYCLES = 4,
+    CALL_OUT_CYCLES = 12000,
     PRODUCTS_A_CYCLE = 16,
     GUESSED_EXTENT = 32,
     GUESSED_ITERATIONS = 16,
@@ -87,6 +88,10 @@ static bool is_huge_matmul(const Node *call)
 
 static double estimate_compute(Plan *plan, const Step *step, double repeats)
 {
+    if (step->call && routine_flags(step->call) & ROUTINE_FOREIGN) {
+        plan->call_out_count += repeats / 2; /* each is two routines */
+        return CALL_OUT_CYCLES / 2.0;
+    }
     double products = step->call ? call_products(step) : 0, cycles = products / PRODUCTS_A_CYCLE;
     plan->operation_count += repeats * 2 * products;
     if (step->call && is_huge_matmul(step->call))

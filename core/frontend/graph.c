@@ -213,6 +213,8 @@ Graph *read_graph(Context *context, const char *text, size_t length)
     for (Token word = read_token(&reader); word.length; word = read_token(&reader)) {
         if (token_is(word, "input"))
             list_push(context, &graph->inputs, read_input(&reader));
+        else if (token_is(word, "outputs"))
+            graph->output_dtypes = read_numbers(&reader, graph->output_count = read_count(&reader));
         else if (token_is(word, "function"))
             list_push(context, &graph->functions, read_function(&reader));
         else

@@ -57,6 +57,8 @@ typedef struct {
 
 typedef struct {
     List inputs, functions;
+    int output_count; /* zero unless the text gives the dtypes of the outputs */
+    int64_t *output_dtypes;
 } Graph;
 
 /* Declines text that is malformed. Every reference and function number in the result is valid. */

@@ -3,9 +3,12 @@
 
 #include <string.h>
 
+#include "frontend/call_outs.h"
+#include "frontend/edges.h"
+#include "frontend/encodings.h"
 #include "frontend/rewrites/xla.h"
 
-enum { CALL_DEPTH_LIMIT = 128, STREAM_LIMIT = 100000, SYMBOL_LIMIT = 4096 };
+enum { CALL_DEPTH_LIMIT = 128, STREAM_LIMIT = 100000 };
 static const int64_t LOWERED_LIMIT = 3000000;
 
 static const GraphFunction *function_at(const Graph *graph, int64_t number)
@@ -79,7 +82,7 @@ static Value *referenced(Context *context, Value ***outputs, Reference reference
 static bool folds(const TfOp *tf_op)
 {
     const GraphNode *node = tf_op->node;
-    bool has_only_constants = node->input_count && !node->rule->has_stream;
+    bool has_only_constants = node->input_count && !(node->rule && node->rule->has_stream);
     for (int i = 0; i < node->input_count; i++)
         has_only_constants &= is_folded(tf_op->inputs[i]);
     return has_only_constants || IS_ONE_OF(node, "Const") || reads_known_shape(node);
@@ -95,27 +98,72 @@ static const Rule *rule_under_xla(const GraphNode *node)
     return node->rule;
 }
 
+static void lower_by_rule(TfOp *tf_op)
+{
+    const GraphNode *node = tf_op->node;
+    if (!node->rule)
+        decline(tf_op->context, DECLINE_OP, "%s", node->op);
+    const Rule *rule = tf_op->program->options.uses_xla ? rule_under_xla(node) : node->rule;
+    if (tf_op->program->options.uses_xla && rule->has_stream && has_seed(tf_op))
+        decline(tf_op->context, DECLINE_XLA_RANDOM, "XLA keeps its own state for %s", node->op);
+    tf_op->variant = rule->variant;
+    if (find_attribute(node, "_dtypes", ATTRIBUTE_INTS))
+        lower_encoded(tf_op, rule);
+    else
+        rule->lower(tf_op);
+}
+
+/* Returns false if the rule declines. The context then holds the reason. */
+static bool try_rule(TfOp *tf_op)
+{
+    Context *const context = tf_op->context;
+    Block *const block = tf_op->program->current;
+    jmp_buf outer;
+    memcpy(outer, context->escape, sizeof outer);
+    volatile bool is_lowered = false;
+    if (setjmp(context->escape) == 0) {
+        lower_by_rule(tf_op);
+        is_lowered = true;
+    }
+    memcpy(context->escape, outer, sizeof outer);
+    tf_op->program->current = block;
+    tf_op->program->rounding = OP_NONE;
+    return is_lowered;
+}
+
+/* Whether such a decline says only that we lack this form of the op. */
+static bool is_about_form(Reason cause)
+{
+    return cause == DECLINE_OP || cause == DECLINE_DTYPE || cause == DECLINE_ATTRIBUTE ||
+           cause == DECLINE_NOT_CONSTANT || cause == DECLINE_TOO_LARGE;
+}
+
+static bool calls_functions(const GraphNode *node)
+{
+    for (int i = 0; i < node->attribute_count; i++)
+        if (node->attributes[i].kind == ATTRIBUTE_FUNCTIONS)
+            return true;
+    return false;
+}
+
 static void lower_node(TfOp *tf_op, Value ***outputs)
 {
     const GraphNode *node = tf_op->node;
     Context *context = tf_op->context;
     context->origin = node->origin;
-    if (!node->rule)
-        decline(context, DECLINE_OP, "%s", node->op);
     if (++tf_op->lowering->lowered_count > LOWERED_LIMIT)
         decline(context, DECLINE_TOO_LARGE, "the graph, with its calls inlined, is too large");
     if (tf_op->lowering->lowered_count == tf_op->program->options.most_lowered)
         decline(context, DECLINE_OVER_BUDGET, "lowering takes more work than was allowed");
-    const Rule *rule = tf_op->program->options.uses_xla ? rule_under_xla(node) : node->rule;
-    if (tf_op->program->options.uses_xla && rule->has_stream && has_seed(tf_op))
-        decline(context, DECLINE_XLA_RANDOM, "XLA keeps its own state for %s", node->op);
-    tf_op->variant = rule->variant;
     tf_op->inputs = NEW(context, Value *, node->input_count);
     for (int i = 0; i < node->input_count; i++)
         tf_op->inputs[i] = referenced(context, outputs, node->inputs[i]);
     tf_op->outputs = NEW(context, Value *, node->output_count);
     tf_op->is_folded = folds(tf_op);
-    rule->lower(tf_op);
+    if (calls_functions(node))
+        lower_by_rule(tf_op);
+    else if (!try_rule(tf_op) && !(is_about_form(context->cause) && lower_call_out(tf_op)))
+        longjmp(context->escape, 1);
 }
 
 static List lower_function(Lowering *lowering, Invocation *invocation, const List *arguments,
@@ -177,35 +225,6 @@ List lower_callee(const TfOp *tf_op, const char *name, int index, const List *ar
     return without_origins(tf_op->context, &results);
 }
 
-static Node *input_extent(Program *program, int64_t extent)
-{
-    if (extent >= 0)
-        return index_constant(program, extent);
-    if (extent < -SYMBOL_LIMIT)
-        decline(program->context, DECLINE_TOO_LARGE, "over %d run-time extents", SYMBOL_LIMIT);
-    Node *symbol =
-        intern(program, (Node){.op = OP_EXTENT, .dtype = I64, .number = -1 - extent}, PLACE_FREELY);
-    symbol->is_extent = true;
-    program->symbol_count = -extent > program->symbol_count ? (int)-extent : program->symbol_count;
-    return symbol;
-}
-
-static Input *declare_input(Program *program, const GraphInput *declared)
-{
-    Input *input = NEW(program->context, Input, 1);
-    input->is_variable = declared->is_variable;
-    for (int axis = 0; axis < declared->rank; axis++)
-        shape_append(&input->shape, input_extent(program, declared->extents[axis]));
-    input->node =
-        intern(program,
-               (Node){.op = OP_INPUT,
-                      .dtype = dtype_of_number(program->context, declared->dtype),
-                      .shape = declared->rank ? input->shape : SHAPE(index_constant(program, 1)),
-                      .number = program->inputs.count},
-               PLACE_FREELY);
-    return input;
-}
-
 void lower_graph(Program *program, Graph *graph, const LoopPass *loop_passes)
 {
     Context *context = program->context;
@@ -213,29 +232,9 @@ void lower_graph(Program *program, Graph *graph, const LoopPass *loop_passes)
     attach_rules(context, graph);
     number_streams(context, graph);
     collect_seeds(program, graph, entry, 0);
-    Lowering lowering = {.program = program,
-                         .graph = graph,
-                         .loop_passes = loop_passes,
-                         .variables = NEW(context, Node *, graph->inputs.count)};
-    FOR_EACH (GraphInput, declared, graph->inputs) {
-        Input *input = declare_input(program, declared);
-        list_push(context, &program->inputs, input);
-        if (input->is_variable)
-            lowering.variables[declared_index] = reshape(input->node, input->shape);
-    }
+    Lowering lowering = {.program = program, .graph = graph, .loop_passes = loop_passes};
+    declare_inputs(&lowering);
     List results =
         lower_function(&lowering, invocation_new(context, graph, entry, NULL, 0), &(List){0}, 0);
-    FOR_EACH (Value, result, results) {
-        const GraphNode *producer = entry->nodes.items[entry->results[result_index].node];
-        context->origin = producer->origin;
-        if (result->kind != VALUE_TENSOR)
-            decline(context, DECLINE_VALUE,
-                    "a list, optional, handle or string leaves the program");
-        list_push(context, &program->root->yields, result->node);
-    }
-    context->origin = -1;
-    FOR_EACH (Input, input, program->inputs)
-        if (input->is_variable &&
-            lowering.variables[input_index] != reshape(input->node, input->shape))
-            input->final_value = lowering.variables[input_index];
+    declare_outputs(&lowering, entry, &results);
 }

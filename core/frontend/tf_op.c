@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "frontend/encodings.h"
+
 Value *input_value(const TfOp *tf_op, int index)
 {
     if (index >= tf_op->node->input_count || index < 0)
@@ -169,6 +171,10 @@ const char *string_attribute(const TfOp *tf_op, const char *name, const char *fa
 
 Dtype dtype_of_number(Context *context, int64_t tensorflow_number)
 {
+    if (rounding_of(tensorflow_number))
+        return F32;
+    if (tensorflow_number == STRING_DTYPE || tensorflow_number == RESOURCE_DTYPE)
+        return I64;
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
         if (dtype_info[dtype].tensorflow_number == tensorflow_number)
             return (Dtype)dtype;

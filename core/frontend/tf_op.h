@@ -11,6 +11,7 @@
 typedef struct {
     Program *program;
     const Graph *graph;
+    Node **inputs;    /* the first value of each of the program's inputs */
     Node **variables; /* each variable's present value, by input number */
     int arm;          /* the number of the innermost branch being lowered */
     int call_depth;
@@ -98,6 +99,7 @@ double float_attribute(const TfOp *tf_op, const char *name, double fallback);
 const char *string_attribute(const TfOp *tf_op, const char *name, const char *fallback);
 /* `fallback` may be DTYPE_COUNT, for an attribute that must be there. */
 Dtype dtype_attribute(const TfOp *tf_op, const char *name, Dtype fallback);
+/* The dtype that holds it: see encodings.h. */
 Dtype dtype_of_number(Context *context, int64_t tensorflow_number);
 
 /* ---- Variables (variables.c) ---- */

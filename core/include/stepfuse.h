@@ -12,6 +12,12 @@
 /* Grappler's rewrites: those of its constant folding, and those that make one op of two. */
 enum { STEPFUSE_FOLDING = 1, STEPFUSE_FUSING = 2 };
 
+/* Asks whether TensorFlow's kernel can stand in for the node of that origin. Both lists of numbers
+ * are laid out in docs/graph-text.md. Returns the answer's length, or zero for no. The answer must
+ * last until the next question. */
+typedef int32_t (*StepfuseKernelFinder)(int32_t origin, const int64_t *question, int32_t length,
+                                        const int64_t **answer);
+
 typedef struct {
     int32_t vector_bytes;     /* 16, 32 or 64 */
     int32_t thread_count;     /* workers that the program may use, the caller included */
@@ -23,6 +29,8 @@ typedef struct {
     int32_t most_lowered;  /* if positive, decline as "over_budget" after lowering so many nodes */
     int32_t prints_text;   /* nonzero: give the IR and the plan as text */
     int32_t verifies_plan; /* nonzero: decline as "internal_error" unless the plan is sound */
+    int32_t onednn_bfloat16; /* nonzero if stock leaves bfloat16 to oneDNN, and not to Eigen */
+    StepfuseKernelFinder find_kernel; /* NULL: decline the ops that we lack */
 } StepfuseOptions;
 
 /* The seed attributes of one stateful random op. Both zero means entropy. */
@@ -51,6 +59,7 @@ typedef struct {
     double byte_count;      /* memory traffic of one call, estimated */
     /* Of that arithmetic, the matrix products that are so large that TensorFlow's are faster. */
     double huge_matmul_operations;
+    double call_out_count; /* of TensorFlow's kernels in one call, estimated */
     const StepfuseKnownOutput *outputs;
     int32_t output_count;
 } StepfuseCompilation;
@@ -80,7 +89,7 @@ STEPFUSE_API int64_t stepfuse_program_set_new(void);
 /* Adds a compiled library to a program set. Returns NULL, or why it could not. */
 STEPFUSE_API const char *stepfuse_program_set_load(int64_t number, const char *path);
 
-/* One input of a call, as the op saw it. A resource that is no assigned variable has dtype zero. */
+/* One input of a call, as the op saw it. A variable with no value has dtype zero. */
 typedef struct {
     int32_t dtype, rank, is_variable;
     int64_t extents[12];
@@ -137,6 +146,10 @@ STEPFUSE_API void stepfuse_streams_free(void *streams);
 /* Call it once, after the ops are registered. `path` is TensorFlow's eager extension module.
  * Returns NULL, or the name of what is missing. */
 STEPFUSE_API const char *stepfuse_prepare_eager_calls(const char *path);
+
+/* After that, names the TFE_Context and the device on which programs call out to TensorFlow's
+ * kernels. Both must live for good. */
+STEPFUSE_API void stepfuse_prepare_call_outs(void *context, const char *device);
 
 /* Needs the GIL, and releases it while the program runs. Takes a list of eager tensors. Returns a
  * new list of them. If a run fails, it returns an int: how many runs finished before that one. */

@@ -87,6 +87,8 @@ Node *pack(Program *program, Dtype dtype, Shape shape, Node *const *scalars);
 Node *scalar_at(Node *tensor, int64_t position);
 /* Whether scalar_at() reads no memory. */
 bool is_listed(const Node *node);
+/* Of a scalar or a vector of up to SF_MAX_RANK signed constants: their count. Otherwise -1. */
+int known_integers(Node *tensor, int64_t *values);
 /* The node that `draft` describes, computed element by element, or NULL when that does not pay. */
 Node *unroll(Program *program, const Node *draft);
 

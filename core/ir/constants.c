@@ -120,6 +120,18 @@ static bool is_denormal(Dtype dtype, double value)
     return value != 0 && fabs(value) < (dtype == F32 ? FLT_MIN : DBL_MIN);
 }
 
+/* To the nearest number of so many significant bits, in a format with these exponents. */
+static double narrowed(double value, int bits, int least_exponent, int greatest_exponent)
+{
+    if (!isfinite(value))
+        return value;
+    int exponent;
+    (void)frexp(value, &exponent);
+    int unit = (exponent > least_exponent ? exponent : least_exponent) - bits;
+    double rounded = ldexp(rint(ldexp(value, -unit)), unit);
+    return fabs(rounded) < ldexp(1, greatest_exponent) ? rounded : copysign(INFINITY, value);
+}
+
 /* Each of these, done in double and then rounded, equals the float operation. */
 static Node *evaluate_reals(Op op, Dtype dtype, Node *first, Node *second)
 {
@@ -135,6 +147,8 @@ static Node *evaluate_reals(Op op, Dtype dtype, Node *first, Node *second)
     case OP_FLOOR: result = floor(a); break;
     case OP_CEIL: result = ceil(a); break;
     case OP_RINT: result = rint(a); break;
+    case OP_TO_FLOAT16: result = narrowed(a, 11, -13, 16); break;
+    case OP_TO_BFLOAT16: result = narrowed(a, 8, FLT_MIN_EXP, FLT_MAX_EXP); break;
     case OP_MAXIMUM: result = a > b || isnan(a) ? a : b; break;
     case OP_MINIMUM: result = a < b || isnan(a) ? a : b; break;
     case OP_CAST:

@@ -53,6 +53,7 @@ void decline(Context *context, Reason reason, const char *format, ...)
     va_start(arguments, format);
     (void)vsnprintf(context->detail, sizeof context->detail, format, arguments);
     va_end(arguments);
+    context->cause = reason;
     context->reason = names[reason];
     longjmp(context->escape, 1);
 }

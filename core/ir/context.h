@@ -16,7 +16,8 @@ typedef struct {
     Chunk *chunks;
     size_t total_bytes;
     jmp_buf escape; /* where decline() lands; the arena makes unwinding leak-free */
-    const char *reason;
+    Reason cause;
+    const char *reason; /* its name */
     char detail[200];
     int origin; /* the graph node being lowered, or -1 */
 } Context;

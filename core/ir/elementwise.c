@@ -91,14 +91,35 @@ Node *elementwise(Op op, Dtype dtype, Node *const *operands)
     return broadcast_to(build_aligned(op, dtype, sources, distinct), shape);
 }
 
+/* Simplifying may build further arithmetic, which stands for this one op and is not rounded. */
+static Node *rounded_step(Op op, Dtype dtype, Node **operands)
+{
+    Program *program = program_of(operands[0]);
+    Op rounding = program->rounding;
+    if (rounding == OP_NONE || operands[0]->dtype != F32)
+        return elementwise(op, dtype, operands);
+    program->rounding = OP_NONE;
+    for (int i = 0; i < op_info[op].arity; i++)
+        if (is_constant(operands[i]))
+            operands[i] = unary(rounding, operands[i]);
+    Node *result = elementwise(op, dtype, operands);
+    bool is_exact = dtype != F32 || op == OP_MAXIMUM || op == OP_MINIMUM || op == OP_NEGATE ||
+                    op == OP_MAGNITUDE;
+    for (int i = 0; i < op_info[op].arity; i++)
+        is_exact |= result == operands[i];
+    result = is_exact ? result : unary(rounding, result);
+    program->rounding = rounding;
+    return result;
+}
+
 Node *unary(Op op, Node *a)
 {
-    return elementwise(op, a->dtype, &a);
+    return rounded_step(op, a->dtype, &a);
 }
 
 Node *binary(Op op, Node *a, Node *b)
 {
-    return elementwise(op, is_comparison(op) ? BOOL : a->dtype, (Node *[]){a, b});
+    return rounded_step(op, is_comparison(op) ? BOOL : a->dtype, (Node *[]){a, b});
 }
 
 Node *choose(Node *condition, Node *a, Node *b)

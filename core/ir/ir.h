@@ -60,6 +60,7 @@ struct Block {
 typedef struct {
     Node *node; /* its INPUT; a scalar has the shape [1] */
     Shape shape;
+    int tensorflow_dtype;
     bool is_variable;
     Node *final_value; /* of a variable that the program assigns */
 } Input;
@@ -67,15 +68,17 @@ typedef struct {
 struct Program {
     Context *context;
     StepfuseOptions options;
-    Block *root;    /* yields the outputs */
-    Block *current; /* where new nodes go, unless they can be hoisted */
-    List inputs;    /* of Input */
+    Block *root;        /* yields the outputs */
+    Block *current;     /* where new nodes go, unless they can be hoisted */
+    List inputs;        /* of Input */
+    int *output_dtypes; /* as TensorFlow numbers them */
     int symbol_count;
     List seeds; /* of StepfuseSeed, one for each stream */
     List nodes;
     Node **buckets;
     int bucket_count;
     int order_limit; /* nonzero while an earlier branch is being extended */
+    Op rounding;     /* what unary() and binary() apply to each float32 that they compute, if any */
 };
 
 /* How freely a new node may move and be shared. */

@@ -131,3 +131,18 @@ Node *unroll(Program *program, const Node *draft)
     }
     return pack(program, draft->dtype, draft->shape, scalars);
 }
+
+int known_integers(Node *tensor, int64_t *values)
+{
+    int64_t count = static_size(&tensor->shape);
+    bool is_short = tensor->shape.rank <= 1 && count >= 0 && count <= SF_MAX_RANK;
+    if (!is_short || !dtype_in(tensor->dtype, SIGNED) || (count && !is_listed(tensor)))
+        return -1;
+    for (int64_t i = 0; i < count; i++) {
+        const Node *element = scalar_at(tensor, i);
+        if (!is_constant(element))
+            return -1;
+        values[i] = element->number;
+    }
+    return (int)count;
+}

@@ -86,6 +86,8 @@ static inline bool dtype_in(Dtype dtype, int set)
     VECTOR_MATH(X, FLOOR, "floor", 1)                                                              \
     VECTOR_MATH(X, CEIL, "ceil", 1)                                                                \
     VECTOR_MATH(X, RINT, "rint", 1)                                                                \
+    X(TO_FLOAT16, 1, 1 << F32, 3, "sf_scalar_to_float16($0)", "sf_to_float16($0)")                 \
+    X(TO_BFLOAT16, 1, 1 << F32, 3, "sf_scalar_to_bfloat16($0)", "sf_to_bfloat16($0)")              \
     VECTOR_MATH(X, EXP, "exp", 14)                                                                 \
     VECTOR_MATH(X, EXPM1, "expm1", 20)                                                             \
     VECTOR_MATH(X, LOG, "log", 20)                                                                 \
@@ -162,6 +164,11 @@ static inline bool is_elementwise(Op op)
 static inline bool is_comparison(Op op)
 {
     return op >= OP_LESS && op <= OP_NOT_EQUAL;
+}
+
+static inline bool is_rounding(Op op)
+{
+    return op == OP_TO_FLOAT16 || op == OP_TO_BFLOAT16;
 }
 
 static inline bool is_view(Op op)

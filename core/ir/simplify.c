@@ -160,6 +160,8 @@ Node *simplify(Op op, Dtype dtype, Node *const *operands, const Shape *shape)
         return simplify_cast(dtype, a);
     if (op == OP_NEGATE && a->op == OP_NEGATE)
         return a->inputs[0];
+    if (is_rounding(op) && a->op == op)
+        return a;
     if (op_info[op].arity != 2)
         return NULL;
     if ((op == OP_MULTIPLY || op == OP_DIVIDE) && is_filled_with(b, 1))

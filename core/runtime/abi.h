@@ -95,8 +95,15 @@ struct sf_run {
     sf_int32 (*reserve)(const sf_run *run, sf_buffer *buffer, sf_int64 bytes);
     /* Returns the elements of a new output tensor, never null unless memory runs out. */
     void *(*allocate_output)(const sf_run *run, sf_int32 index, const sf_int64 *extents);
+    /* The two halves of a call out to one of TensorFlow's kernels: see runtime/routines.h. */
+    void (*call_out)(const sf_run *run, const sf_argument *arguments);
+    void (*collect)(const sf_run *run, const sf_argument *arguments);
     void *host; /* the runtime's own */
 };
+
+/* A string is held as the address of TensorFlow's own, or as zero if it is empty. An input of
+ * strings is the address of its first, and that of a table the address of its handle. */
+enum { SF_STRING_BYTES = 24 };
 
 /* An input or output. An input's extent below zero is the symbol `-1 - extent`: any size, but the
  * same wherever that symbol stands. An output's extent is -1 when known only at run time. */

@@ -10,6 +10,7 @@ enum {
     ROUTINE_PLAIN = 0,
     ROUTINE_STRIDED = 1,  /* reads transposed, sliced and broadcast tensors where they lie */
     ROUTINE_EPILOGUE = 2, /* has one result, and can hand it to an sf_epilogue */
+    ROUTINE_FOREIGN = 4,  /* its work is TensorFlow's */
 };
 
 /* A routine for both floating types. The float64 one is the float32 one plus 1. */
@@ -111,10 +112,23 @@ enum {
 
 enum { FOURIER_WORK = 4 * 16 }; /* two buffers of complex numbers, in the widest vectors */
 
+/* A call out to TensorFlow's kernel for one op, in two halves so that memory can be found between.
+ * call_out: (definition, layout, each operand) -> i64[a ticket, then each result's extents]
+ * collect:  (ticket) -> i64[1], and each result
+ * The first number that either gives is zero on failure. The definition holds the op's name, then
+ * each attribute's name and serialized value. Each of those is an i64 length and its bytes, padded
+ * with zeros to the next whole word, and a length of zero ends them. The layout has the counts of
+ * operands and of results, then the DataType, rank and extents of each. A result's extent may be
+ * -1, for any. A rank of -1 takes any shape, as a vector. */
+#define FOREIGN_ROUTINES(X)                                                                        \
+    X(CALL_OUT, call_out, ROUTINE_FOREIGN) X(COLLECT, collect, ROUTINE_FOREIGN)
+
 #define ROUTINES(X)                                                                                \
     ANALYSIS_ROUTINES(X)                                                                           \
     ORDER_ROUTINES(X)                                                                              \
-    SCAN_ROUTINES(X) SOLVER_ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X)
+    SCAN_ROUTINES(X)                                                                               \
+    SOLVER_ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X)                   \
+        FOREIGN_ROUTINES(X)
 
 #define AS_ROUTINE_ENUM(name, ...) ROUTINE_##name,
 typedef enum { ROUTINES(AS_ROUTINE_ENUM) ROUTINE_COUNT } Routine;

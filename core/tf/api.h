@@ -16,8 +16,9 @@ typedef struct TF_ShapeInferenceContext TF_ShapeInferenceContext;
 typedef struct TF_Status TF_Status;
 typedef struct TF_Tensor TF_Tensor;
 typedef struct TF_VariableInputLockHolder TF_VariableInputLockHolder;
+typedef struct TF_TString TF_TString;
 typedef unsigned char TF_Bool;
-typedef enum { TF_INT64 = 9, TF_BOOL = 10, TF_RESOURCE = 20 } TF_DataType;
+typedef enum { TF_STRING = 7, TF_INT64 = 9, TF_BOOL = 10, TF_RESOURCE = 20 } TF_DataType;
 typedef enum { TF_OK = 0, TF_INVALID_ARGUMENT = 3, TF_RESOURCE_EXHAUSTED = 8 } TF_Code;
 #endif
 
@@ -30,6 +31,14 @@ typedef enum { TF_OK = 0, TF_INVALID_ARGUMENT = 3, TF_RESOURCE_EXHAUSTED = 8 } T
     X(TF_Code, GetCode, const TF_Status *)                                                         \
     X(size_t, DataTypeSize, TF_DataType)                                                           \
     X(TF_Tensor *, AllocateTensor, TF_DataType, const int64_t *, int, size_t)                      \
+    X(TF_Tensor *, NewTensor, TF_DataType, const int64_t *, int, void *, size_t,                   \
+      void (*)(void *, size_t, void *), void *)                                                    \
+    X(void, StringInit, TF_TString *)                                                              \
+    X(void, StringCopy, TF_TString *, const char *, size_t)                                        \
+    X(const char *, StringGetDataPointer, const TF_TString *)                                      \
+    X(size_t, StringGetSize, const TF_TString *)                                                   \
+    X(void, StringDealloc, TF_TString *)                                                           \
+    X(int64_t, TensorElementCount, const TF_Tensor *)                                              \
     X(void, DeleteTensor, TF_Tensor *)                                                             \
     X(TF_DataType, TensorType, const TF_Tensor *)                                                  \
     X(int, NumDims, const TF_Tensor *)                                                             \
@@ -98,5 +107,8 @@ const char *api_resolve(void *library);
 
 /* NULL when memory runs out, or when the extents describe no tensor that TensorFlow can hold. */
 TF_Tensor *api_new_tensor(TF_DataType dtype, const int64_t *extents, int rank);
+/* The same for a tensor with a copy of these elements. Strings are given by their addresses. */
+TF_Tensor *api_copy_tensor(TF_DataType dtype, const int64_t *extents, int rank,
+                           const void *elements);
 
 #endif

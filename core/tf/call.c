@@ -34,14 +34,15 @@ bool call_begin(Call *call)
     call->status = tf.NewStatus();
     size_t count = call->input_count;
     size_t each = sizeof(StepfuseInput) + sizeof(Hold) + SF_MAX_RANK * sizeof(sf_int64) +
-                  sizeof(void *) + sizeof(TF_Tensor *);
+                  2 * sizeof(void *) + sizeof(TF_Tensor *);
     call->types = calloc(1, count * each + (call->output_count + 1) * sizeof(TF_Tensor *));
     if (!call->types)
         return false;
     call->holds = (Hold *)(call->types + count);
     call->extents = (sf_int64 *)(call->holds + count);
     call->data = (void **)(call->extents + count * SF_MAX_RANK);
-    call->views = (TF_Tensor **)(call->data + count);
+    call->addresses = call->data + count;
+    call->views = (TF_Tensor **)(call->addresses + count);
     call->outputs = call->views + count;
     return true;
 }
@@ -55,6 +56,10 @@ void call_set_tensor(Call *call, int32_t input, TF_Tensor *view)
     for (int32_t axis = 0; axis < type->rank && axis < SF_MAX_RANK; axis++)
         type->extents[axis] = tf.Dim(view, axis);
     call->data[input] = view ? elements_of(view) : NULL;
+    if (type->dtype == TF_STRING || type->dtype == TF_RESOURCE) {
+        call->addresses[input] = type->dtype == TF_STRING ? call->data[input] : view;
+        call->data[input] = (void *)&call->addresses[input];
+    }
 }
 
 static void drop_view(Call *call, int32_t input)
@@ -148,7 +153,7 @@ static void *allocate_output(const sf_run *run, sf_int32 index, const sf_int64 *
     const sf_tensor_type *type = &call->program->outputs[index];
     TF_Tensor **output = &call->outputs[index];
     /* An earlier run of this call may have left one. */
-    bool reusable = *output != NULL;
+    bool reusable = *output != NULL && type->dtype != TF_STRING;
     int64_t shape[SF_MAX_RANK];
     for (int32_t axis = 0; axis < type->rank; axis++) {
         shape[axis] = extents[axis];
@@ -157,9 +162,39 @@ static void *allocate_output(const sf_run *run, sf_int32 index, const sf_int64 *
     if (!reusable) {
         if (*output)
             tf.DeleteTensor(*output);
-        *output = api_new_tensor((TF_DataType)type->dtype, shape, type->rank);
+        TF_DataType dtype = type->dtype == TF_STRING ? TF_INT64 : (TF_DataType)type->dtype;
+        *output = api_new_tensor(dtype, shape, type->rank);
     }
     return *output ? elements_of(*output) : NULL;
+}
+
+/* The program leaves the addresses of an output's strings, and here they become copies. */
+static bool copy_output_strings(Call *call)
+{
+    for (int32_t i = 0; i < call->output_count; i++) {
+        if (call->program->outputs[i].dtype != TF_STRING)
+            continue;
+        TF_Tensor *addresses = call->outputs[i];
+        int64_t shape[SF_MAX_RANK];
+        int rank = tf.NumDims(addresses);
+        for (int axis = 0; axis < rank; axis++)
+            shape[axis] = tf.Dim(addresses, axis);
+        call->outputs[i] = api_copy_tensor(TF_STRING, shape, rank, elements_of(addresses));
+        tf.DeleteTensor(addresses);
+        if (!call->outputs[i])
+            return false;
+    }
+    return true;
+}
+
+static void call_out_for_run(const sf_run *run, const sf_argument *arguments)
+{
+    call_out(&((Call *)run->host)->tickets, arguments);
+}
+
+static void collect_for_run(const sf_run *run, const sf_argument *arguments)
+{
+    call_out_collect(&((Call *)run->host)->tickets, arguments);
 }
 
 static sf_int32 run_program(Call *call)
@@ -176,6 +211,8 @@ static sf_int32 run_program(Call *call)
                   .extents = call->extents,
                   .streams = call->streams->items + call->first_stream,
                   .allocate_output = allocate_output,
+                  .call_out = call_out_for_run,
+                  .collect = collect_for_run,
                   .host = call};
     Frame *frame = frame_acquire(call->program, &run);
     if (!frame)
@@ -184,6 +221,9 @@ static sf_int32 run_program(Call *call)
     for (; call->runs_completed < call->runs_wanted; call->runs_completed++, counter[0]++) {
         int64_t ticket = streams_begin(call->streams);
         result = call->program->entry(&run);
+        if (result == SF_OK && !copy_output_strings(call))
+            result = SF_OUT_OF_MEMORY;
+        call_out_release(&call->tickets);
         streams_end(call->streams, ticket, result == SF_OK);
         if (result != SF_OK)
             break;

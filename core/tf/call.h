@@ -5,6 +5,7 @@
 #include "runtime/program_set.h"
 #include "runtime/streams.h"
 #include "tf/api.h"
+#include "tf/call_out.h"
 #include "tf/variable.h"
 
 /* One more status beside those that a program returns: no program takes these inputs. */
@@ -29,11 +30,12 @@ typedef struct {
     const sf_program *program;
     bool missed; /* no program fitted the inputs */
     int32_t hold_count;
+    Tickets tickets;
     /* These share one allocation with `outputs`, and have a place for each input. */
     StepfuseInput *types;
     Hold *holds; /* in order of address */
     sf_int64 *extents;
-    void **data;
+    void **data, **addresses; /* the data of strings, or of a table, is its address */
     TF_Tensor **views;
 } Call;
 
@@ -41,7 +43,7 @@ typedef struct {
 bool call_begin(Call *call);
 void call_end(Call *call);
 
-/* Each takes ownership of what it is given. Null fits no program. */
+/* Each takes ownership of what it is given. Null fits no program. A table's handle is a tensor. */
 void call_set_tensor(Call *call, int32_t input, TF_Tensor *view);
 void call_set_variable(Call *call, int32_t input, Variable *variable);
 /* The caller keeps this one locked for writing. Set them in the order of the inputs. */

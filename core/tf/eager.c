@@ -49,6 +49,8 @@ const char *stepfuse_prepare_eager_calls(const char *path)
     void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
     const char *missing = library ? api_lookup_all(library, eager) : "the eager extension";
     if (!missing)
+        missing = call_out_resolve(library);
+    if (!missing)
         missing = api_lookup_all(RTLD_DEFAULT, python);
     if (missing)
         return missing;
@@ -83,7 +85,13 @@ static void read_input(Call *call, int32_t input, const PyObject *tensor, const 
         return;
     }
     const char *home = host.device_name(handle, call->status);
-    call_set_variable(call, input, home && !strcmp(home, device) ? variable_of_handle(view) : NULL);
+    bool is_here = home && !strcmp(home, device);
+    Variable *variable = is_here ? variable_of_handle(view) : NULL;
+    if (is_here && !variable) {
+        call_set_tensor(call, input, view);
+        return;
+    }
+    call_set_variable(call, input, variable);
     tf.DeleteTensor(view);
 }
 

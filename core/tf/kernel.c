@@ -91,10 +91,12 @@ static sf_int32 execute(Call *call, TF_OpKernelContext *context)
 {
     bool uses_api = variable_api_suits(context, call->input_count);
     for (int32_t i = 0; i < call->input_count; i++) {
-        if (tf.InputDatatype(context, i) != TF_RESOURCE)
+        bool is_resource = tf.InputDatatype(context, i) == TF_RESOURCE;
+        Variable *variable = is_resource && !uses_api ? variable_of_input(context, i) : NULL;
+        if (variable)
+            call_set_variable(call, i, variable);
+        else if (!(is_resource && uses_api))
             call_set_tensor(call, i, tensor_input(call, context, i));
-        else if (!uses_api)
-            call_set_variable(call, i, variable_of_input(context, i));
     }
     call->runs_wanted = call->counter < 0 ? 1 : read_run_count(call, context);
     sf_int32 result = uses_api ? variable_api_execute(call, context) : call_execute(call);
@@ -107,7 +109,8 @@ static sf_int32 execute(Call *call, TF_OpKernelContext *context)
 static void set_guard(Call *call, TF_OpKernelContext *context, TF_Tensor *guard, bool succeeded)
 {
     for (int32_t i = 0; !succeeded && i < call->output_count; i++) {
-        TF_Tensor *empty = api_new_tensor(tf.ExpectedOutputDataType(context, i), &(int64_t){0}, 1);
+        TF_Tensor *empty =
+            api_copy_tensor(tf.ExpectedOutputDataType(context, i), &(int64_t){0}, 1, NULL);
         if (empty) {
             tf.SetOutput(context, i, empty, call->status);
             tf.DeleteTensor(empty);

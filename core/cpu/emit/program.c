@@ -72,10 +72,10 @@ static void print_constants(Text *source, const Emitter *emitter)
     }
 }
 
-static void print_tensor_type(Text *source, Dtype dtype, const Shape *shape, const Input *input)
+static void print_tensor_type(Text *source, int dtype, const Shape *shape, const Input *input)
 {
-    append(source, "    {%d, %d, %d, %d, {", dtype_info[dtype].tensorflow_number, shape->rank,
-           input && input->is_variable, input && input->final_value);
+    append(source, "    {%d, %d, %d, %d, {", dtype, shape->rank, input && input->is_variable,
+           input && input->final_value);
     for (int axis = 0; axis < shape->rank; axis++) {
         const Node *extent = shape->extents[axis];
         append(source, "%lld, ",
@@ -91,9 +91,9 @@ static void print_description(Text *source, const Plan *plan)
     const Program *program = plan->program;
     append(source, "static const sf_tensor_type types[] = {\n");
     FOR_EACH (Input, input, program->inputs)
-        print_tensor_type(source, input->node->dtype, &input->shape, input);
+        print_tensor_type(source, input->tensorflow_dtype, &input->shape, input);
     FOR_EACH (Node, output, program->root->yields)
-        print_tensor_type(source, output->dtype, &output->shape, NULL);
+        print_tensor_type(source, program->output_dtypes[output_index], &output->shape, NULL);
     append(source, "    {0},\n};\n\n");
     append(source,
            "__attribute__((visibility(\"default\"))) const sf_program stepfuse_program = {\n"

@@ -2,6 +2,7 @@
 #ifndef SF_SCALAR_H
 #define SF_SCALAR_H
 
+#include "cpu/kernels/sixteen_bits.h"
 #include "cpu/kernels/vector_math.h"
 
 /* Compiled once however often it is called, and not at all if it is not. */

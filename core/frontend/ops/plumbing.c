@@ -1,9 +1,9 @@
 /* Ops that only bring values in or pass them on: inputs, constants, identities and calls. */
 #include <string.h>
 
-#include "frontend/tf_op.h"
+#include "frontend/encodings.h"
 
-enum { STRING_DTYPE = 7, MOST_LISTED_ELEMENTS = 1 << 16 };
+enum { MOST_LISTED_ELEMENTS = 1 << 16 };
 
 static int index_attribute(const TfOp *tf_op, int limit)
 {
@@ -27,17 +27,27 @@ static void lower_program_input(TfOp *tf_op)
         output_value(tf_op, 0,
                      value_new(tf_op->context, (Value){.kind = VALUE_VARIABLE, .variable = index}));
     else
-        output(tf_op, 0, reshape(declared->node, declared->shape));
+        output(tf_op, 0, tf_op->lowering->inputs[index]);
 }
 
-static Node *constant_from_bytes(Program *program, Dtype dtype, const char *bytes)
+static size_t element_bytes(Dtype dtype, int64_t tensorflow_dtype)
+{
+    return (size_t)dtype_info[rounding_of(tensorflow_dtype) ? U16 : dtype].bytes;
+}
+
+static Node *constant_from_bytes(Program *program, Dtype dtype, int64_t tensorflow_dtype,
+                                 const char *bytes)
 {
     union {
+        uint16_t sixteen_bits;
         int64_t integer;
         float f32;
         double f64;
     } element = {0};
-    memcpy(&element, bytes, (size_t)dtype_info[dtype].bytes);
+    memcpy(&element, bytes, element_bytes(dtype, tensorflow_dtype));
+    if (rounding_of(tensorflow_dtype))
+        return real_constant(program, dtype,
+                             decoded_number(element.sixteen_bits, tensorflow_dtype));
     if (dtype_in(dtype, FLOATS))
         return real_constant(program, dtype, dtype == F32 ? element.f32 : element.f64);
     return integer_constant(program, dtype, element.integer);
@@ -49,7 +59,7 @@ Node *listed_tensor(const TfOp *tf_op, const Attribute *tensor, Dtype dtype, int
     for (int axis = 0; axis < tensor->count; axis++)
         shape_append(&shape, index_constant(tf_op->program, tensor->numbers[axis]));
     check_size(tf_op->program, &shape);
-    size_t bytes = (size_t)dtype_info[dtype].bytes, width = bytes * (size_t)step;
+    size_t bytes = element_bytes(dtype, tensor->dtype), width = bytes * (size_t)step;
     int64_t count = (int64_t)(tensor->byte_count / width);
     if (count > MOST_LISTED_ELEMENTS)
         decline(tf_op->context, DECLINE_TOO_LARGE, "a large constant is not passed as an input");
@@ -57,7 +67,7 @@ Node *listed_tensor(const TfOp *tf_op, const Attribute *tensor, Dtype dtype, int
         decline(tf_op->context, DECLINE_MALFORMED, "a constant has the wrong number of elements");
     Node **elements = NEW(tf_op->context, Node *, count);
     for (int64_t i = 0; i < count; i++)
-        elements[i] = constant_from_bytes(tf_op->program, dtype,
+        elements[i] = constant_from_bytes(tf_op->program, dtype, tensor->dtype,
                                           tensor->bytes + (size_t)(i * step + first) * bytes);
     return count == 1 ? broadcast_to(elements[0], shape)
                       : pack(tf_op->program, dtype, shape, elements);

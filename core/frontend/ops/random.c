@@ -4,6 +4,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "frontend/encodings.h"
 #include "frontend/ops/formulas.h"
 
 enum { PHILOX = 1, AUTOMATIC = 3, BLOCKS_PER_DRAW = 256, STATE_WORDS = 3 };
@@ -97,16 +98,22 @@ Node *random_words(const Draws *draws, Dtype dtype)
                                         : call_draws(ROUTINE_RANDOM_LONG_BITS, draws, U64);
 }
 
+/* The low bits of each word fill a fraction of so many places. */
+static Node *narrow_uniform(const Draws *draws, int places)
+{
+    Node *words = random_words(draws, F32);
+    Node *fraction = cast(bitcast(both(words, like(words, (1 << places) - 1)), I32), F32);
+    return multiply(fraction, like(fraction, ldexp(1, -places)));
+}
+
 static Node *uniform(const Draws *draws, Dtype dtype)
 {
-    Node *words = random_words(draws, dtype), *fraction;
-    if (dtype == F32) {
-        fraction = cast(bitcast(both(words, like(words, 0x7FFFFF)), I32), F32);
-        return multiply(fraction, like(fraction, FLT_EPSILON));
-    }
+    if (dtype == F32)
+        return narrow_uniform(draws, FLT_MANT_DIG - 1);
+    Node *words = random_words(draws, dtype);
     /* The first word, which is the low one here, makes the fraction's high bits. */
     Node *high = binary(OP_SHIFT_LEFT, both(words, like(words, 0xFFFFF)), like(words, 32));
-    fraction =
+    Node *fraction =
         cast(bitcast(either(high, binary(OP_SHIFT_RIGHT, words, like(words, 32))), I64), F64);
     return multiply(fraction, like(fraction, DBL_EPSILON));
 }
@@ -114,7 +121,10 @@ static Node *uniform(const Draws *draws, Dtype dtype)
 static void lower_uniform(TfOp *tf_op)
 {
     Draws draws = take_draws(tf_op, shape_input(tf_op, 0));
-    output(tf_op, 0, uniform(&draws, result_dtype(tf_op, "dtype", FLOATS)));
+    int64_t dtype = int_attribute(tf_op, "dtype", 0);
+    output(tf_op, 0,
+           rounding_of(dtype) ? narrow_uniform(&draws, fraction_places(dtype))
+                              : uniform(&draws, result_dtype(tf_op, "dtype", FLOATS)));
 }
 
 static void lower_full_integers(TfOp *tf_op)

@@ -1,5 +1,5 @@
 /* Reads and assignments of whole variables. A variable is only its present value. */
-#include "frontend/tf_op.h"
+#include "frontend/encodings.h"
 
 static Node **variable_of(const TfOp *tf_op, int input_index)
 {
@@ -16,7 +16,9 @@ void assign_variable(const TfOp *tf_op, int input_index, Node *value)
     Node **variable = variable_of(tf_op, input_index);
     if (value->dtype != (*variable)->dtype)
         decline(tf_op->context, DECLINE_DTYPE, "an assignment changes a variable's dtype");
-    *variable = conform(value, (*variable)->shape);
+    const Input *declared = tf_op->program->inputs.items[variable - tf_op->lowering->variables];
+    Op rounding = rounding_of(declared->tensorflow_dtype);
+    *variable = conform(rounding ? unary(rounding, value) : value, (*variable)->shape);
 }
 
 static void lower_read(TfOp *tf_op)

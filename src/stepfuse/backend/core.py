@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import platform
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,12 @@ def _structure(**fields: Any) -> Any:
     return type("Structure", (ctypes.Structure,), {"_fields_": list(fields.items())})
 
 
+KernelFinder = ctypes.CFUNCTYPE(
+    c_int32, c_int32, POINTER(c_int64), c_int32, POINTER(ctypes.c_void_p)
+)
+# From a node's origin and the compiler's question to the answer, which is empty for no.
+FindKernel = Callable[[int, list[int]], list[int]]
+
 # tests/test_architecture.py holds these against the header.
 Options = _structure(
     vector_bytes=c_int32,
@@ -33,6 +40,8 @@ Options = _structure(
     most_lowered=c_int32,
     prints_text=c_int32,
     verifies_plan=c_int32,
+    onednn_bfloat16=c_int32,
+    find_kernel=KernelFinder,
 )
 KnownOutput = _structure(rank=c_int32, count=c_int32, values=c_int64 * 12)
 Result = _structure(
@@ -48,6 +57,7 @@ Result = _structure(
     operation_count=c_double,
     byte_count=c_double,
     huge_matmul_operations=c_double,
+    call_out_count=c_double,
     outputs=POINTER(KnownOutput),
     output_count=c_int32,
 )
@@ -82,6 +92,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "register_ops": (c_char_p, c_char_p, c_char_p),
     "exports_variable_api": (c_int32,),
     "prepare_eager_calls": (c_char_p, c_char_p),
+    "prepare_call_outs": (None, ctypes.c_void_p, c_char_p),
     "streams_new": (ctypes.c_void_p, c_int64, POINTER(c_int64), c_int32),
     "streams_offered": (ctypes.c_void_p, c_int64),
     "streams_free": (None, ctypes.c_void_p),
@@ -137,6 +148,7 @@ class Compilation:
     operation_count: float  # Estimates for one call: its arithmetic, and its memory traffic.
     byte_count: float
     huge_matmul_operations: float
+    call_out_count: float
     seeds: tuple[int, ...]  # Two for each stateful random op.
     known_outputs: tuple[int | list[int] | None, ...]
 
@@ -147,21 +159,45 @@ def _known_value(output: Any) -> int | list[int] | None:
     return output.values[: output.count] if output.rank else output.values[0]
 
 
-def compile_graph(text: bytes, thread_count: int, **choices: int) -> Compilation:
+class _Answers:
+    """Holds an answer for as long as C reads it, and any exception, which cannot pass through C."""
+
+    def __init__(self, find_kernel: FindKernel) -> None:
+        self._find_kernel = find_kernel
+        self.error: BaseException | None = None
+
+    def __call__(self, origin: int, question: Any, length: int, answer: Any) -> int:
+        try:
+            words = self._find_kernel(origin, question[:length])
+        except BaseException as error:
+            self.error = error
+            return 0
+        self._latest = (c_int64 * len(words))(*words)
+        answer[0] = ctypes.addressof(self._latest)
+        return len(words)
+
+
+def compile_graph(
+    text: bytes, thread_count: int, find_kernel: FindKernel = lambda *_: [], **choices: int
+) -> Compilation:
     """`choices` are further fields of StepfuseOptions. Raises Declined."""
     options = Options(processor().vector_bytes, thread_count, **choices)
     options.prints_text = settings.explain or settings.verifies_plans
     options.verifies_plan = settings.verifies_plans
+    options.find_kernel = KernelFinder(answers := _Answers(find_kernel))
     if not (pointer := function("compile")(text, len(text), options)):
         raise Declined(Reason.TOO_LARGE, "the compiler ran out of memory")
     try:
         result = pointer.contents
+        if answers.error:
+            raise answers.error
         if name := result.decline_reason:
             detail = (result.decline_detail or b"").decode(errors="replace")
             raise Declined(Reason[name.decode().upper()], detail, result.decline_origin)
         return Compilation(
             *(result.source, result.part_count, result.ir_text, result.plan_text),
             *(result.operation_count, result.byte_count, result.huge_matmul_operations),
+            result.call_out_count,
             tuple(result.seeds[: 2 * result.seed_count]),
             tuple(map(_known_value, result.outputs[: result.output_count])),
         )

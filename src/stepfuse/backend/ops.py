@@ -1,5 +1,6 @@
 """Registers our ops with TensorFlow, and runs ops without its Python layers."""
 
+import ctypes
 import functools
 import mmap
 import os
@@ -17,6 +18,9 @@ from stepfuse.backend.tensors import Tensor, Tensors, adopt
 from stepfuse.compat import private
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Declined, Reason
+from stepfuse.graph import kernels
+from stepfuse.graph.dtypes import BFLOAT16
+from stepfuse.graph.model import Node
 from stepfuse.graph.support import Support
 
 STATEFUL_OP, STATELESS_OP = "StepfuseCall", "StepfuseStatelessCall"
@@ -66,7 +70,47 @@ def on_gpu(array: Any) -> Tensor:
 
 
 def support() -> Support:
-    return Support(core.lowered_ops(), host(), gpu())
+    return Support(core.lowered_ops(), host(), gpu(), can_call_out)
+
+
+def can_call_out(node: Node) -> bool:
+    """Whether a program may run TensorFlow's kernel for this node."""
+    return kernels.is_callable(node, bool(gpu())) and _has_call_outs()
+
+
+def kernel_finder(origins: list[Node]) -> core.FindKernel:
+    def find_kernel(origin: int, question: list[int]) -> list[int]:
+        node = origins[origin]
+        return kernels.describe(node, question) if can_call_out(node) else []
+
+    return find_kernel
+
+
+def _has_call_outs() -> bool:
+    if problem() or not can_call_eagerly():
+        return False
+    with _registering:
+        return _context_for_call_outs()[0] is private.context_handle(private.eager_context())
+
+
+@functools.cache
+def _context_for_call_outs() -> tuple[Any, bytes]:
+    """The runtime borrows both for good."""
+    handle, device = private.context_handle(private.eager_context()), host().encode()
+    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(handle, b"TFE_Context")
+    core.function("prepare_call_outs")(address, device)
+    return handle, device
+
+
+@functools.cache
+def uses_onednn_for_bfloat16() -> bool:
+    """That depends on the build, the processor and the settings. Only oneDNN rounds a product."""
+    left, right = np.zeros((2, 32, 32), tf.bfloat16.as_numpy_dtype)
+    left[0, :2], right[:2, 0] = 1, (1, 3 / 512)
+    operands = [constant(left), constant(right)]
+    [product] = run(host(), "MatMul", operands, 1, "T", BFLOAT16)
+    return bool(np.asarray(product)[0, 0] > 1)
 
 
 def problem() -> str | None:

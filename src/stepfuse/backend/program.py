@@ -15,11 +15,13 @@ from stepfuse.backend import core, ops
 from stepfuse.backend.fallback import NativeFailure
 from stepfuse.backend.tensors import Tensor, Tensors
 from stepfuse.compat import private
+from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.model import Function
 from stepfuse.graph.signature import Signature
 
 # From a list of inputs to a list of outputs. If a run fails, to the count of runs before it.
 RawCall = Callable[[list[Tensor]], Any]
+_WORK_PER_CALL_OUT = 2e6  # A guess, in operations: we cannot see into TensorFlow's kernels.
 
 
 @dataclass(eq=False)
@@ -33,6 +35,7 @@ class Binary:
 
     def __post_init__(self) -> None:
         self.work = self.compilation.operation_count + self.compilation.byte_count  # Of one run.
+        self.work += self.compilation.call_out_count * _WORK_PER_CALL_OUT
         weakref.finalize(self, core.function("release_memory")).atexit = False
 
 
@@ -125,7 +128,7 @@ class Program(Runner):
         self._passed = [index for index, entry in entries if entry.same_as is None]
         self._as_given = not constants and len(self._passed) == len(binary.function.arguments)
         self._key = stream_key if any(seeds) else 0
-        has_variables = any(entry.is_variable for entry in binary.signature)
+        has_variables = any(entry.dtype == RESOURCE for entry in binary.signature)
         self._is_local = device == ops.host() and ops.can_call_eagerly(has_variables)
 
         # The op's kernel holds seeded streams, and puts the outputs on other devices.

@@ -1,7 +1,7 @@
 """Reads, writes and copies variables by their handles, unseen by tapes and strategies."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -9,12 +9,13 @@ import tensorflow as tf
 from stepfuse.backend import ops
 from stepfuse.backend.tensors import Tensor, Tensors
 from stepfuse.compat import private
-from stepfuse.graph.signature import RESOURCE
+from stepfuse.graph.dtypes import RESOURCE
 
 
-def handles_among(inputs: Tensors) -> dict[int, Tensor]:
-    """The variables' handles among the inputs, each once, keyed by `id`."""
-    return {id(each): each for each in inputs if private.datatype_enum(each) == RESOURCE}
+def handles_among(inputs: Tensors, tables: Collection[int] = ()) -> dict[int, Tensor]:
+    """The handles among the inputs, each once, keyed by `id`. Those at `tables` are left out."""
+    others = (each for at, each in enumerate(inputs) if at not in tables)
+    return {id(each): each for each in others if private.datatype_enum(each) == RESOURCE}
 
 
 def read(handle: tf.Tensor, dtype: int) -> Any:

@@ -18,8 +18,8 @@ from stepfuse.compat import patches, private
 from stepfuse.devices import calibration, choice, eager_ops, residency
 from stepfuse.devices.residency import HostCopy
 from stepfuse.graph.cost import OpCounter
+from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.model import Function
-from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import is_undoable
 
 # In microseconds: how much a function may lose on transfers, beyond what it has lately saved.

@@ -16,9 +16,10 @@ from stepfuse.diagnostics import explain
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.graph import cost, cudnn, devices, model
 from stepfuse.graph import signature as signatures
+from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.export import Export
 from stepfuse.graph.model import Function
-from stepfuse.graph.signature import RESOURCE, Signature
+from stepfuse.graph.signature import Signature
 from stepfuse.graph.support import calls_xla
 from stepfuse.settings import settings
 
@@ -120,12 +121,16 @@ def predict(concrete: private.ConcreteFunction) -> Choice | None:
     function = model.read(concrete)
     host_form = cudnn.with_plain_loops(function)
     export = Export(host_form)
-    signature = signatures.of_values([host_form.arguments[index] for index in export.used])
+    signature = signatures.of_values(
+        [host_form.arguments[index] for index in export.used], export.tables
+    )
     if signature is None:
         return None
     options = {"uses_xla": function.uses_xla, "graph_rewrites": not function.uses_xla}
     try:
-        lowered = core.compile_graph(export.text(signature), ops.thread_count(), **options)
+        lowered = core.compile_graph(
+            export.text(signature), ops.thread_count(), ops.kernel_finder(export.origins), **options
+        )
     except Declined:
         return None
     return choice.estimate(_work(function, lowered.operation_count, lowered.byte_count))

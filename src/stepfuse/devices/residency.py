@@ -19,7 +19,7 @@ from stepfuse.backend import core, ops, variables
 from stepfuse.backend.tensors import Tensor
 from stepfuse.compat import private
 from stepfuse.devices import transfers
-from stepfuse.graph.signature import RESOURCE
+from stepfuse.graph.dtypes import RESOURCE
 
 lock = threading.RLock()  # Held while a copy is written, or any of the state below changes.
 copies: dict[int, "HostCopy"] = {}  # By the `id` of the variable's handle.

@@ -14,16 +14,24 @@ from stepfuse.backend.program import Runner
 from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
 from stepfuse.diagnostics import explain, report
-from stepfuse.graph.model import Function, Node
-from stepfuse.graph.support import PLAIN_DTYPES
+from stepfuse.graph.dtypes import PLAIN
+from stepfuse.graph.model import READING_A_TABLE, Function, Node
 
 FIRST_CALLS = 3  # Later, each call whose number is a power of two or a multiple of `PERIOD`.
 PERIOD = 1024
 REPEATED_STEPS = 2  # Of a call that runs many. Over more, rounding differences would grow.
 # Relative to the tensor's largest element, and absolute. Sums are taken in another order.
 TOLERANCES = {"float32": (5e-3, 1e-5), "float64": (1e-8, 1e-12)}
+TOLERANCES |= {"float16": (2e-2, 1e-4), "bfloat16": (1e-1, 1e-3)}
 _CHANGE_FACTOR = 10
-_REPEATABLE = ("Variable", "Resource", "VarIsInitialized", "Assert", "CheckNumerics")
+_REPEATABLE = (
+    "Variable",
+    "Resource",
+    "VarIsInitialized",
+    "Assert",
+    "CheckNumerics",
+    *READING_A_TABLE,
+)
 
 
 class Verifier:
@@ -57,7 +65,7 @@ class Verifier:
         return Fallback().run(functools.partial(self.run, native), self.stock, inputs)
 
     def check(self, native: Call, stock: Call, inputs: Tensors) -> list[Tensor]:
-        handles = variables.handles_among(inputs)
+        handles = variables.handles_among(inputs, self._function.table_indices)
         try:
             before = {key: variables.value_of(handle) for key, handle in handles.items()}
         except (tf.errors.OpError, AttributeError, IndexError):
@@ -73,7 +81,7 @@ class Verifier:
         self.compare_outputs(outputs, expected)
         wanted = {key: variables.value_of(copy) for key, copy in copies.items()}
         for index, handle in enumerate(inputs):
-            if (key := id(handle)) in handles and _is_numeric(before[key]):
+            if (key := id(handle)) in handles and _is_plain(before[key]):
                 found = compare(variables.value_of(handle), wanted[key], before[key])
                 self._note(*found, functools.partial(self._variable, index, handle))
         if not self.verdict.mismatch:
@@ -85,7 +93,7 @@ class Verifier:
     def compare_outputs(self, outputs: Tensors, expected: Sequence[Any]) -> None:
         self.verdict.checks += 1
         for index, (ours, theirs) in enumerate(zip(outputs, expected, strict=True)):
-            if _is_numeric(theirs):
+            if _is_plain(theirs):
                 self._note(*compare(ours, theirs), functools.partial(self._output, index))
 
     def _note(
@@ -152,13 +160,13 @@ def compare(ours: Any, theirs: Any, before: Any = None) -> tuple[float, bool]:
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     if ours.shape != theirs.shape:
         return np.inf, False
-    if theirs.dtype.kind != "f":
+    if theirs.dtype.name not in TOLERANCES:
         is_equal = np.array_equal(ours, theirs)
         return float(not is_equal), is_equal
     finite = np.isfinite(theirs) & np.isfinite(ours)
     if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
         return np.inf, False
-    relative, absolute = TOLERANCES.get(theirs.dtype.name, TOLERANCES["float32"])
+    relative, absolute = TOLERANCES[theirs.dtype.name]
     wanted = theirs[finite].astype(float)
     errors = np.abs(ours[finite] - wanted)
     largest, difference = np.abs(wanted).max(initial=0), errors.max(initial=0)
@@ -171,8 +179,8 @@ def compare(ours: Any, theirs: Any, before: Any = None) -> tuple[float, bool]:
     return float(difference / (largest + absolute / relative)), bool(is_close)
 
 
-def _is_numeric(tensor: tf.Tensor) -> bool:
-    return tf.as_dtype(tensor.dtype).as_datatype_enum in PLAIN_DTYPES
+def _is_plain(tensor: tf.Tensor) -> bool:
+    return tf.as_dtype(tensor.dtype).as_datatype_enum in PLAIN
 
 
 def _has_other_effects(node: Node) -> bool:

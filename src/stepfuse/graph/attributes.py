@@ -16,8 +16,12 @@ def counted(items: Any) -> str:
     return " ".join(map(str, (len(items), *items)))
 
 
-def attribute_text(value: Any) -> str | None:
-    """The kind and payload of an AttrValue, or None if no lowered op could use it."""
+def attribute_text(value: Any) -> str:
+    """The kind and payload of an AttrValue. One that no rule reads is its serialized bytes."""
+    return _readable_text(value) or f"string x{value.SerializeToString().hex()}"
+
+
+def _readable_text(value: Any) -> str | None:
     kind = value.WhichOneof("value")
     if kind == "s":
         return f"string x{value.s.hex()}"
@@ -34,7 +38,7 @@ def _list_text(kind: str, items: Any) -> str | None:
         return f"ints {counted([int(item) for item in items])}"
     if kind == "f":
         return f"floats {counted([struct.unpack('q', struct.pack('d', x))[0] for x in items])}"
-    if kind == "s":
+    if kind == "s" and not any(b"," in item for item in items):
         return f"string x{b''.join(item + b',' for item in items).hex()}"
     if kind == "shape":
         return f"shapes {counted([_shape_text(shape) for shape in items])}"

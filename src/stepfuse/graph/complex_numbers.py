@@ -3,21 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-import tensorflow as tf
-
 from stepfuse.graph.attributes import is_large
+from stepfuse.graph.dtypes import COMPLEX
 from stepfuse.graph.model import Function, Node, reachable
 
-COMPLEX = frozenset(dtype.as_datatype_enum for dtype in (tf.complex64, tf.complex128))
 COMPLEX_FORM = "_Complex"  # Goes before an op's name in graph text.
 # Ops that pass any value on, or that have no real form.
 _ONE_FORM = ("Identity", "StopGradient", "Snapshot", "Optional", "Complex", "TensorListP")
 
 
 def touches_complex(node: Node) -> bool:
-    return not (
-        COMPLEX.isdisjoint(node.dtypes) and COMPLEX.isdisjoint(v.dtype for v in node.inputs)
-    )
+    return not COMPLEX.isdisjoint(node.all_dtypes())
 
 
 def rule_name(node: Node) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.model import Function, Node, Value
-from stepfuse.graph.signature import RESOURCE
 
 
 def requested(function: Function, ignored: str | None = None) -> set[str]:

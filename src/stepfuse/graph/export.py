@@ -5,6 +5,7 @@ from typing import Any
 from stepfuse.compat import private
 from stepfuse.graph.attributes import attribute_text, counted, is_large
 from stepfuse.graph.complex_numbers import rule_name
+from stepfuse.graph.dtypes import ENCODED, RESOURCE, STRING
 from stepfuse.graph.model import ARGUMENT, FETCHED, READING_A_SHAPE, Function, Node, Value, is_set
 from stepfuse.graph.signature import Signature
 from stepfuse.graph.support import calls_xla
@@ -20,15 +21,17 @@ class Export:
     """One function's text. A program's inputs are `constants`, then the arguments in `used`."""
 
     def __init__(self, entry: Function) -> None:
-        self.constants: list[Any] = []  # TensorProtos too large for the text.
+        self.constants: list[Any] = []  # TensorProtos of strings, or too large for the text.
         self.origins: list[Node] = []
         self._constant_indices: dict[bytes, int] = {}
-        self._attribute_texts: dict[bytes, str | None] = {}
+        self._attribute_texts: dict[bytes, str] = {}
         self._numbers: dict[object, int] = {}
         self._callees: list[str] = []
 
         read = {value for node in entry.nodes for value in node.inputs}.union(entry.results)
         self.used = [index for index, value in enumerate(entry.arguments) if value in read]
+        self.tables = {at for at, index in enumerate(self.used) if index in entry.table_indices}
+        self._result_dtypes = [value.dtype for value in entry.results]
         self._arguments = [entry.arguments[index] for index in self.used]
         self.origins += [value.node for value in self._arguments]
         self._entry = self._body_text(*self._body(entry, self._arguments))
@@ -47,6 +50,8 @@ class Export:
             indices.append(len(lines))
             kind = "variable" if entry.is_variable else "tensor"
             lines.append(f"input {kind} {entry.dtype} {counted(entry.extents)}")
+        if not ENCODED.union([RESOURCE]).isdisjoint(self._result_dtypes):
+            lines.append(f"outputs {counted(self._result_dtypes)}")
         lines += [*self._callees, "function"]
         lines += [f"node {_INPUT} {at} {_from_outside(index)}" for at, index in enumerate(indices)]
         return "\n".join([*lines, self._entry, ""]).encode()
@@ -71,11 +76,12 @@ class Export:
         names = {value: f"{number}:0" for number, value in enumerate(arguments)}
         lines: list[_Line] = []
         indices: dict[object, int] = {}
+        strings = _computed_with(function, STRING)
         for node in function.nodes:
             if node.op == "NoOp":
                 continue
             inputs = [names[value] for value in node.inputs]
-            op, rest = self._line(node, inputs)
+            op, rest = self._line(node, inputs, node in strings)
             key = node if node.is_stateful or node.callees else _equal_to_grappler(op, rest, inputs)
             if (index := indices.setdefault(key, len(lines))) == len(lines):
                 lines.append((op, node, rest))
@@ -83,9 +89,11 @@ class Export:
                 names[Value(node, output)] = f"{len(arguments) + index}:{output}"
         return lines, counted([names[value] for value in function.results])
 
-    def _line(self, node: Node, inputs: list[str]) -> tuple[str, str]:
-        if node.op == "Const" and is_large(tensor := node.definition.attr["value"].tensor):
-            return _INPUT, _from_outside(self._lift(tensor))
+    def _line(self, node: Node, inputs: list[str], gives_strings: bool) -> tuple[str, str]:
+        if node.op == "Const":
+            tensor = node.definition.attr["value"].tensor
+            if gives_strings or is_large(tensor):
+                return _INPUT, _from_outside(self._lift(tensor))
         rest = f"{len(node.dtypes)} {counted(inputs)} {counted(self._attributes(node))}"
         return rule_name(node), rest
 
@@ -116,15 +124,22 @@ class Export:
             texts.append(f"{FETCHED} ints 1 1")
         if node.op in READING_A_SHAPE and _has_known_shapes(node):
             texts.append("_known_shape ints 1 1")
+        if not ENCODED.isdisjoint(node.all_dtypes()):
+            texts.append(f"_dtypes ints {counted(node.all_dtypes())}")
         for name in sorted(attributes):
             if name[0] == "_" or name in node.callees or name == "config_proto":
                 continue
             value = attributes[name]
             if (key := value.SerializeToString()) not in self._attribute_texts:
                 self._attribute_texts[key] = attribute_text(value)
-            if text := self._attribute_texts[key]:
-                texts.append(f"{name} {text}")
+            texts.append(f"{name} {self._attribute_texts[key]}")
         return texts
+
+
+def _computed_with(function: Function, dtype: int) -> set[Node]:
+    """The nodes that give such values for more than an assertion's message."""
+    read = [value for node in function.nodes if node.op != "Assert" for value in node.inputs]
+    return {value.node for value in read + function.results if value.dtype == dtype}
 
 
 def _equal_to_grappler(op: str, rest: str, inputs: list[str]) -> object:

@@ -16,6 +16,7 @@ ARGUMENT = "_Argument"
 CALL = "PartitionedCall"
 FETCHED = "_fetched"  # The attribute of an op whose result a session fetches.
 READING_A_VARIABLE = {"ReadVariableOp", "ResourceGather", "VariableShape", "VarIsInitializedOp"}
+READING_A_TABLE = {"LookupTableFindV2", "LookupTableSizeV2", "LookupTableExportV2"}
 READING_A_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 
 
@@ -34,6 +35,10 @@ class Node:
 
     def outputs(self) -> list["Value"]:
         return [Value(self, at) for at in range(len(self.dtypes))]
+
+    def all_dtypes(self) -> list[int]:
+        """Of its outputs, and then of its inputs."""
+        return self.dtypes + [value.dtype for value in self.inputs]
 
     def predecessors(self) -> list["Node"]:
         return [value.node for value in self.inputs] + self.controls
@@ -134,8 +139,23 @@ class Function:
 
     @property
     def written_variables(self) -> list[int]:
-        """Those of the `written_indices` whose arguments are resources."""
-        return [at for at in self.written_indices if self.arguments[at].dtype == tf.resource]
+        """Those of the `written_indices` whose arguments are resources, but not tables."""
+        written = self.written_indices - self.table_indices
+        return [at for at in written if self.arguments[at].dtype == tf.resource]
+
+    @functools.cached_property
+    def table_indices(self) -> set[int]:
+        """The indices of the arguments that it reads as lookup tables."""
+        tables: set[Value] = set()
+        for node in reversed(self.nodes):
+            if node.op in READING_A_TABLE:
+                tables.add(node.inputs[0])
+            elif tables and (node.op == "Identity" or "body" in node.callees):
+                tables.update(node.inputs[it.output] for it in node.outputs() if it in tables)
+            for callee in node.functions():
+                if (first := len(node.inputs) - len(callee.arguments)) >= 0:
+                    tables.update(node.inputs[first + at] for at in callee.table_indices)
+        return {index for index, value in enumerate(self.arguments) if value in tables}
 
     def walk(self) -> Iterator[Node]:
         """Every node at any depth, once."""

@@ -1,14 +1,13 @@
 """The dtypes and shapes that a program is specialized on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from stepfuse.compat import private
+from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.model import Value
-
-RESOURCE = tf.resource.as_datatype_enum
 
 
 class InputType(NamedTuple):
@@ -19,10 +18,12 @@ class InputType(NamedTuple):
 
 
 Signature = tuple[InputType, ...]
+TABLE = InputType(RESOURCE, ())
 
 
-def of_tensors(tensors: Sequence[tf.Tensor]) -> Signature | None:
-    """The signature of a call, or None if an input is neither an eager tensor nor a variable."""
+def of_tensors(tensors: Sequence[tf.Tensor], tables: Collection[int] = ()) -> Signature | None:
+    """The signature of a call, or None if an input is not an eager tensor, a variable, or at one
+    of the indices in `tables`."""
     types = []
     first_index: dict[int, int] = {}
     for index, tensor in enumerate(tensors):
@@ -30,6 +31,8 @@ def of_tensors(tensors: Sequence[tf.Tensor]) -> Signature | None:
             return None
         if (dtype := private.datatype_enum(tensor)) != RESOURCE:
             types.append(InputType(dtype, private.shape_tuple(tensor)))
+        elif index in tables:
+            types.append(TABLE)
         elif variable := _variable_type(private.handle_data(tensor)):
             first = first_index.setdefault(id(tensor), index)
             types.append(variable if first == index else variable._replace(same_as=first))
@@ -38,13 +41,15 @@ def of_tensors(tensors: Sequence[tf.Tensor]) -> Signature | None:
     return with_symbols([tuple(types)])
 
 
-def of_values(values: Sequence[Value]) -> Signature | None:
+def of_values(values: Sequence[Value], tables: Collection[int] = ()) -> Signature | None:
     """The signature as far as tracing knew it, or None if it did not know a rank."""
     types = []
-    for value in values:
+    for index, value in enumerate(values):
         if (tensor := value.traced()) is None:
             return None
-        if value.dtype == RESOURCE:
+        if index in tables:
+            known: InputType | None = TABLE
+        elif value.dtype == RESOURCE:
             known = _variable_type(private.handles.get_resource_handle_data(tensor))
         else:
             known = _known_type(value.dtype, tensor.shape.as_proto(), is_variable=False)
@@ -103,3 +108,13 @@ def with_symbols(seen: Sequence[Signature]) -> Signature:
                 extents.append(symbols.setdefault(name, -1 - len(symbols)))
         covering.append(entries[0]._replace(extents=tuple(extents)))
     return tuple(covering)
+
+
+def stretched(signature: Signature, axes: Collection[tuple[int, int]]) -> Signature:
+    """With each of these, an entry's index and an axis, one longer."""
+    return tuple(
+        entry._replace(
+            extents=tuple(n + ((at, axis) in axes) for axis, n in enumerate(entry.extents))
+        )
+        for at, entry in enumerate(signature)
+    )

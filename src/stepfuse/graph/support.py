@@ -1,40 +1,26 @@
 """Which nodes must stay with TensorFlow, and why."""
 
-import functools
 import re
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
-from stepfuse.graph.complex_numbers import (
-    COMPLEX,
-    is_large_constant,
-    on_the_edge,
-    rule_name,
-    touches_complex,
-)
+from stepfuse.graph import dtypes, kernels
+from stepfuse.graph.complex_numbers import is_large_constant, on_the_edge, rule_name
 from stepfuse.graph.implementations import may_be_replaced
-from stepfuse.graph.model import Function, Node, is_set
+from stepfuse.graph.model import READING_A_TABLE, Function, Node, is_set
 
-_NUMBERS = "float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
-# What may enter and leave a program. Lists, complex numbers and messages exist only inside one.
-PLAIN_DTYPES = frozenset(tf.as_dtype(name).as_datatype_enum for name in _NUMBERS.split())
-_INNER_DTYPES = (
-    PLAIN_DTYPES | COMPLEX | {t.as_datatype_enum for t in (tf.resource, tf.variant, tf.string)}
-)
 # The types for which TensorFlow lacks many kernels. Looking kernels up is too slow to do for all.
-_RARE_DTYPES = PLAIN_DTYPES - {
-    t.as_datatype_enum for t in (tf.float32, tf.float64, tf.int32, tf.int64, tf.bool)
-}
+_RARE_DTYPES = (dtypes.NUMBERS | dtypes.SIXTEEN_BIT_FLOATS) - dtypes.COMMON
 # The stateful ops that change nothing but variables, so that their effects can be taken back.
 UNDOABLE = re.compile(
     "ReadVariableOp|Assign(Add|Sub)?VariableOp|Resource(Gather|Scatter|Apply|Sparse|Strided).*"
     "|VariableShape|RngReadAndSkip|Assert|CheckNumerics|If|While|Case|(Stateful)?PartitionedCall"
-    "|CudnnRNN.*"
+    "|CudnnRNN.*|" + "|".join(sorted(READING_A_TABLE))
 )
 
 
@@ -50,8 +36,16 @@ class UnsupportedOp(NamedTuple):
 class Support:
     """What can be told before compiling, and what the compiler has declined since."""
 
-    def __init__(self, lowered_ops: Collection[str], host: str, gpu: str | None) -> None:
-        self._lowered_ops = lowered_ops
+    def __init__(
+        self,
+        lowered_ops: Collection[str],
+        host: str,
+        gpu: str | None,
+        can_call_out: Callable[[Node], bool],
+    ) -> None:
+        self._lowered_ops, self._can_call_out = lowered_ops, can_call_out
+        # A GPU's 16-bit arithmetic is both faster than we estimate, and rounded in other places.
+        self._dtypes = dtypes.INNER - dtypes.SIXTEEN_BIT_FLOATS if gpu else dtypes.INNER
         self._host = tf.DeviceSpec.from_string(host)
         self.homes: dict[Node, str] = {}  # Nodes with different homes share no region.
         self._banned: dict[Node, UnsupportedOp] = {}
@@ -83,11 +77,14 @@ class Support:
     def _unsupported(self, node: Node) -> UnsupportedOp | None:
         if node in self._banned:
             return self._banned[node]
-        if node.op not in self._lowered_ops and node.op != "NoOp":
+        has_rule = rule_name(node) in self._lowered_ops or node.op == "NoOp"
+        is_known = has_rule or self._can_call_out(node)
+        if not is_known and node.op not in self._lowered_ops:
             return UnsupportedOp(node, Reason.UNSUPPORTED_OP)
-        if not _INNER_DTYPES.issuperset(node.dtypes) or self._lacks_complex_form(node):
-            dtypes = node.dtypes or [value.dtype for value in node.inputs]
-            names = ", ".join(tf.as_dtype(dtype).name for dtype in dtypes)
+        is_held = self._dtypes.issuperset(node.dtypes) and not _is_on_string_variable(node)
+        if not (is_known and is_held) or is_large_constant(node):
+            named = node.dtypes or node.all_dtypes()
+            names = ", ".join(tf.as_dtype(dtype).name for dtype in named)
             return UnsupportedOp(node, Reason.UNSUPPORTED_DTYPE, names)
         if node.callees and may_be_replaced(node):
             return UnsupportedOp(node, Reason.IMPLEMENTATION_CHOICE)
@@ -102,11 +99,6 @@ class Support:
         if not self._runs_here(device := node.definition.device) and not is_beside_variable:
             return UnsupportedOp(node, Reason.DEVICE, device)
         return None
-
-    def _lacks_complex_form(self, node: Node) -> bool:
-        if not touches_complex(node):
-            return False
-        return rule_name(node) not in self._lowered_ops or is_large_constant(node)
 
     def _runs_here(self, device: str) -> bool:
         if device not in self._is_local:
@@ -128,9 +120,10 @@ def _has_unknown_policy(node: Node) -> bool:
     return policy is not None and policy.s not in (b"", b"DEFAULT", b"ERROR", b"IGNORE")
 
 
-@functools.cache
-def _cpu_kernels(op: str) -> list[Any]:
-    return [kernel for kernel in private.kernels_for_op(op).kernel if kernel.device_type == "CPU"]
+def _is_on_string_variable(node: Node) -> bool:
+    if dtypes.STRING not in (touched := node.all_dtypes()):
+        return False
+    return dtypes.RESOURCE in touched and not node.callees and node.op not in READING_A_TABLE
 
 
 def _lacks_kernel(node: Node) -> bool:
@@ -138,14 +131,14 @@ def _lacks_kernel(node: Node) -> bool:
     if _RARE_DTYPES.isdisjoint(value.dtype for value in node.inputs):
         return False
     types = {name: value.type for name, value in node.definition.attr.items() if value.type}
-    kernels = _cpu_kernels(node.op)
-    return bool(kernels) and all(
+    on_cpu = [kernel for kernel in kernels.registered(node.op) if kernel.device_type == "CPU"]
+    return bool(on_cpu) and all(
         any(
             types[rule.name] not in rule.allowed_values.list.type
             for rule in kernel.constraint
             if rule.name in types
         )
-        for kernel in kernels
+        for kernel in on_cpu
     )
 
 

@@ -138,7 +138,7 @@ class NativeFunction:
 
     def _new_whole(self, inputs: Tensors) -> WholeGraph:
         function = self.function
-        op_count = _op_count(function, inputs)
+        op_count, is_announced = _op_count(function, inputs), self._expected > 0
         is_worthy = function.seeded and op_count >= policy.SEEDED_LEAST_OPS
         if is_worthy and next(_seeded_functions) < policy.MOST_SEEDED_FUNCTIONS:
             self._expected += policy.SEEDED_CALLS
@@ -146,7 +146,9 @@ class NativeFunction:
         verifier = Verifier(function, self.stock) if settings.verify else None
         specializer = Specializer(cudnn.with_plain_loops(function), saving, self._role)
         axes, placed = self._dynamic_axes(), self._placement
-        return WholeGraph(specializer, self._programs, axes, placed, verifier, self.streams)
+        whole = WholeGraph(specializer, self._programs, axes, placed, verifier, self.streams)
+        whole.open_axes, whole.has_steady_batches = self._open_axes(), is_announced
+        return whole
 
     @functools.cached_property
     def _placement(self) -> Placement:
@@ -160,9 +162,12 @@ class NativeFunction:
         is_possible = self._role is not Role.EAGER_CODE or graph_calls.is_possible(self.function)
         return is_possible and self._on_gpu is OnGpu.AS_A_GRAPH
 
+    def _open_axes(self) -> dict[int, list[int]]:
+        shapes = [(at, self._shapes[at]) for at in self._varying if self._shapes[at].rank]
+        return {at: [axis for axis, n in enumerate(shape) if n is None] for at, shape in shapes}
+
     def _dynamic_axes(self) -> set[tuple[int, int]]:
-        shapes = [(at, shape) for at, shape in enumerate(self._shapes) if shape.rank]
-        unknown = {(at, axis) for at, shape in shapes for axis, n in enumerate(shape) if n is None}
+        unknown = {(at, axis) for at, axes in self._open_axes().items() for axis in axes}
         return {(at, 0) for at in self.any_length} | (unknown if self.as_traced else set())
 
     def _replay(self, inputs: Tensors) -> list[Tensor]:

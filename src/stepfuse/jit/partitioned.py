@@ -48,7 +48,7 @@ class NativeRegion:
     def prepare(self, calls: float, allow_symbols: bool) -> Variant | None:
         """Compile for the shapes that tracing knew. Without those, wait for a call to show them."""
         self._hotness = calls * self.runs
-        signature = signatures.of_values(self.region.body.arguments)
+        signature = signatures.of_values(self.region.body.arguments, self.region.body.table_indices)
         if signature is None or (signatures.has_symbols(signature) and not allow_symbols):
             return None
         variant = self._advance(signature, 0)
@@ -76,6 +76,9 @@ class NativeRegion:
             InputType(entry.dtype, tuple(entry.extents[: entry.rank]), bool(entry.is_variable))
             for entry in seen
         )
+        tables = {at for at, entry in enumerate(signature) if entry == signatures.TABLE}
+        if tables != self.region.body.table_indices:
+            return None
         return self._advance(signature, misses * policy.PAST_CALL_WEIGHT)
 
     def _advance(self, signature: Signature, calls: float) -> Variant:

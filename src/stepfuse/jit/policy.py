@@ -12,6 +12,7 @@ CALL_SAVING = 80.0  # TensorFlow's own cost of calling a function.
 OP_SAVING = 1.5
 _SAVING_PER_OPERATION, _SAVING_PER_BYTE = 5e-6, 5e-5
 _REGION_COST = 30.0  # Of calling our op and its guard, inside a graph.
+_CALL_OUT_COST = 5.0  # Of running one of TensorFlow's kernels from native code.
 LEAST_BUILD_COST, _COST_PER_SOURCE_BYTE = 150_000.0, 5.0
 PREPARATION_PER_NODE = 300.0  # TensorFlow optimizes a graph at its first call, unless we take it.
 _LEAST_XLA_COST, _XLA_COST_PER_NODE = 500_000.0, 5000.0  # Of compiling for a GPU.
@@ -96,6 +97,16 @@ def lowering_budget(node_count: int, calls: float) -> int:
     return MOST_LOWERING if settings.always else int(min(_FREE_LOWERING + earned, MOST_LOWERING))
 
 
+def arithmetic_saving(operation_count: float, byte_count: float = 0.0) -> float:
+    return operation_count * _SAVING_PER_OPERATION + byte_count * _SAVING_PER_BYTE
+
+
+def saving_of(compilation: core.Compilation, dispatch_saving: float) -> float:
+    """For one call. It may be below zero."""
+    saving = arithmetic_saving(compilation.operation_count, compilation.byte_count)
+    return saving + dispatch_saving - compilation.call_out_count * _CALL_OUT_COST
+
+
 def calls_to_break_even(
     compilation: core.Compilation, dispatch_saving: float, spared: float, share: float
 ) -> float:
@@ -103,8 +114,7 @@ def calls_to_break_even(
 
     `spared` is what TensorFlow would spend once, before its first call.
     """
-    saving = dispatch_saving + compilation.operation_count * _SAVING_PER_OPERATION
-    saving += compilation.byte_count * _SAVING_PER_BYTE
+    saving = saving_of(compilation, dispatch_saving)
     side_by_side = min(compilation.part_count, core.processor().core_count)
     cost = LEAST_BUILD_COST + len(compilation.source) * _COST_PER_SOURCE_BYTE / side_by_side
     return max(cost * share - spared, 0.0) / max(saving, 1.0)

@@ -4,8 +4,9 @@ import enum
 
 import tensorflow as tf
 
-from stepfuse.backend import core
+from stepfuse.backend import core, ops
 from stepfuse.compat import private
+from stepfuse.graph.dtypes import BFLOAT16
 from stepfuse.graph.model import Function
 
 
@@ -24,7 +25,9 @@ def rewrites_in(function: Function, role: Role) -> dict[str, int]:
     folds = options.get("constant_folding", True) and role is not Role.DATASET_FUNCTION
     fuses = options.get("arithmetic_optimization", True)
     major, minor = private.release_of(tf)
+    has_bfloat16 = any(BFLOAT16 in node.dtypes for node in function.walk())
     return {
+        "onednn_bfloat16": has_bfloat16 and ops.uses_onednn_for_bfloat16(),
         "graph_rewrites": is_optimized and role is not Role.EAGER_CODE,
         "call_rewrites": is_optimized,
         "skipped_rewrites": (0 if folds else core.FOLDING) | (0 if fuses else core.FUSING),

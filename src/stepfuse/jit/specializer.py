@@ -1,6 +1,7 @@
 """Chooses the signatures for which one graph is compiled, and compiles each once it is hot."""
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from stepfuse.backend import cache, core, loader, ops
@@ -52,15 +53,20 @@ class Specializer:
         with report.compile_time():
             return Export(self.function)
 
-    def variant_for(self, signature: Signature) -> Variant:
+    def variant_for(
+        self, signature: Signature, open_axes: Collection[tuple[int, int]] = ()
+    ) -> Variant:
         """A few sizes of batch are compiled exactly. Other shapes share dynamic dimensions.
 
         A change along any later axis is most often a padded sequence's, of which many more follow.
+        `open_axes`, each an entry's index and an axis, are taken to change.
         """
         if signature in self._variants:
             return self._variants[signature]
         seen = self._history.setdefault(signatures.family(signature), [])
-        has_room = len(seen) < policy.EXACT_SIGNATURES
+        has_room = len(seen) < policy.EXACT_SIGNATURES and not open_axes
+        if open_axes and len(seen) < 2:
+            seen.append(signatures.stretched(signature, open_axes))
         if has_room and signatures.differ_only_in_length([*seen, signature]):
             seen.append(signature)
             return self._variant(signature)
@@ -118,7 +124,10 @@ class Specializer:
             try:
                 text = export.text(variant.signature)
                 cores = ops.thread_count() if self.shares_cores else 1
-                compilation = core.compile_graph(text, cores, most_lowered=budget, **self._rewrites)
+                finder, choices = ops.kernel_finder(export.origins), self._rewrites
+                compilation = core.compile_graph(
+                    text, cores, finder, most_lowered=budget, **choices
+                )
             except Declined as decline:
                 if decline.reason is Reason.OVER_BUDGET:
                     variant.spent_budget = budget
@@ -152,6 +161,8 @@ class Specializer:
             raise Declined(Reason.RECOMPILE_LIMIT)
         if policy.is_faster_on_stock(compilation):
             raise Declined(Reason.HUGE_PRODUCTS)
+        if not policy.is_profitable(policy.saving_of(compilation, self.saving), 0):
+            raise Declined(Reason.MOSTLY_CALL_OUTS)
 
     def _load(self, signature: Signature, compilation: core.Compilation) -> Binary:
         with report.compile_time():

@@ -12,9 +12,9 @@ from stepfuse.devices.placement import homes, picks_categories, uses_xla
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.graph.devices import Homes, is_local
+from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.model import Function, Node
 from stepfuse.graph.penalties import merge_penalties
-from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import Support, UnsupportedOp, is_undoable
 from stepfuse.jit.partitioned import Planner
 from stepfuse.jit.rewrites import Role

@@ -13,6 +13,7 @@ from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.diagnostics.verify import VerifiedProgram, Verifier
 from stepfuse.graph import signature as signatures
+from stepfuse.graph.cost import least_operations
 from stepfuse.jit import policy
 from stepfuse.jit.specializer import Specializer, Variant
 from stepfuse.jit.streams import SeededStreams
@@ -38,6 +39,8 @@ class WholeGraph:
         self.support, self.verifier = ops.support(), verifier
         self.decline: Declined | None = None
         self.hotness = 0.0  # In calls, of any shapes.
+        self.open_axes: dict[int, list[int]] = {}  # By input: those that tracing did not know.
+        self.has_steady_batches = False  # Whether nearly all calls have one size of batch.
         self.is_rejected = False  # It cannot run whole, and has grown hot enough to say so.
         self._specializer, self._programs, self._dynamic_axes = specializer, programs, dynamic_axes
         self.placement, self._streams = placement, streams
@@ -62,7 +65,7 @@ class WholeGraph:
                     return program
         except Declined as decline:
             self.decline = decline.with_traceback(None)
-        if not self.is_rejected and policy.is_profitable(self.hotness * self._specializer.saving):
+        if not self.is_rejected and policy.is_profitable(self.hotness * self._saving):
             self.is_rejected = True
             for unsupported in () if self.placement.on_gpu else self._unsupported_ops:
                 unsupported.report()
@@ -79,6 +82,12 @@ class WholeGraph:
             self._specializer.retire(variant)
             self._forget()
 
+    @functools.cached_property
+    def _saving(self) -> float:
+        """Of each call, were it to be split."""
+        operations = least_operations(self._specializer.function)
+        return self._specializer.saving + policy.arithmetic_saving(operations)
+
     def _compiled(self, key: Any, inputs: Tensors, calls: float) -> Runner | None:
         specializer, force = self._specializer, self._streams.are_ours
         variant = self._variants.get(key) or self._variant_for(inputs)
@@ -87,7 +96,8 @@ class WholeGraph:
         self.placement.require_host()
         specializer.advance(variant, 0, force)
         if variant.decline and key not in self._variants:
-            variant = self._variant_for(inputs)  # Where symbols are declined, exact extents may do.
+            # Where symbols are declined, exact extents may do.
+            variant = self._variant_for(inputs, is_first_try=False)
             specializer.advance(variant, 0, force)
         if len(self._variants) >= MOST_REMEMBERED_CALLS:
             self._forget()
@@ -122,14 +132,26 @@ class WholeGraph:
         self._variants.clear()
         self._programs.clear()
 
-    def _variant_for(self, inputs: Tensors) -> Variant:
+    def _variant_for(self, inputs: Tensors, is_first_try: bool = True) -> Variant:
         used = self._specializer.export.used
         tensors = [inputs[index] for index in used]
-        if (exact := signatures.of_tensors(tensors)) is None:
+        if (exact := signatures.of_tensors(tensors, self._specializer.export.tables)) is None:
             raise Declined(Reason.UNSUPPORTED_INPUT)
         self.placement.admit(tensors)
         general = tuple(map(self._with_dynamic_axes, used, exact))
-        return self._specializer.variant_for(signatures.with_symbols([general]))
+        signature = signatures.with_symbols([general])
+        return self._specializer.variant_for(
+            signature, self._changing_axes(signature) if is_first_try else ()
+        )
+
+    def _changing_axes(self, signature: signatures.Signature) -> list[tuple[int, int]]:
+        """Those that tracing left open, unless they are just the size of a batch that may stay."""
+        used = enumerate(self._specializer.export.used)
+        axes = [(at, axis) for at, index in used for axis in self.open_axes.get(index, ())]
+        sizes = {(axis, signature[at].extents[axis]) for at, axis in axes}
+        is_batch = len(sizes) == 1 and not min(sizes)[0]
+        may_stay = is_batch and (self.has_steady_batches or not self._variants)
+        return [] if may_stay or signatures.has_symbols(signature) else axes
 
     def _with_dynamic_axes(self, index: int, entry: signatures.InputType) -> signatures.InputType:
         sizes = enumerate(entry.extents)

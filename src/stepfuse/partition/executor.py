@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from stepfuse.backend import ops
 from stepfuse.backend.tensors import Call, Tensor, Tensors
+from stepfuse.graph.dtypes import PLAIN
 from stepfuse.graph.model import ARGUMENT, Function, Node, Value, in_order
-from stepfuse.graph.support import PLAIN_DTYPES
 from stepfuse.partition.regions import Region, left_outside
 
 
@@ -101,4 +101,4 @@ def _joined(nodes: list[Node], others: list[Region | Node], function: Function) 
 
 
 def _is_constant(node: Node) -> bool:
-    return node.op == "Const" and node.dtypes[0] in PLAIN_DTYPES
+    return node.op == "Const" and node.dtypes[0] in PLAIN

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from stepfuse.graph.complex_numbers import joined_to
+from stepfuse.graph.dtypes import PLAIN, RESOURCE
 from stepfuse.graph.model import Function, Node, Value, reachable
-from stepfuse.graph.signature import RESOURCE
-from stepfuse.graph.support import PLAIN_DTYPES, Support
+from stepfuse.graph.support import Support
 
 _SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _INDEX_DTYPES = frozenset(dtype.as_datatype_enum for dtype in (tf.int32, tf.int64, tf.bool))
@@ -170,8 +170,8 @@ def _regions(function: Function, stages: list[list[Node]], copied: set[Node]) ->
 
 
 def _misfits(region: Region) -> set[Node]:
-    """The nodes that would carry a list, a string or the like across the region's edge."""
+    """The nodes that would carry a list, a complex tensor or the like across the region's edge."""
     body = region.body
-    barred = {v for v in body.arguments if v.dtype not in PLAIN_DTYPES and v.dtype != RESOURCE}
+    barred = {v for v in body.arguments if v.dtype not in PLAIN and v.dtype != RESOURCE}
     readers = {node for node in body.nodes if not barred.isdisjoint(node.inputs)}
-    return readers | {value.node for value in body.results if value.dtype not in PLAIN_DTYPES}
+    return readers | {value.node for value in body.results if value.dtype not in PLAIN}

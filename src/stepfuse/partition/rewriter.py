@@ -13,9 +13,9 @@ from stepfuse.backend import ops
 from stepfuse.backend.derived import DerivedFunction
 from stepfuse.compat import private
 from stepfuse.graph import definitions
+from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.implementations import is_chosen
 from stepfuse.graph.model import Function, Node
-from stepfuse.graph.signature import RESOURCE
 from stepfuse.graph.support import calls_xla
 from stepfuse.partition.regions import Region, left_outside
 

@@ -72,9 +72,19 @@ BINARY_FORMULA(lower_softplus_gradient,
 BINARY_FORMULA(lower_softsign_gradient,
                divide(conform(x, y->shape), multiply(softsign_divisor(y), softsign_divisor(y))))
 BINARY_FORMULA(lower_sigmoid_gradient,
-               multiply(multiply(conform(y, x->shape), x), subtract(like(x, 1), x)))
+               multiply(conform(y, x->shape), multiply(x, subtract(like(x, 1), x))))
 BINARY_FORMULA(lower_tanh_gradient,
                multiply(conform(y, x->shape), subtract(like(x, 1), multiply(x, x))))
+
+static void lower_sigmoid(TfOp *tf_op)
+{
+    if (!tf_op->program->rounding) {
+        lower_squashing(tf_op);
+        return;
+    }
+    Node *x = input(tf_op, 0), *power = unary(OP_EXP, x), *one = like(x, 1);
+    output(tf_op, 0, choose(equal(power, like(x, INFINITY)), one, divide(power, add(one, power))));
+}
 
 static int channel_axis(const TfOp *tf_op, const Node *x)
 {
@@ -172,7 +182,7 @@ const Rule activation_rules[] = {
     {"ReluGrad", lower_relu_gradient},
     {"Selu", lower_selu},
     {"SeluGrad", lower_selu_gradient},
-    {"Sigmoid", lower_squashing, OP_SIGMOID},
+    {"Sigmoid", lower_sigmoid, OP_SIGMOID},
     {"SigmoidGrad", lower_sigmoid_gradient},
     {"Softmax", lower_softmax},
     {"SoftmaxCrossEntropyWithLogits", lower_cross_entropy},

@@ -9,7 +9,7 @@ import tensorflow as tf
 from stepfuse.backend.derived import DerivedFunction
 from stepfuse.compat import private
 from stepfuse.diagnostics.verify import Verifier
-from stepfuse.graph.support import PLAIN_DTYPES
+from stepfuse.graph.dtypes import PLAIN
 from stepfuse.jit.partitioned import Partitioned
 
 _NATIVE, _BOTH, _STOCK = range(3)
@@ -19,9 +19,9 @@ def checking(concrete: private.ConcreteFunction, split: Partitioned) -> DerivedF
     """A function that calls `split`, and for some elements the original too."""
     verifier = Verifier(split.function, stock=list)
     function, inputs, name = split.function, concrete.graph.inputs, split.call.name
-    plain = [at for at, each in enumerate(inputs) if each.dtype.as_datatype_enum in PLAIN_DTYPES]
+    plain = [at for at, each in enumerate(inputs) if each.dtype.as_datatype_enum in PLAIN]
     is_pure = all(inputs[index].dtype != tf.resource for index in function.written_indices)
-    if not (plain and is_pure and PLAIN_DTYPES.issuperset(each.dtype for each in function.results)):
+    if not (plain and is_pure and PLAIN.issuperset(each.dtype for each in function.results)):
         verifier.verdict.unchecked_because = "it changes variables, or its elements are not numbers"
         return split.call
     dtypes = [tensor.dtype for tensor in concrete.graph.outputs]

@@ -17,8 +17,8 @@ from stepfuse.diagnostics import report
 from stepfuse.frontends.data.iterator import behind, fetch, has_proxy, with_real_iterators
 from stepfuse.frontends.function.dataset_loops import DatasetLoop, loops_of
 from stepfuse.graph.devices import is_local
+from stepfuse.graph.dtypes import PLAIN
 from stepfuse.graph.model import ARGUMENT, Function, Node
-from stepfuse.graph.support import PLAIN_DTYPES
 from stepfuse.jit.function import NativeFunction
 from stepfuse.partition.executor import Executor
 from stepfuse.partition.regions import Region
@@ -52,7 +52,7 @@ def _lone_fetch(native: NativeFunction) -> Node | None:
     if node.controls or iterator.node.op != ARGUMENT or users != [node]:
         return None
     dtypes = [*node.dtypes, *(value.dtype for value in function.results)]
-    return node if PLAIN_DTYPES.issuperset(dtypes) and not native.streams.are_tensorflows else None
+    return node if PLAIN.issuperset(dtypes) and not native.streams.are_tensorflows else None
 
 
 class _Cut:

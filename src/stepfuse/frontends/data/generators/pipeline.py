@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from stepfuse.backend.tensors import adopt
 from stepfuse.compat import private
-from stepfuse.graph.support import PLAIN_DTYPES
+from stepfuse.graph.dtypes import NUMBERS
 
 # Gives an element as flat tensors, or None at the end, or raises TensorFlow's error.
 Element = Callable[[], list[Any] | None]
@@ -134,7 +134,7 @@ def _source(dataset: tf.data.Dataset) -> Generated | None:
     if not hasattr(dataset, "_stepfuse_generator"):
         return None
     for spec in private.data_nest.flatten(dataset.element_spec):
-        if type(spec) is not tf.TensorSpec or spec.dtype.as_datatype_enum not in PLAIN_DTYPES:
+        if type(spec) is not tf.TensorSpec or spec.dtype.as_datatype_enum not in NUMBERS:
             return None
     generator, arguments = dataset._stepfuse_generator
     return Generated(lambda: generator(*(each.numpy() for each in arguments)), dataset.element_spec)

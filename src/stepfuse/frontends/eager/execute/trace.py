@@ -15,6 +15,7 @@ from stepfuse.compat import private
 from stepfuse.devices.placement import OnGpu
 from stepfuse.frontends.eager.execute.taped import Taped
 from stepfuse.frontends.eager.interpret import graph as graphs
+from stepfuse.graph import model
 from stepfuse.jit.function import NativeFunction
 from stepfuse.jit.rewrites import Role
 
@@ -84,6 +85,10 @@ class Trace:
     def _run(self, program: Call, inputs: list[Tensor], drawn: list[Tensor]) -> Any:
         inputs += drawn + self._captures
         return self.fallback.run(program, None, inputs)
+
+    @property
+    def table_indices(self) -> set[int]:
+        return model.read(self._concrete).table_indices
 
     def operands(self, inputs: list[tf.Tensor]) -> list[Any]:
         """All that the program takes, with zeros for what is drawn."""

@@ -35,7 +35,7 @@ def _dry_run(trace: Trace, globals_: Any, locals_: Any) -> tuple[list[Any], dict
     """The tensors that the trace would bind, and each variable after and before it."""
     inputs = trace.operands(_inputs(trace, globals_, locals_))
     program = trace.program(inputs)
-    handles = variables.handles_among(inputs)
+    handles = variables.handles_among(inputs, trace.table_indices)
     copies = {key: variables.copy(handle) for key, handle in handles.items()}
     outputs = program([copies.get(id(tensor), tensor) for tensor in inputs])
     state = {
