@@ -71,8 +71,8 @@ enum {
     REAL_ROUTINES(X, SUM_POOL_GRADIENT, sum_pool_gradient, ROUTINE_EPILOGUE)
 
 /* Keys and positions are i64.
- * lowest_keys:      (rows, length, count, keys[rows, length]) -> positions[rows, count] in a stable
- *                   ascending order, and [2, length] to work in
+ * lowest_keys:      (rows, length, count, shares, keys[rows, length]) -> positions[rows, count] in a
+ *                   stable ascending order, and [shares * SORTING_WORK, length] to work in
  * search_keys:      (rows, length, count, whether to pass equal keys, keys[rows, length],
  *                   wanted[rows, count]) -> positions[rows, count]
  * first_equal_keys: (count, keys[count]) -> positions[count], and [4 * count] to work in
@@ -82,6 +82,8 @@ enum {
     X(SEARCH_KEYS, search_keys, ROUTINE_PLAIN)                                                     \
     X(FIRST_EQUAL_KEYS, first_equal_keys, ROUTINE_PLAIN)                                           \
     X(TRUE_POSITIONS, true_positions, ROUTINE_PLAIN)
+
+enum { SORTING_WORK = 4 };
 
 /* (outer, length, inner, x[outer, length, inner]) -> the running totals along the middle axis */
 #define SCAN_ROUTINES(X)                                                                           \

@@ -103,9 +103,8 @@ static Value *moved(const TfOp *tf_op, Op op, Value *a, Value *b, int moves)
 Value *regrouped(const TfOp *tf_op, Op op)
 {
     Value *a = input_of_kind(tf_op, 0, VALUE_TENSOR), *b = input_of_kind(tf_op, 1, VALUE_TENSOR);
-    /* It leaves 16-bit floats in their order. */
-    bool moves = makes_rewrites(tf_op->program, STEPFUSE_FOLDING) && !tf_op->program->rounding;
-    Value *result = moves ? moved(tf_op, op, a, b, 0) : combined(op, a, b);
+    Value *result = makes_rewrites(tf_op->program, STEPFUSE_FOLDING) ? moved(tf_op, op, a, b, 0)
+                                                                     : combined(op, a, b);
     result->origin->invocation = tf_op->invocation;
     result->origin->node_number = tf_op->node_number;
     return result;

@@ -52,9 +52,10 @@ Node *leading_positions(Node *x, Node *count, bool is_descending)
     if (static_size(&shape) == 0 || is_filled_with(length, 0))
         return zeros(program, I64, shape);
     Node *keys = is_descending ? binary(OP_XOR, keys_of(x), like(rows, -1)) : keys_of(x);
-    ResultType types[] = {{I64, shape}, {I64, SHAPE(like(rows, 2), length)}};
+    int shares = is_filled_with(rows, 1) ? 1 : program->options.thread_count;
+    ResultType types[] = {{I64, shape}, {I64, SHAPE(like(rows, shares * SORTING_WORK), length)}};
     Node *call =
-        call_results(ROUTINE_LOWEST_KEYS, NODES(rows, length, count, flatten(keys)), types, 2);
+        call_results(ROUTINE_LOWEST_KEYS, NODES(rows, length, count, like(rows, shares), flatten(keys)), types, 2);
     return reshape(call->results.items[0], shape);
 }
 
