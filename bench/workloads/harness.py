@@ -7,7 +7,11 @@ import resource
 import statistics
 import sys
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -61,13 +65,33 @@ def _print_result(times, values):
 
 
 class Stopwatch:
-    """For a whole program: made after its imports, it times everything until `report`."""
+    """For a whole program: made after its imports, it times everything until `report`.
 
-    def __init__(self):
-        self._begin = time.perf_counter()
+    Where a program trains several times, the epochs that have the same number are added up.
+    """
 
-    def report(self, values):
-        _print_result({"work_s": round(time.perf_counter() - self._begin, 3)}, values)
+    def __init__(self) -> None:
+        self._begin = self._epoch_begin = time.perf_counter()
+        self._epoch_s: dict[int, float] = defaultdict(float)
+
+    def begin_epoch(self) -> None:
+        """A pair of calls, since a loop over a timing iterator is traced differently."""
+        self._epoch_begin = time.perf_counter()
+
+    def end_epoch(self, number: int | None = None) -> None:
+        number = len(self._epoch_s) if number is None else number
+        self._epoch_s[number] += time.perf_counter() - self._epoch_begin
+
+    def callback(self, keras: ModuleType) -> Any:
+        """Times the epochs of a `fit`."""
+        return keras.callbacks.LambdaCallback(
+            on_epoch_begin=lambda *_: self.begin_epoch(),
+            on_epoch_end=lambda number, _: self.end_epoch(number),
+        )
+
+    def report(self, values: Iterable[Any]) -> None:
+        work_s = round(time.perf_counter() - self._begin, 3)
+        _print_result({"work_s": work_s, "epoch_s": list(self._epoch_s.values())}, values)
 
 
 def run_example(name):
