@@ -4,10 +4,14 @@ import linecache
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 BENCH = Path(__file__).parent
 WORKLOADS = BENCH / "workloads"
+Finding = dict[str, Any]  # As `stepfuse why --json` writes it.
 PEERS = {"xla": "XLA", "steps": "100 steps per execution", "jax": "JAX", "torch": "PyTorch"}
+NEEDS_TENSORFLOW = re.compile(r"GradientTape|tf\.function|tf_keras|TF_USE_LEGACY_KERAS")
+PROGRAM_TOLERANCE = 0.005
 PROGRAMS_TARGETS = {"cold": 4, "warm": 6}  # Geometric means, counting everything but imports.
 # Under stepfuse, the first row's step takes at most this multiple of the second's.
 RELATIVE_TARGETS = [("regularized_resnet l2", "regularized_resnet plain", 1.05)]
@@ -31,14 +35,15 @@ class Diagnosis:
     is_first: bool = True
     fix: tuple[str, str] | None = None  # The advice applied: a text, and what replaces it.
 
-    def among(self, findings):
+    def among(self, findings: list[Finding]) -> Finding | None:
         for finding in findings[: 1 if self.is_first else None]:
             source = linecache.getline(finding["file"], finding["line"])
             if finding["kind"] == self.kind and re.search(self.source, source):
                 return finding
         return None
 
-    def edit_for(self, finding):
+    def edit_for(self, finding: Finding) -> tuple[str, str]:
+        assert self.fix
         old, new = self.fix
         advised_batch = re.findall(r"to ([\d,]+) or more", finding["advice"])
         return old, new.format(*(size.replace(",", "") for size in advised_batch))
@@ -54,45 +59,69 @@ class Row:
     remedies: tuple[str, ...] = ()  # Forms of tuned_tensorflow.py.
     rewrites: dict[str, str] = field(default_factory=dict)  # Functions of rewrites.py, by library.
     peer_targets: dict[str, float] = field(default_factory=dict)
+    patience: float = 1.5  # A peer with no target is stopped at this multiple of stock's time.
 
     @property
-    def is_program(self):
+    def is_program(self) -> bool:
         return self.name.startswith("programs/")
 
     @property
-    def pairs(self):
+    def pairs(self) -> int:
         """Its targets are medians over this many."""
         return 5 if self.is_program else 3
 
     @property
-    def has_warm_target(self):
+    def has_warm_target(self) -> bool:
         return self.is_program or "warm" in self.compile_s
 
     @property
-    def diagnosis(self):
+    def diagnosis(self) -> Diagnosis | None:
         return DIAGNOSES.get(self.name)
 
-    def command(self):
+    def command(self) -> list[str]:
         return command_of(self.name)
 
-    def peers(self):
+    def peers(self) -> dict[str, list[str]]:
         tuned, rewrites = str(WORKLOADS / "tuned_tensorflow.py"), str(WORKLOADS / "rewrites.py")
         commands = {remedy: [tuned, remedy, *self.command()] for remedy in self.remedies}
         return commands | {library: [rewrites, name] for library, name in self.rewrites.items()}
 
 
-def command_of(name):
+@dataclass(frozen=True, kw_only=True)
+class Program(Row):
+    """A whole program that times its epochs, from any folder."""
+
+    script: Path
+    target: float = 1
+    patience: float = 3
+
+    def command(self) -> list[str]:
+        return [str(self.script)]
+
+    def peers(self) -> dict[str, list[str]]:
+        """Keras on JAX, unless the script's text rules it out."""
+        text = self.script.read_text(errors="replace")
+        may_run = "keras" in text and not NEEDS_TENSORFLOW.search(text)
+        return {"jax": [str(WORKLOADS / "on_jax.py"), *self.command()]} if may_run else {}
+
+
+def command_of(name: str) -> list[str]:
     script, *arguments = name.split()
     return [str(WORKLOADS / f"{script}.py"), *arguments]
 
 
-def _both(name):
+def _both(name: str) -> dict[str, str]:
     return {"jax": f"{name}_jax", "torch": f"{name}_torch"}
 
 
 _XLA, _BOTH = ("xla",), ("xla", "steps")
-_BRANCHING = {"remedies": _BOTH, "rewrites": {"jax": "branching_layer_jax"}}
-_RESNET = {"tolerance": 0.005, "memory": 1.0, "compile_s": {"cold": 4, "warm": 4}, "remedies": _XLA}
+_BRANCHING: dict[str, Any] = {"remedies": _BOTH, "rewrites": {"jax": "branching_layer_jax"}}
+_RESNET: dict[str, Any] = {
+    "tolerance": 0.005,
+    "memory": 1.0,
+    "compile_s": {"cold": 4, "warm": 4},
+    "remedies": _XLA,
+}
 
 ROWS = [
     Row(
@@ -134,7 +163,7 @@ ROWS = [
     Row("small_convnet", 3, tolerance=0.005, memory=None),
     *(Row(f"large_models {form}", 1, 0.005, None) for form in ("resnet", "mobilenet", "dense")),
     *(
-        Row(f"programs/{path.stem}", 1, tolerance=0.005, memory=None)
+        Row(f"programs/{path.stem}", 1, PROGRAM_TOLERANCE, memory=None)
         for path in sorted(WORKLOADS.glob("programs/*.py"))
     ),
 ]

@@ -11,7 +11,7 @@ import sys
 import tables
 import targets
 import why_accuracy
-from measure import Measurement, python, step_ratios
+from measure import FAILURES, Measurement, python, step_ratios
 from rows import CHECKS, PEERS, PROGRAMS_TARGETS, RELATIVE_PAIRS, RELATIVE_TARGETS, ROWS, command_of
 
 
@@ -33,7 +33,7 @@ def main():
     for row in rows:
         try:
             measurements.append(measure(row, options.pairs, ["run", "why", *options.peers]))
-        except subprocess.CalledProcessError:
+        except FAILURES:
             problems.append(f"`{row.name}` failed")
     problems += report_speed(measurements, options.peers)
     problems += report_relative(measurements)

@@ -1,24 +1,29 @@
 """The lines of the benchmark's Markdown tables. Each is a dictionary from heading to cell."""
 
+from collections.abc import Sequence
+
+from measure import Measurement
 from rows import PEERS
 
+Line = dict[str, str]
 
-def number(value):
+
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def times(ratio):
+def times(ratio: float) -> str:
     return f"{number(ratio)}x"
 
 
-def print_table(lines):
+def print_table(lines: Sequence[Line]) -> None:
     if lines:
         for cells in (lines[0], ["---"] * len(lines[0]), *(line.values() for line in lines)):
             print("|", " | ".join(cells), "|")
         print(flush=True)
 
 
-def step_line(measurement, peers):
+def step_line(measurement: Measurement, peers: list[str]) -> Line:
     line = {
         "workload": f"`{measurement.row.name}`",
         "pairs": str(len(measurement.pairs)),
@@ -33,7 +38,7 @@ def step_line(measurement, peers):
     return line
 
 
-def program_line(measurement):
+def program_line(measurement: Measurement) -> Line:
     return {
         "program": f"`{measurement.row.name.removeprefix('programs/')}`",
         "pairs": str(len(measurement.pairs)),
@@ -43,7 +48,7 @@ def program_line(measurement):
     }
 
 
-def whole_run_line(measurement):
+def whole_run_line(measurement: Measurement) -> Line:
     median = measurement.median
     return {
         "workload": f"`{measurement.row.name}`",
