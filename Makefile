@@ -1,5 +1,5 @@
-# `make test`, `test-setup`, `test-matrix`, `demo` and `bench` set up their own virtual environment.
-# The other targets use the tools on PATH.
+# `make test`, `test-setup`, `test-matrix`, `demo` and the `bench` targets set up their own virtual
+# environment. The other targets use the tools on PATH.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL_KERAS_2 = $(BIN)/python $(INSTALL) --no-deps "tf_keras==2.22.*"
 
 .PHONY: dev stand-in test test-setup test-matrix check test-c test-arm test-python test-gpu
-.PHONY: test-clang test-avx2 lint lint-stand-in fuzz fuzz-ops demo bench clean
+.PHONY: test-clang test-avx2 lint lint-stand-in fuzz fuzz-ops demo bench-setup bench bench-long clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
 BUILD ?= build
@@ -142,10 +142,20 @@ demo: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu]"
 	$(BIN)/python examples/demo.py
 
-bench: $(BIN)/python
+# Like Keras 2, these three libraries would install a second flavour of TensorFlow. Modules are
+# byte-compiled now, or the first run that imports one would be charged for it.
+bench-setup: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu,bench]"
-	$(INSTALL_KERAS_2)
-	PATH="$(BIN):$$PATH" python bench/run.py
+	$(BIN)/python -m pip install --quiet --no-deps \
+	    "gpflow==2.11.*" "spektral==1.3.*" "tensorflow-recommenders==0.7.*"
+	$(INSTALL_KERAS_2) --compile
+
+bench: bench-setup
+	@PATH="$(BIN):$$PATH" python bench/programs.py $(BENCH_FLAGS)
+
+bench-long: bench-setup
+	$(BIN)/python -m pip install --quiet torch
+	@PATH="$(BIN):$$PATH" python bench/run.py $(BENCH_FLAGS)
 
 clean:
 	rm -rf build build-* src/stepfuse/libstepfuse.so src/stepfuse/include
