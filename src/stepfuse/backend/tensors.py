@@ -19,6 +19,11 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it holds numbers, or is a tensor of strings."""
+    return is_numeric(value) or (type(value) is private.EagerTensor and value.dtype == tf.string)
+
+
 def adopt(array: Any, device: str | None = None) -> Tensor:
     """A host tensor that may share the memory of `array`, which nobody else may write to."""
     return private.EagerTensor(np.asarray(array), device)  # TensorFlow 2.19 crashes on a scalar.

@@ -18,6 +18,20 @@ from stepfuse.compat import private
 
 Method = Callable[..., Any]
 _SERIALIZED, _SITE = "data.serialization", "eager.execute.library_calls:as_site"
+_STAGES = {
+    "gen_dataset_ops": """tensor_slice_dataset tensor_dataset range_dataset zip_dataset map_dataset
+        parallel_map_dataset_v2 filter_dataset flat_map_dataset interleave_dataset
+        parallel_interleave_dataset_v4 batch_dataset_v2 parallel_batch_dataset
+        padded_batch_dataset_v2 take_dataset skip_dataset shard_dataset repeat_dataset
+        prefetch_dataset options_dataset""",
+    "experimental_dataset_ops": """legacy_parallel_interleave_dataset_v2 group_by_window_dataset
+        unbatch_dataset assert_cardinality_dataset""",
+}
+_REMEMBERED_STAGES = "".join(
+    f"{module}.{op} data.recipes:remembering\n"
+    for module in _STAGES
+    for op in _STAGES[module].split()
+)
 
 
 def _for_keras(package: str, model: str, version: str) -> str:
@@ -80,6 +94,10 @@ PATCHES = {
         tensorflow:raw_ops.RegisterDataset {_SERIALIZED}:given_original
         tensorflow:raw_ops.RegisterDatasetV2 {_SERIALIZED}:given_original
         tensorflow:raw_ops.SnapshotDatasetV2 {_SERIALIZED}:given_original
+        StaticHashTable._create_resource data.tables:marking_static
+        gen_dataset_ops.cache_dataset_v2 data.recipes:remembering_cache
+        {_REMEMBERED_STAGES}
+        Dataset.__iter__ data.rebatching:iterating
         Dataset.__iter__ data.slices:iterating
         ShuffleDataset.__init__ data.slices:sharing_seeds
         Dataset.__iter__ data.generators:iterating

@@ -87,12 +87,15 @@ _TENSORFLOW = {
     "SessionCallable": "tensorflow.python.client.session:BaseSession._Callable _session",
     "ScopedTFBuffer": f"{_FRAMEWORK}.c_api_util:ScopedTFBuffer",
     # Datasets.
-    "gen_dataset_ops": f"{_OPS}.gen_dataset_ops dataset_cardinality iterator_get_next",
+    "gen_dataset_ops": f"{_OPS}.gen_dataset_ops dataset_cardinality iterator_get_next"
+    " shuffle_dataset_v3",
     "experimental_dataset_ops": f"{_OPS}.gen_experimental_dataset_ops",
     "data_nest": "tensorflow.python.data.util.nest flatten flatten_up_to",
     "Dataset": "tensorflow:data.Dataset input_datasets:_inputs() _variant_tensor _flat_types"
     " _variant_tensor_attr= _common_args _options_attr",
     "Options": "tensorflow:data.Options _to_proto()",
+    "options_proto": "tensorflow.core.framework.dataset_options_pb2:Options",
+    "StaticHashTable": "tensorflow:lookup.StaticHashTable",
     "OwnedIterator": f"{_DATA}.iterator_ops:OwnedIterator _create_iterator(...) _type_spec"
     " _iterator_resource _flat_output_types _flat_output_shapes _element_spec= _dataset="
     " _get_next_call_count=",

@@ -12,7 +12,7 @@ from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.graph import signature as signatures
 from stepfuse.graph.cost import OpCounter
-from stepfuse.graph.model import ARGUMENT, Function
+from stepfuse.graph.model import ARGUMENT, Function, Node
 from stepfuse.graph.signature import InputType, Signature
 from stepfuse.graph.support import Support, UnsupportedOp, calls_xla
 from stepfuse.jit import policy
@@ -209,6 +209,9 @@ class Partitioned:
         kinds = enumerate(self.function.nodes[-1].source.function_type.flat_outputs)
         handles = ((at, private.handle_data(kind.dtype)) for at, kind in kinds)
         self._handles = [(at, data) for at, data in handles if data]
+
+    def is_native(self, node: Node) -> bool:
+        return any(node in each.region.members for each in self._regions)
 
     def watch_loops(self) -> None:
         """One call may be the whole training, so a region in a loop learns while it lasts."""

@@ -33,16 +33,33 @@ def with_native_regions(make_dataset: Method, attribute: str) -> Method:
         concrete = kwargs.get(attribute)
         # A dataset op that is traced may be saved, so it keeps the original.
         is_eager = settings.enabled and tf.executing_eagerly()
-        if is_eager and args and isinstance(concrete, private.ConcreteFunction):
+        source = args[0] if args else kwargs.get("input_dataset")
+        if is_eager and isinstance(concrete, private.ConcreteFunction):
             with report.catching_faults():
-                if split := _partitioned(concrete, args[0], "num_parallel_calls" in kwargs):
-                    derived = checking(concrete, split) if settings.verify else split.call
-                    vars(concrete).setdefault("_stepfuse_derived", []).extend([split, derived])
-                    serialization.derived_functions_exist.set()
-                    kwargs[attribute] = derived.name
+                if "_stepfuse_split" not in vars(concrete):
+                    _derive(concrete, source, "num_parallel_calls" in kwargs)
+                if concrete._stepfuse_split:
+                    kwargs[attribute] = concrete._stepfuse_derived[-1].name
         return make_dataset(*args, **kwargs)
 
     return make
+
+
+def _derive(concrete: Any, source: Any, is_parallel: bool) -> None:
+    concrete._stepfuse_split = None
+    if split := _partitioned(concrete, source, is_parallel):
+        derived = checking(concrete, split) if settings.verify else split.call
+        vars(concrete).setdefault("_stepfuse_derived", []).append(derived)
+        serialization.derived_functions_exist.set()
+        concrete._stepfuse_split = split
+
+
+def has_native_loops(dataset: tf.data.Dataset) -> bool:
+    """Whether every loop in the function of this `map` is inside a region."""
+    split = vars(private.map_func(dataset).function).get("_stepfuse_split")
+    return bool(
+        split and all(split.is_native(it) for it in split.function.nodes if "body" in it.callees)
+    )
 
 
 def _partitioned(concrete: Any, source: Tensor, is_parallel: bool) -> Partitioned | None:

@@ -17,6 +17,7 @@ from stepfuse.compat import private
 # What only TensorFlow's own iterator has, in the order of `fetch`'s arguments.
 _ACCESSORS = ("iterator_resource", "flat_output_types", "flat_output_shapes")
 _OF_STOCK = [private.SPELLED[name] for name in _ACCESSORS]
+_DELAY_SECONDS = 0.005  # Lets the caller drop its reference first, so that a timer thread frees it.
 
 
 class NeedsTensorFlow(Exception):
@@ -107,6 +108,25 @@ class DirectIterator(private.OwnedIterator):
 
 
 _by_proxy = weakref.WeakValueDictionary[int, DirectIterator]()
+
+
+def is_dense(dataset: tf.data.Dataset) -> bool:
+    return all(type(spec) is tf.TensorSpec for spec in tf.nest.flatten(dataset.element_spec))
+
+
+def free_after(owner: object, held: list[Any]) -> None:
+    """Empties `held`, the resource of an iterator, on another thread once `owner` is gone.
+
+    Freeing an iterator waits for its autotuning thread, which sleeps for twice as long each time
+    and is not woken. So a fast epoch could be followed by a wait as long as itself.
+    """
+    weakref.finalize(owner, _free_later, held).atexit = False
+
+
+def _free_later(held: list[Any]) -> None:
+    # Python refuses new threads as it shuts down. The iterator is then freed here.
+    with contextlib.suppress(RuntimeError):
+        threading.Timer(_DELAY_SECONDS, held.clear).start()
 
 
 def fetch(resource: tf.Tensor, dtypes: Sequence[Any], shapes: Sequence[Any]) -> list[Any] | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from stepfuse.backend.rows import Rows
 from stepfuse.backend.tensors import Tensors, adopt, snapshot
 from stepfuse.compat import private
 from stepfuse.frontends.arguments import describe
@@ -106,9 +107,9 @@ class ArrayFeed(Feed):
 
     def __init__(self, data: Any, batch_size: int, orders: Iterator[Any], count: int = 0) -> None:
         self.tensors = tf.nest.flatten(data)
-        self._views = [np.asarray(memoryview(tensor)) for tensor in self.tensors]
-        self.full_shapes = tuple((batch_size, *view.shape[1:]) for view in self._views)
-        self.full_batches, rest = divmod(count or len(self._views[0]), batch_size)
+        self._columns = [*map(Rows, self.tensors)]
+        self.full_shapes = tuple((batch_size, *shape[1:]) for shape in shapes_of(self.tensors))
+        self.full_batches, rest = divmod(count or len(self.tensors[0]), batch_size)
         varying = tuple((None, *shape[1:]) for shape in self.full_shapes)
         super().__init__(data, varying if rest else self.full_shapes)
         self._batch_size = batch_size
@@ -143,8 +144,8 @@ class ArrayFeed(Feed):
         rows = self._order[first : first + self._batch_size]
         self.position += 1
         if may_share and self._is_in_order:
-            return [adopt(view[first : first + len(rows)]) for view in self._views]
-        return [adopt(view.take(rows, axis=0)) for view in self._views]
+            return [column.share(first, len(rows)) for column in self._columns]
+        return [column.take(rows) for column in self._columns]
 
     def _has_batch(self) -> bool:
         if self.position * self._batch_size >= len(self._order):

@@ -1,18 +1,14 @@
 """Spares making and freeing a tf.data iterator between epochs, where nobody can tell."""
 
-import contextlib
 import inspect
-import threading
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.data.iterator import DirectIterator
+from stepfuse.frontends.data.iterator import DirectIterator, free_after
 
-_DELAY_SECONDS = 0.005  # Lets the caller drop its reference first, so that a timer thread frees it.
 # Stages that may open files or run Python as their iterator is made or freed, or that hide others.
 _OPAQUE = ("FlatMap", "Generator", "Interleave", "Snapshot", "Variant")
 # Stages that draw a seed as their iterator is made.
@@ -20,11 +16,8 @@ _SEEDED = ("Random", "Shuffle")
 
 
 def free_in_background(iterator: Any, dataset: tf.data.Dataset) -> None:
-    """Freeing an iterator waits for its autotuning thread, which sleeps for twice as long each time
-    and is not woken. So a fast epoch could be followed by a wait as long as itself."""
     if type(iterator) is not DirectIterator and _lacks(dataset, _OPAQUE):
-        held = [private.iterator_resource(iterator)]
-        weakref.finalize(iterator, _free_later, held).atexit = False
+        free_after(iterator, [private.iterator_resource(iterator)])
 
 
 def end_epoch(epoch: Any, executions: Iterator[Any]) -> None:
@@ -49,9 +42,3 @@ def _lacks(dataset: tf.data.Dataset, kinds: tuple[str, ...]) -> bool:
         return False
     is_on_disk = type(dataset) is private.CacheDataset and private.filename(dataset).numpy() != b""
     return not is_on_disk and all(_lacks(each, kinds) for each in private.input_datasets(dataset))
-
-
-def _free_later(references: list[Any]) -> None:
-    # Python refuses new threads as it shuts down. The iterator is then freed here.
-    with contextlib.suppress(RuntimeError):
-        threading.Timer(_DELAY_SECONDS, references.clear).start()

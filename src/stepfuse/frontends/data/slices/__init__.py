@@ -8,9 +8,10 @@ from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.diagnostics import report
 from stepfuse.frontends.activity import is_active
+from stepfuse.frontends.data import recipes
+from stepfuse.frontends.data.shuffles import SharedShuffle
 from stepfuse.frontends.data.slices import evaluating, reading, sources, stages
 from stepfuse.frontends.data.slices.plan import Plan
-from stepfuse.frontends.data.slices.shuffles import SharedShuffle
 
 _LARGEST_ROW = 1 << 16  # Bytes. On its own, tf.data may hand over a row without copying it.
 
@@ -29,12 +30,19 @@ def sharing_seeds(stock: Method) -> Method:
     def initialize(self: tf.data.Dataset, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
         with report.catching_faults():
-            source = reading.read(private.input_dataset(self)) if is_active() else None
-            source = source and stages.as_rows(source)
-            if source and source.can_shuffle and source.source.is_large(len(source.rows)):
+            if is_active() and _can_follow(private.input_dataset(self)):
                 self._stepfuse_shuffle = SharedShuffle(self)
 
     return initialize
+
+
+def _can_follow(dataset: tf.data.Dataset) -> bool:
+    """Whether we may come to iterate a shuffle of it, in this way or another."""
+    if recipes.is_replayable(private.variant_tensor(dataset)):
+        return True
+    source = reading.read(dataset)
+    source = source and stages.as_rows(source)
+    return bool(source and source.can_shuffle and source.source.is_large(len(source.rows)))
 
 
 def profitable_plan(dataset: tf.data.Dataset) -> Plan | None:

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.backend import ops
+from stepfuse.backend import core, ops
 from stepfuse.backend.tensors import Tensor, adopt
 from stepfuse.devices.placement import OnGpu
 from stepfuse.frontends.data.slices.pipeline import Pipeline
 from stepfuse.frontends.data.slices.sources import CALL_COST
+from stepfuse.frontends.data.tables import captures_only_constants
 from stepfuse.graph import model
 from stepfuse.graph.cost import OpCounter
+from stepfuse.graph.dtypes import STRING
 from stepfuse.jit import policy
 from stepfuse.jit.function import NativeFunction
 from stepfuse.jit.rewrites import Role
@@ -39,7 +41,10 @@ class Mapping:
         graphs = [(model.read(function), calls) for function, calls in maps]
         functions = [graph for graph, _ in graphs]
         self._is_seeded = any(function.seeded for function in functions)
-        self._is_possible = _draws_alike(pipeline, functions) and all(map(_is_movable, functions))
+        self._is_possible = _draws_alike(pipeline, functions)
+        self._is_possible &= all(map(captures_only_constants, (function for function, _ in maps)))
+        self._is_possible &= not any(any(ops.support().unsupported_ops(it)) for it in functions)
+        self._is_possible &= not any(map(_calls_out, functions[: _maps_that_move(pipeline)]))
         self._saving = rows * pipeline.source.cost + self._batches * _FETCH_COST
         self._saving += sum(
             calls * (CALL_COST + OpCounter().count(graph.nodes) * policy.OP_SAVING)
@@ -90,8 +95,14 @@ def _draws_alike(pipeline: Pipeline, functions: list[model.Function]) -> bool:
     return not (is_cached or is_reordered)
 
 
-def _is_movable(function: model.Function) -> bool:
-    """Whether it compiles whole, and nothing can tell when it runs."""
-    has_variables = any(value.dtype == tf.resource for value in function.arguments)
-    unsupported_ops = ops.support().unsupported_ops(function)
-    return not (has_variables or any(unsupported_ops))
+def _maps_that_move(pipeline: Pipeline) -> int:
+    """How many of the functions run for each row, or at another time than on stock."""
+    return max(len(pipeline.row_functions), pipeline.cached_maps, pipeline.reordered_maps)
+
+
+def _calls_out(function: model.Function) -> bool:
+    """Whether it works on strings or has an op that we lack. Those may reject a row."""
+    working = (
+        node for node in function.walk() if node.op not in ("Const", "Identity", "Assert", "NoOp")
+    )
+    return any(node.op not in core.lowered_ops() or STRING in node.dtypes for node in working)

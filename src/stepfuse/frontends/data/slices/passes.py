@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stepfuse.frontends.data.shuffles import SharedShuffle
 from stepfuse.frontends.data.slices.pipeline import Epochs, Pipeline
-from stepfuse.frontends.data.slices.shuffles import SharedShuffle
 
 
 class Pass:

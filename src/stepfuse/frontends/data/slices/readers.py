@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from stepfuse.backend.tensors import adopt
+from stepfuse.backend.rows import Rows
 from stepfuse.frontends.data.slices.mapping import Mapping
 from stepfuse.frontends.data.slices.pipeline import Pipeline
 from stepfuse.frontends.data.slices.sources import Batches, is_plain
@@ -27,7 +27,7 @@ def reader_for(pipeline: Pipeline) -> Reader:
 
 class _Gathering:
     def __init__(self, pipeline: Pipeline) -> None:
-        self._views = [np.asarray(memoryview(tensor)) for tensor in pipeline.source.tensors]
+        self._columns = [*map(Rows, pipeline.source.tensors)]
         self._is_batched = bool(pipeline.batch_size)
 
     def is_profitable(self) -> bool:
@@ -38,7 +38,7 @@ class _Gathering:
 
     def _gather(self, rows: Any) -> list[Any]:
         index = rows if self._is_batched else rows[0]
-        return [adopt(view.take(index, axis=0)) for view in self._views]
+        return [column.take(index) for column in self._columns]
 
 
 class _WholeBatches:

@@ -5,8 +5,9 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.backend import ops
-from stepfuse.backend.tensors import Tensor, is_numeric
+from stepfuse.backend.tensors import Tensor, is_plain
 from stepfuse.compat import private
+from stepfuse.frontends.data.iterator import is_dense
 from stepfuse.frontends.data.slices import sources, stages, windows
 from stepfuse.frontends.data.slices.pipeline import Pipeline, whole
 
@@ -16,7 +17,7 @@ def read(dataset: tf.data.Dataset) -> Pipeline | None:
     while type(dataset) in stages.STAGES:
         later.append(dataset)
         dataset = private.input_dataset(dataset)
-    if type(dataset) not in _SOURCES or not stages.is_dense(dataset):
+    if type(dataset) not in _SOURCES or not is_dense(dataset):
         return None
     pipeline: Pipeline | None = _SOURCES[type(dataset)](dataset)
     for stage in reversed(later):
@@ -37,7 +38,7 @@ def _single(dataset: tf.data.Dataset) -> Pipeline | None:
 def _are_ours(tensors: list[Tensor]) -> bool:
     """TensorFlow keeps a copy on the host of a tensor that a dataset has taken from the GPU."""
     here = ops.host(), ops.gpu()
-    return all(is_numeric(tensor) and tensor.device in here for tensor in tensors)
+    return all(is_plain(tensor) and tensor.device in here for tensor in tensors)
 
 
 def _range(dataset: tf.data.Dataset) -> Pipeline:

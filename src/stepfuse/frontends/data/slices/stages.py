@@ -6,16 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
+from stepfuse.frontends.data import recipes
+from stepfuse.frontends.data.iterator import is_dense
 from stepfuse.frontends.data.slices import evaluating, sources
 from stepfuse.frontends.data.slices.pipeline import Epochs, Pipeline, whole
+from stepfuse.graph import model
+from stepfuse.graph.dataset_loops import selection
 
 ENDLESS = 1 << 60
-# Options under which tf.data may give the elements that it gives without them.
-_HARMLESS_OPTIONS = {"autotune_options", "deterministic", "distribute_options", "threading_options"}
-
-
-def is_dense(dataset: tf.data.Dataset) -> bool:
-    return all(type(spec) is tf.TensorSpec for spec in tf.nest.flatten(dataset.element_spec))
 
 
 def as_rows(pipeline: Pipeline) -> Pipeline:
@@ -109,9 +107,19 @@ def _map(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
         return None
     function = private.map_func(stage).function
     pipeline = _reading_ahead(pipeline, 1)  # TensorFlow runs it in parallel, asked to or not.
+    if sources.is_plain(pipeline) and (columns := _chosen_columns(pipeline, function)):
+        dtypes = [column.dtype for column in columns]
+        return replace(pipeline, source=sources.Slices(columns), dtypes=dtypes)
     if pipeline.batch_size:
         return replace(pipeline, batch_maps=(*pipeline.batch_maps, function))
     return replace(pipeline, row_maps=(*pipeline.row_maps, function))
+
+
+def _chosen_columns(pipeline: Pipeline, function: Any) -> list[Any]:
+    """If the function only picks among its arguments."""
+    if function.captured_inputs:
+        return []
+    return [pipeline.source.tensors[at] for at in selection(model.read(function)) or ()]
 
 
 def _prefetch(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline:
@@ -132,9 +140,8 @@ def _cache(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
 
 
 def _options(pipeline: Pipeline, stage: tf.data.Dataset) -> Pipeline | None:
-    groups = private.to_proto(private.options_attr(stage)).ListFields()
-    chosen = {field.name for field, value in groups if not field.message_type or value.ListFields()}
-    return pipeline if chosen <= _HARMLESS_OPTIONS else None
+    options = private.to_proto(private.options_attr(stage))
+    return pipeline if recipes.are_harmless(options, may_reorder=True) else None
 
 
 STAGES: dict[type, Any] = {

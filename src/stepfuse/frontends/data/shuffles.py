@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
+from stepfuse.frontends.data import recipes
 
 _POSITION_KEY = b"epoch_num_random_samples"
 
@@ -58,6 +59,18 @@ class SharedShuffle:
             if _Checkpoint(latest).pairs != checkpoint.pairs + since:
                 self._restore(latest)
 
+    @contextlib.contextmanager
+    def replaying(self, position: Any, goes_on: bool) -> Iterator[None]:
+        """In this block the seeds are those after `position`. Unless the block's iterator
+        `goes_on` to later epochs, the generator is then put back."""
+        latest = self.position()
+        self._restore(position)
+        try:
+            yield
+        finally:
+            if not goes_on:
+                self._restore(latest)
+
     @functools.cached_property
     def _probe(self) -> Any:
         """Any iterator's checkpoint holds the generator's position, and this one's little else."""
@@ -76,12 +89,9 @@ class SharedShuffle:
         )
 
     def _variant(self, source: Any, buffer_size: Any, like: Any) -> Any:
-        return tf.raw_ops.ShuffleDatasetV3(
-            input_dataset=private.variant_tensor(source),
-            buffer_size=buffer_size,
-            **self._options,
-            **private.common_args(like),
-        )
+        given = {"input_dataset": private.variant_tensor(source), "buffer_size": buffer_size}
+        arguments = given | self._options | private.common_args(like)
+        return recipes.remembered(private.gen_dataset_ops.shuffle_dataset_v3, arguments, self)
 
 
 class _Checkpoint:
