@@ -76,6 +76,7 @@ PATCHES = {
         Function.__call__ function.dispatch_cache:with_cache
         Dataset._variant_tensor function.dataset_loops:remembering_dataset
         ResourceVariable.numpy weights:reading_directly
+        tensorflow:ragged.constant ragged:making_constants
         pywrap_tfe.TF_ListPhysicalDevices .devices.xla_options:with_options
         pywrap_tfe.TFE_NewContext .devices.xla_options:with_options
 

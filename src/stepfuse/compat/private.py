@@ -80,7 +80,8 @@ _TENSORFLOW = {
     " get_resource_handle_data",
     "kernels_for_op": f"{_FRAMEWORK}.kernels:get_registered_kernels_for_op",
     "op_def_registry": f"{_FRAMEWORK}.op_def_registry get",
-    "py_functions": f"{_OPS}.script_ops:_py_funcs insert",
+    "py_functions": f"{_OPS}.script_ops:_py_funcs insert get",
+    "EagerFunc": f"{_OPS}.script_ops:EagerFunc _func",
     "tensor_protos": "tensorflow.core.framework.tensor_pb2 TensorProto VariantTensorDataProto",
     # Sessions.
     "BaseSession": "tensorflow.python.client.session:BaseSession _do_run(...) _closed",
@@ -106,7 +107,7 @@ _TENSORFLOW = {
     "FlatMapDataset": f"{_DATA}.flat_map_op:_FlatMapDataset _map_func",
     "MapDataset": f"{_DATA}.map_op:_MapDataset _map_func",
     "OptionsDataset": f"{_DATA}.dataset_ops:_OptionsDataset",
-    "ParallelMapDataset": f"{_DATA}.map_op:_ParallelMapDataset _map_func",
+    "ParallelMapDataset": f"{_DATA}.map_op:_ParallelMapDataset _map_func _num_parallel_calls",
     "PrefetchDataset": f"{_DATA}.prefetch_op:_PrefetchDataset _buffer_size",
     "RangeDataset": f"{_DATA}.range_op:_RangeDataset _start _stop _step _output_type",
     "RepeatDataset": f"{_DATA}.repeat_op:_RepeatDataset _count",
@@ -159,7 +160,7 @@ NAMES["signals"] = {"signal_module": "_signal valid_signals"}  # Python's own.
 # Names that are only compared with others, so cannot be probed. First, attributes of graphs.
 MUST_USE_XLA, NO_INLINE, COLOCATION = "_XlaMustCompile", "_noinline", "_class"
 LOWERS_CONTROL_FLOW, GRADIENT_OVERRIDE = "_lower_using_switch_merge", "_gradient_op_type"
-READ_VARIABLES = "_ReadVariablesOp"
+READ_VARIABLES, KERNEL_LABEL = "_ReadVariablesOp", "_kernel"
 SEND_PREFIX, TRACE_LEVEL_SYMBOL = "_send_", "_ZN3tsl8profiler8internal13g_trace_levelE"
 TENSOR_ATTACHMENTS = ("_keras_mask", "_keras_logits")  # Keras hangs tensors on tensors as these.
 MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"

@@ -18,7 +18,7 @@ from stepfuse.graph.model import READING_A_TABLE, Node
 UNKNOWN = -1  # As an extent or a rank. Lower extents are the question's symbols.
 _OPERAND_DTYPES = dtypes.PLAIN | dtypes.COMPLEX
 # Attributes of ops that keep state, or run Python, whatever their definition says.
-_NOT_PURE = frozenset({"seed", "shared_name", "token", "_kernel"})
+_NOT_PURE = frozenset({"seed", "shared_name", "token"})
 _NOT_KERNELS = frozenset({"Const", "Placeholder", "PlaceholderV2"})
 _STAND_INS = (101, 1009)  # Sizes for the first symbol, which no op is likely to make up.
 
@@ -38,19 +38,22 @@ def registered(op: str) -> list[Any]:
 
 def is_callable(node: Node, beside_gpu: bool) -> bool:
     """Whether its CPU kernel, run at any time and any number of times, gives stock's result."""
-    reads_table = node.op in READING_A_TABLE
-    if (node.is_stateful and not reads_table) or node.callees or node.op in _NOT_KERNELS:
+    operands = [value.dtype for value in node.inputs[node.op in READING_A_TABLE :]]
+    if not (node.dtypes and _OPERAND_DTYPES.issuperset([*operands, *node.dtypes])) or node.callees:
         return False
-    operands = [value.dtype for value in node.inputs[reads_table:]]
-    if not (node.dtypes and _OPERAND_DTYPES.issuperset([*operands, *node.dtypes])):
-        return False
-    return _NOT_PURE.isdisjoint(node.definition.attr) and runs_on_the_cpu(node.op, beside_gpu)
+    return private.KERNEL_LABEL not in node.definition.attr and may_be_callable(node.op, beside_gpu)
 
 
-def runs_on_the_cpu(op: str, beside_gpu: bool) -> bool:
-    """Whether stock runs it there. A GPU's kernel may give another, equally right, answer."""
+@functools.cache
+def may_be_callable(op: str, beside_gpu: bool) -> bool:
+    """As far as its name tells. A GPU's kernel may give another, equally right, answer."""
+    definition = private.op_def_registry.get(op)
+    if definition is None or op in _NOT_KERNELS:
+        return False
+    is_pure = not definition.is_stateful and _NOT_PURE.isdisjoint(it.name for it in definition.attr)
     devices = {kernel.device_type for kernel in registered(op)}
-    return devices == {"CPU"} if beside_gpu else "CPU" in devices
+    runs_on_the_cpu = devices == {"CPU"} if beside_gpu else "CPU" in devices
+    return runs_on_the_cpu and (is_pure or op in READING_A_TABLE)
 
 
 def describe(node: Node, question: Sequence[int]) -> list[int]:

@@ -137,6 +137,13 @@ def fetch(resource: tf.Tensor, dtypes: Sequence[Any], shapes: Sequence[Any]) -> 
         return None
 
 
+def take_from(iterator: tf.data.Iterator) -> list[Any] | None:
+    """The same for any eager iterator of dense elements."""
+    if type(iterator) is DirectIterator:
+        return iterator.take()
+    return fetch(*(getattr(iterator, name) for name in _OF_STOCK))
+
+
 def behind(tensor: tf.Tensor) -> DirectIterator | None:
     """If this is the resource of a proxy, its iterator."""
     return _by_proxy.get(id(tensor))

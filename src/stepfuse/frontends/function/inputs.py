@@ -5,7 +5,6 @@ Python runs those parts. In TensorFlow's executor they would take far longer tha
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -20,6 +19,7 @@ from stepfuse.graph.devices import is_local
 from stepfuse.graph.dtypes import PLAIN
 from stepfuse.graph.model import ARGUMENT, Function, Node
 from stepfuse.jit.function import NativeFunction
+from stepfuse.jit.parts import compilable
 from stepfuse.partition.executor import Executor
 from stepfuse.partition.regions import Region
 
@@ -88,7 +88,7 @@ class _Cut:
             calls[Region.of_nodes(function, [node], node.inputs)] = functools.partial(_next, *kinds)
         calls |= {loop.region: loop for loop in loops}
         # Beside a loop, the rest of the function runs too seldom to be worth compiling.
-        rest: Callable[[Function], Call] = DerivedFunction if loops else _compilable
+        rest: Callable[[Function], Call] = DerivedFunction if loops else compilable
         return Executor(function, calls, rest)
 
 
@@ -97,21 +97,3 @@ def _next(dtypes: list[tf.DType], shapes: list[tf.TensorShape], inputs: Tensors)
     if (batch := iterator.take() if iterator else fetch(resource, dtypes, shapes)) is None:
         raise _EndOfInput(resource)
     return batch
-
-
-def _compilable(body: Function) -> NativeFunction:
-    """Like any function, it may run whole as native code, in regions, or on TensorFlow."""
-    derived, source = DerivedFunction(body), body.nodes[-1].source
-    graph = _Proxy(source.graph, inputs=[value.traced() for value in body.arguments])
-    own = {"cached_definition": derived.cached_definition, "call_flat": lambda *it: derived(it)}
-    return NativeFunction(_Proxy(source, graph=graph, **own))
-
-
-class _Proxy:
-    """An object with some attributes replaced. It keeps the traced graph, which knows the lines."""
-
-    def __init__(self, target: Any, **replaced: Any) -> None:
-        vars(self).update(replaced, _target=target)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._target, name)

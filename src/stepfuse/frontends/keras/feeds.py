@@ -13,7 +13,9 @@ from stepfuse.compat import private
 from stepfuse.frontends.arguments import describe
 from stepfuse.frontends.data.iterator import DirectIterator, fetch
 
-Shapes = tuple[Any, ...]  # For each tensor of a batch, its extents, or None if its rank is unknown.
+# For each tensor of a batch: its extents, None if its rank is unknown, or a composite one's spec.
+Shapes = tuple[Any, ...]
+_SPECS = (tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec)
 
 
 class Feed:
@@ -36,11 +38,15 @@ class Feed:
     def pause(self) -> None:
         """An epoch has ended, perhaps with batches left."""
 
+    def shapes_of(self, batch: Tensors) -> Shapes:
+        """Of the batch that was taken last."""
+        return tuple([private.shape_tuple(tensor) for tensor in batch])
+
     def spec(self, shapes: Shapes) -> Any:
         """The structure of a batch, holding TensorSpecs of these shapes."""
         remaining = iter(shapes)
         return tf.nest.map_structure(
-            lambda dtype: dtype and tf.TensorSpec(next(remaining), dtype), self._structure
+            lambda dtype: dtype and _spec_of(next(remaining), dtype), self._structure
         )
 
     def __iter__(self) -> "Feed":
@@ -72,8 +78,9 @@ class DatasetFeed(Feed):
 
     def __init__(self, iterator: Any) -> None:
         specs = tf.nest.flatten(iterator.element_spec)
-        shapes = tuple(None if spec.shape.rank is None else tuple(spec.shape) for spec in specs)
-        super().__init__(iterator.element_spec, shapes)
+        super().__init__(iterator.element_spec, tuple(map(_shape_in, specs)))
+        self._is_dense = all(type(spec) is tf.TensorSpec for spec in specs)
+        self._last_shapes: Shapes = ()  # Of a batch with ragged or sparse tensors.
         self._iterator = iterator
         self._dtypes = [spec.dtype.as_datatype_enum for spec in specs]
         self._unknown_shapes = [None] * len(specs)
@@ -82,7 +89,7 @@ class DatasetFeed(Feed):
     @staticmethod
     def accepts(iterator: Any) -> bool:
         return isinstance(iterator, tf.data.Iterator) and all(
-            type(spec) is tf.TensorSpec for spec in tf.nest.flatten(iterator.element_spec)
+            type(spec) in _SPECS for spec in tf.nest.flatten(iterator.element_spec)
         )
 
     def take(self) -> list[Any] | None:
@@ -90,9 +97,22 @@ class DatasetFeed(Feed):
             return self._iterator.take()
         if self._ended:
             return None
-        batch = fetch(private.iterator_resource(self._iterator), self._dtypes, self._unknown_shapes)
+        resource = private.iterator_resource(self._iterator)
+        batch = (
+            fetch(resource, self._dtypes, self._unknown_shapes) if self._is_dense else self._parts()
+        )
         self._ended = batch is None
         return batch
+
+    def _parts(self) -> list[Any] | None:
+        if (element := next(self._iterator, None)) is None:
+            return None
+        tensors = tf.nest.flatten(element)
+        self._last_shapes = tuple(_shape_in(tf.type_spec_from_value(each)) for each in tensors)
+        return tf.nest.flatten(tensors, expand_composites=True)
+
+    def shapes_of(self, batch: Tensors) -> Shapes:
+        return self._last_shapes or super().shapes_of(batch)
 
     def pause(self) -> None:
         if type(self._iterator) is DirectIterator:
@@ -108,7 +128,7 @@ class ArrayFeed(Feed):
     def __init__(self, data: Any, batch_size: int, orders: Iterator[Any], count: int = 0) -> None:
         self.tensors = tf.nest.flatten(data)
         self._columns = [*map(Rows, self.tensors)]
-        self.full_shapes = tuple((batch_size, *shape[1:]) for shape in shapes_of(self.tensors))
+        self.full_shapes = tuple((batch_size, *shape[1:]) for shape in self.shapes_of(self.tensors))
         self.full_batches, rest = divmod(count or len(self.tensors[0]), batch_size)
         varying = tuple((None, *shape[1:]) for shape in self.full_shapes)
         super().__init__(data, varying if rest else self.full_shapes)
@@ -154,5 +174,11 @@ class ArrayFeed(Feed):
         return len(self._order) > 0
 
 
-def shapes_of(batch: Tensors) -> Shapes:
-    return tuple([private.shape_tuple(tensor) for tensor in batch])
+def _spec_of(shape: Any, dtype: tf.DType) -> tf.TypeSpec:
+    return shape if isinstance(shape, tf.TypeSpec) else tf.TensorSpec(shape, dtype)
+
+
+def _shape_in(spec: tf.TypeSpec) -> Any:
+    if type(spec) is not tf.TensorSpec:
+        return spec
+    return None if spec.shape.rank is None else tuple(spec.shape)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from stepfuse.compat import private
 from stepfuse.frontends.keras import calls
 from stepfuse.frontends.keras.dialect import Dialect
-from stepfuse.frontends.keras.feeds import ArrayFeed, Feed, Shapes, shapes_of
+from stepfuse.frontends.keras.feeds import ArrayFeed, Feed, Shapes
 from stepfuse.frontends.keras.metrics import Metrics
 from stepfuse.frontends.keras.step import Step
 from stepfuse.jit import policy
@@ -131,7 +131,7 @@ class StepFunction:
             expected = 0  # These calls count for the form that repeats, so only that compiles.
         if (batch := self._take(feed)) is None:
             return None
-        step = self._step(feed, shapes_of(batch))
+        step = self._step(feed, feed.shapes_of(batch))
         if expected:
             step.direct.native.expect(expected)
         outputs = step.run(batch)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from stepfuse.backend.tensors import is_numeric, snapshot
+from stepfuse.backend.tensors import is_plain, snapshot
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
@@ -181,8 +181,10 @@ def _is_simple(arguments: dict[str, Any]) -> bool:
 def _tensors_of(arguments: dict[str, Any]) -> Any:
     """The whole data as Keras would batch it, or None if Keras must see it to judge it."""
     x, y, weights = (arguments.get(name) for name in ("x", "y", "sample_weight"))
+    if type(x) is list and x and y is None and weights is None and {*map(type, x)} == {str}:
+        x = np.asarray(x)
     given = tf.nest.flatten([part for part in (x, y, weights) if part is not None])
-    if x is None or not all(is_numeric(leaf) or _is_pandas(leaf) for leaf in given):
+    if x is None or not all(is_plain(leaf) or _is_text(leaf) or _is_pandas(leaf) for leaf in given):
         return None
     counts = {leaf.shape[0] if len(leaf.shape) else 0 for leaf in given}
     if len(counts) != 1 or counts == {0}:
@@ -195,7 +197,11 @@ def _tensors_of(arguments: dict[str, Any]) -> Any:
             data = private.class_weighting(class_weight)(*data)
     except (ValueError, TypeError, AttributeError, tf.errors.InvalidArgumentError):
         return None
-    return data if all(map(is_numeric, tf.nest.flatten(data))) else None
+    return data if all(map(is_plain, tf.nest.flatten(data))) else None
+
+
+def _is_text(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "SU"
 
 
 def _is_pandas(value: Any) -> bool:
@@ -203,7 +209,7 @@ def _is_pandas(value: Any) -> bool:
 
 
 def _convert(array: Any) -> Any:
-    if isinstance(array, np.ndarray):
+    if isinstance(array, np.ndarray) and not _is_text(array):
         return snapshot(array, tf_keras.backend.floatx() if array.dtype.kind == "f" else None)
     return array
 

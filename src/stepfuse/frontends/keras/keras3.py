@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from stepfuse.backend.tensors import is_numeric, snapshot
+from stepfuse.backend.tensors import is_plain, snapshot
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
@@ -169,7 +169,7 @@ def without_dataset(stock: Method) -> Method:
         converted = keras.tree.map_structure(_convert, private.arrays(self))
         arrays = keras.tree.lists_to_tuples(converted)
         private.set_arrays(adapter, arrays)
-        if all(map(is_numeric, tf.nest.flatten(arrays))):
+        if all(map(is_plain, tf.nest.flatten(arrays))):
             return Arrays(adapter, stock)
         return stock(adapter)
 
@@ -187,13 +187,13 @@ def _convert(array: Any) -> Any:
     if type(array) is np.ndarray and array.dtype.kind == "f":
         return snapshot(array, keras.config.floatx())
     converted = private.convert_to_sliceable(array, target_backend="tensorflow")
-    return snapshot(converted) if is_numeric(converted) else array
+    return snapshot(converted) if is_plain(converted) else array
 
 
 def assigning_arrays(stock: Method) -> Method:
     def assign(self: Any, value: Any) -> Any:
-        is_plain = type(self) is keras.Variable
-        tensor = weights.assigned(private.value(self), value) if is_plain else None
+        is_keras = type(self) is keras.Variable
+        tensor = weights.assigned(private.value(self), value) if is_keras else None
         return stock(self, value) if tensor is None else tensor
 
     return assign

@@ -1,4 +1,4 @@
-"""Iterates a `from_generator` Dataset in Python. tf.data spends far longer on each element."""
+"""Iterates a Dataset whose rows Python makes. tf.data spends far longer on each element."""
 
 import contextlib
 import inspect
@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat.patches import Method
+from stepfuse.diagnostics import report
 from stepfuse.frontends.activity import is_active
 from stepfuse.frontends.data.generators import pipeline
 from stepfuse.frontends.data.generators.reading import GeneratorReading
@@ -31,9 +32,12 @@ def remembering_generator(stock: Method) -> Method:
 
 def iterating(stock: Method) -> Method:
     def iterate(self: tf.data.Dataset) -> tf.data.Iterator:
-        if generated := is_active() and pipeline.read(self):
+        generated = None
+        with report.catching_faults():
+            generated = is_active() and pipeline.read(self)
+        if generated:
             with contextlib.suppress(RuntimeError):  # Python starts no thread as it shuts down.
-                return DirectIterator(self, GeneratorReading(generated))
+                return DirectIterator(self, GeneratorReading(generated.begun()))
         return stock(self)
 
     return iterate

@@ -1,4 +1,4 @@
-"""The stages that may follow `from_generator`, done in Python."""
+"""The stages that may follow `from_generator` or a `map` that calls Python, done in Python."""
 
 import functools
 import itertools
@@ -11,6 +11,8 @@ import tensorflow as tf
 
 from stepfuse.backend.tensors import adopt
 from stepfuse.compat import private
+from stepfuse.frontends.data.generators import python_maps
+from stepfuse.frontends.data.generators.python_maps import FailedRow, PythonMaps
 from stepfuse.graph.dtypes import NUMBERS
 
 # Gives an element as flat tensors, or None at the end, or raises TensorFlow's error.
@@ -28,6 +30,14 @@ class Generated:
     drops_remainder: bool = False
     batch_epochs: int = 1
     ahead: int = 0  # How many elements tf.data would prefetch, before any tuning.
+    maps: PythonMaps | None = None  # If they make the rows.
+
+    def begun(self) -> "Generated":
+        """For one iterator. A shuffle before the maps takes its first seeds now, as on stock."""
+        if (maps := self.maps) is None:
+            return self
+        first = [iter(maps.source)]
+        return replace(self, rows=lambda: maps.rows(first.pop() if first else iter(maps.source)))
 
     def elements(self) -> Iterator[Element]:
         return _repeated(self._epoch, self.batch_epochs)
@@ -37,13 +47,19 @@ class Generated:
         while True:
             rows: list[Any] = []
             columns: list[list[Any]] = [[] for _ in self._specs]
-            error = None
+            error = failed = None
             try:
                 for row in itertools.islice(source, size):
+                    if type(row) is FailedRow:
+                        failed = row
+                        break
                     rows.append(row)
                     self._append(row, columns)
             except BaseException as raised:
                 error = raised
+            if failed:
+                yield failed.throw
+                continue
             if not (rows or error):
                 return
             is_dropped = self.drops_remainder and len(rows) < size
@@ -105,7 +121,7 @@ def _repeated(epoch: Callable[[], Iterable[Any]], count: int) -> Iterator[Any]:
 
 
 def read(dataset: tf.data.Dataset) -> Generated | None:
-    """If it is a generator of dense numbers, and then only stages that we know."""
+    """If Python makes its rows of dense numbers, and then only stages that we know."""
     generated = _read(dataset)
     if generated is None or type(dataset) is private.PrefetchDataset:
         return generated
@@ -127,14 +143,18 @@ def _read(dataset: tf.data.Dataset) -> Generated | None:
         return None if inner.batch_size or inner.ahead else batched
     epochs = "batch_epochs" if inner.batch_size else "row_epochs"
     counts: dict[str, Any] = {epochs: int(private.count(dataset))}
+    if inner.maps and counts[epochs] >= 0:  # tf.data begins one epoch more, which takes seeds.
+        return None
     return replace(inner, **counts) if getattr(inner, epochs) == 1 else None
 
 
 def _source(dataset: tf.data.Dataset) -> Generated | None:
+    specs = private.data_nest.flatten(dataset.element_spec)
+    if not all(type(it) is tf.TensorSpec and it.dtype.as_datatype_enum in NUMBERS for it in specs):
+        return None
+    if maps := python_maps.of(dataset):
+        return Generated(tuple, tuple(specs), maps=maps)
     if not hasattr(dataset, "_stepfuse_generator"):
         return None
-    for spec in private.data_nest.flatten(dataset.element_spec):
-        if type(spec) is not tf.TensorSpec or spec.dtype.as_datatype_enum not in NUMBERS:
-            return None
     generator, arguments = dataset._stepfuse_generator
     return Generated(lambda: generator(*(each.numpy() for each in arguments)), dataset.element_spec)

@@ -64,6 +64,8 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
         if name not in _OF_SPARSE_TENSORS or not owner.shape.is_fully_defined():
             raise GraphBreak(f"`{name}` of a sparse tensor")
         return getattr(owner, name)
+    if isinstance(owner, tf.RaggedTensor):
+        return _of_ragged_tensor(owner, name)
     if isinstance(owner, ModuleType):
         return _of_module(recording, owner, name)
     if isinstance(owner, type):
@@ -103,6 +105,16 @@ def _of_tensor(recording: Recording, tensor: tf.Tensor, name: str) -> Any:
     if name in ("shape", "get_shape") and not tensor.shape.is_fully_defined():
         shape = extents.shape_of(tensor)
         return shape if name == "shape" else recording.own(lambda: shape)
+    return getattr(tensor, name)
+
+
+def _of_ragged_tensor(tensor: tf.RaggedTensor, name: str) -> Any:
+    """Eagerly its shape has the number of rows, and all that follows the ragged dimensions."""
+    is_known = (
+        tensor.shape[:1].is_fully_defined() and tensor.flat_values.shape[1:].is_fully_defined()
+    )
+    if name[0] == "_" or name in ("numpy", "to_list") or ("shape" in name and not is_known):
+        raise GraphBreak(f"`{name}` of a ragged tensor")
     return getattr(tensor, name)
 
 

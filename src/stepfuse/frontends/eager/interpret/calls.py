@@ -32,7 +32,8 @@ from stepfuse.frontends.eager.interpret.recording import Recording
 
 _PURE_MODULES = re.compile(
     r"tensorflow\.python\.ops\.(gen_)?(array|math|nn|linalg|special_math|manip|bitwise|image|clip"
-    r"|sort|embedding|check|random|stateless_random|functional|weak_tensor|bincount)_ops\w*"
+    r"|sort|embedding|check|random|stateless_random|functional|weak_tensor|bincount|string|ctc)_ops\w*"
+    r"|tensorflow\.python\.ops\.(sparse_ops|ragged\.ragged_(array|math|string|functional)_ops)"
     r"|tensorflow\.python\.ops\.(random_crop_ops|confusion_matrix|nn_impl_distribute)"
     r"|tensorflow\.python\.ops\.(nn_impl|numerics|map_fn|state_ops|linalg\.linalg_impl"
     r"|signal\.\w+|gen_spectral_ops|parallel_for\.control_flow_ops|losses\.losses_impl)"
@@ -57,12 +58,13 @@ _METHODS = re.compile(
     r"|(train|test|predict)_step|compute_metrics|get_metrics_result"
     r"|update_state(_fn)?|result(_fn)?|reset_states?|assign(_add|_sub)?|scatter_\w+|read_value"
     r"|value|sparse_read|watch|gradient|(batch_)?jacobian|stop_recording|watched_variables"
-    r"|normal|uniform|truncated_normal|as_list|num_elements"
+    r"|normal|uniform|truncated_normal|as_list|num_elements|lookup|to_tensor|to_sparse|row_lengths"
+    r"|nrows|value_rowids|with_(flat_)?values|merge_dims|from_(row_\w+|value_rowids|tensor)"
 )
 _CALLABLE_OBJECTS = {"Layer", "Loss", "Metric", "Regularizer", "Constraint", "LearningRateSchedule"}
-_CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.IndexedSlices, tf.name_scope)
+_CONSTRUCTORS = (tf.GradientTape, tf.TensorShape, tf.IndexedSlices, tf.SparseTensor, tf.name_scope)
 # Pure functions from modules that also hold others.
-_PURE = (tf.sparse.sparse_dense_matmul, tf.sparse.to_dense, tf.dynamic_partition, tf.dynamic_stitch)
+_PURE = (tf.dynamic_partition, tf.dynamic_stitch)
 # These look at their arguments only through operators, which proxies guard.
 _STRUCTURAL = (zip, enumerate, reversed, list, tuple, dict, sum, any, all)
 _NUMERIC = (
@@ -180,9 +182,9 @@ def _is_allowed(function: Any) -> bool:
     if isinstance(function, MethodType):
         if type(function.__self__) is arrays.EagerArray:
             return function.__name__ in arrays.METHODS
-        inner = function.__func__
+        owner, inner = function.__self__, function.__func__
         is_library = isinstance(inner, FunctionType) and watch.is_trusted(inner.__globals__)
-        is_library = is_library and bool(class_names(function.__self__))
+        is_library = is_library and (bool(class_names(owner)) or owner is tf.RaggedTensor)
         return is_library and _METHODS.fullmatch(inner.__name__) is not None
     if isinstance(function, type):
         is_loss = any(base.__name__ == "Loss" for base in function.__mro__)

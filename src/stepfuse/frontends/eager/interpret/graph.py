@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.backend import core
+from stepfuse.backend import core, ops
 from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.random.draws import Draws
-from stepfuse.graph import cudnn
+from stepfuse.graph import cudnn, kernels
 from stepfuse.graph.model import READING_A_SHAPE
 from stepfuse.graph.support import UNDOABLE
 
@@ -44,12 +44,21 @@ def check(graph: tf.Graph, operations: Sequence[tf.Operation]) -> None:
             is_random = re.search("Random|Multinomial|Sampler", op_type)
             reason = Reason.EAGER_RANDOM if is_random else Reason.EAGER_STATE
             raise GraphBreak(f"{op_type} keeps state outside variables", reason, op_type)
-        if op_type not in core.lowered_ops() and op_type not in (*_FREE, *cudnn.OPS):
+        if _is_lacking(op_type) and not kernels.may_be_callable(op_type, bool(ops.gpu())):
             raise GraphBreak("the statement runs eagerly", Reason.UNSUPPORTED_OP, op_type)
     for tensor in (tensor for operation in operations for tensor in operation.outputs):
         if tensor.dtype.is_complex and (tensor.op.type == "Placeholder" or not tensor.consumers()):
             detail = "a complex tensor enters or leaves the statement"
             raise GraphBreak(detail, Reason.UNSUPPORTED_DTYPE, tensor.op.type)
+
+
+def can_cross(tensor: tf.Tensor) -> bool:
+    """Whether it may enter or leave a trace."""
+    return tensor.dtype.is_numeric or tensor.dtype in (tf.bool, tf.string)
+
+
+def _is_lacking(op_type: str) -> bool:
+    return op_type not in core.lowered_ops() and op_type not in (*_FREE, *cudnn.OPS)
 
 
 def work(operations: Iterable[tf.Operation]) -> int:
@@ -62,6 +71,8 @@ def work(operations: Iterable[tf.Operation]) -> int:
 
 def can_fail(operation: tf.Operation) -> bool:
     """Whether the op checks the values of its inputs."""
+    if _is_lacking(operation.type):
+        return True
     if _FALLIBLE_ON_INTEGERS.fullmatch(operation.type):
         if not operation.outputs[0].dtype.is_integer:
             return False

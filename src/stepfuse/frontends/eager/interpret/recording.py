@@ -35,7 +35,7 @@ from stepfuse.frontends.eager.guards.values import (
 )
 from stepfuse.frontends.eager.guards.writer import Guards
 from stepfuse.frontends.eager.interpret import watch
-from stepfuse.frontends.eager.interpret.graph import EagerGraph
+from stepfuse.frontends.eager.interpret.graph import EagerGraph, can_cross
 from stepfuse.frontends.eager.interpret.writes import Writes
 
 _SMALL_ARRAY = 8  # Up to this many integers may be a shape or axes, so are constants at first.
@@ -133,6 +133,8 @@ class Recording:
             return value
         if kind is dict:
             guards.require(f"{source} is not G")  # Where the trace's own bindings are yet to go.
+        if kind is tf.RaggedTensor:
+            return self._ragged_tensor(value, source)
         if kind is tf.SparseTensor:
             return self._sparse_tensor(value, source)
         if kind in (tf.IndexedSlices, MethodType, slice):
@@ -145,7 +147,7 @@ class Recording:
             first = self._tensors[id(tensor)][1]
             self.guards.require(f"{source} is {first}")
             return self.inputs[first]
-        if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):
+        if not can_cross(tensor):
             raise GraphBreak(f"a tensor of {tensor.dtype.name}")
         self._tensors[id(tensor)] = tensor, source
         dtype = private.datatype_enum(tensor)
@@ -163,13 +165,25 @@ class Recording:
 
     def _sparse_tensor(self, tensor: tf.Tensor, source: str) -> Any:
         """Its dense shape is a constant, since eager code can see it in `shape`."""
-        if not vars(tensor).keys().isdisjoint(private.TENSOR_ATTACHMENTS):
-            raise GraphBreak("a sparse tensor has a mask")
-        self.guards.require(f"{source}.__dict__.keys().isdisjoint({private.TENSOR_ATTACHMENTS})")
+        self._require_no_mask(tensor, source)
         extents = tensor.dense_shape.numpy().tolist()
         self.guards.require(f"{source}.dense_shape.numpy().tolist() == {extents}")
         parts = (self.load(getattr(tensor, f), f"{source}.{f}") for f in ("indices", "values"))
         return tf.SparseTensor(*parts, extents)
+
+    def _ragged_tensor(self, tensor: tf.RaggedTensor, source: str) -> Any:
+        self._require_no_mask(tensor, source)
+        if tensor.uniform_row_length is not None:
+            raise GraphBreak("a ragged tensor has a uniform dimension")
+        self.guards.require(f"{source}.uniform_row_length is None")
+        parts = (self.load(getattr(tensor, f), f"{source}.{f}") for f in ("values", "row_splits"))
+        with self.graph.as_default():
+            return tf.RaggedTensor.from_row_splits(*parts, validate=False)
+
+    def _require_no_mask(self, tensor: Any, source: str) -> None:
+        if has_attachments(tensor):
+            raise GraphBreak("a sparse or ragged tensor has a mask")
+        self.guards.require(f"{source}.__dict__.keys().isdisjoint({private.TENSOR_ATTACHMENTS})")
 
     def require_distinct_tensors(self) -> None:
         """A tape tells tensors apart by identity, so two inputs must not become one."""
@@ -327,6 +341,10 @@ _FIELDS: dict[Any, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     slice: ("start", "stop", "step"),
 }
+
+
+def has_attachments(tensor: Any) -> bool:
+    return not vars(tensor).keys().isdisjoint(private.TENSOR_ATTACHMENTS)
 
 
 def _is_fixed(value: Any) -> bool:

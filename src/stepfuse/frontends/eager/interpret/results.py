@@ -11,7 +11,8 @@ from stepfuse.frontends.eager.control.arrays import EagerArray, real_array
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.extents import DynamicShape, Extent
 from stepfuse.frontends.eager.guards.values import Proxy, is_library_object, is_numeric
-from stepfuse.frontends.eager.interpret.recording import Recording
+from stepfuse.frontends.eager.interpret.graph import can_cross
+from stepfuse.frontends.eager.interpret.recording import Recording, has_attachments
 
 
 def spent_tape(watch_accessed_variables: bool, variables: tuple[Any, ...]) -> Any:
@@ -92,6 +93,16 @@ class Results:
         if kind is tf.IndexedSlices:
             parts = self.spell((value.values, value.indices, value.dense_shape))
             return f"{guards.constant(kind)}(*{parts})"
+        if (
+            kind is tf.RaggedTensor
+            and value.uniform_row_length is None
+            and not has_attachments(value)
+        ):
+            parts = self.spell((value.values, value.row_splits))
+            return f"{guards.constant(kind.from_row_splits)}(*{parts}, validate=False)"
+        if kind is tf.SparseTensor and not has_attachments(value):
+            parts = self.spell((value.indices, value.values, value.dense_shape))
+            return f"{guards.constant(kind)}(*{parts})"
         if id(value) in recording.recipes:
             _, args, kwargs = recording.recipes[id(value)]
             return f"{guards.constant(kind)}(*{self.spell(args)}, **{self.spell(kwargs)})"
@@ -128,7 +139,7 @@ class Results:
         return self._output(tensor)
 
     def _output(self, tensor: tf.Tensor) -> str:
-        if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):
+        if not can_cross(tensor):
             raise GraphBreak(f"a tensor of {tensor.dtype.name} outlives the trace")
         self.outputs.append(tensor)
         return f"o[{len(self.outputs) - 1}]"
