@@ -158,3 +158,9 @@ def stepfuse_run(python, tmp_path):
         return process
 
     return run
+
+
+@pytest.fixture
+def no_call_outs(monkeypatch):
+    """As where TensorFlow hides its eager functions: an op that we lack splits its graph."""
+    monkeypatch.setattr("stepfuse.backend.ops._has_call_outs", lambda: False)

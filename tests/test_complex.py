@@ -22,7 +22,7 @@ def test_large_transforms(shape):
 
 
 @pytest.mark.parametrize("edge", ["argument", "result", "variable", "constant", "op", "length"])
-def test_the_real_work_around_what_stays_is_compiled(compiled, edge):
+def test_the_real_work_around_what_stays_is_compiled(compiled, edge, no_call_outs):
     variable, table = tf.Variable(X + 1j), np.exp(1j * random(20, 4, 8))
     source = {
         "argument": lambda x, z: z,

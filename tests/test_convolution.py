@@ -204,7 +204,7 @@ def test_shapes_that_do_not_fit_fail():
         (lambda x: with_gradients(lambda x: tf.nn.avg_pool2d(x, 5, 1, "SAME"), x), "overhangs"),
     ],
 )
-def test_what_we_lack_is_declined_with_its_reason(function, reason):
+def test_what_we_lack_is_declined_with_its_reason(function, reason, no_call_outs):
     with pytest.raises(AssertionError, match=f"not compiled.*{reason}"):
         check(function, random(4, 4, 4, 4))
 

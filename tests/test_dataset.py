@@ -66,12 +66,20 @@ def test_tensorflow_may_fuse_compiled_stages(compiled, parallel, traced):
 
 def test_a_map_that_is_all_native_is_not_optimized_for_each_iterator(compiled):
     def is_spared(function):
-        _, ours = Dataset.range(3).map(function)._map_func.function._stepfuse_derived
+        [ours] = Dataset.range(3).map(function)._map_func.function._stepfuse_derived
         return "experimental_ints_on_device" in context.context().get_function_def(ours.name).attr
 
     with compiled(native=False, declines=True):
         assert is_spared(polish)
-        assert not is_spared(lambda i: tf.as_string(polish(i)))
+        assert not is_spared(lambda i: polish(i) + tf.cast(tf.timestamp(), "float32"))
+
+
+def test_such_a_map_may_return_int32(compiled):
+    def make():
+        return Dataset.range(3).map(lambda i: (polish(i), tf.cast(i, tf.int32))).map(lambda _, i: i)
+
+    with compiled():
+        assert [*map(int, make())] == [0, 1, 2]
 
 
 def test_elements_of_varying_length_and_a_variable(compiled):

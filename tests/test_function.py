@@ -16,7 +16,6 @@ from stepfuse.backend.fallback import NativeFailure
 from stepfuse.frontends.function.dispatch_cache import CALLS_BEFORE_LEARNING
 from stepfuse.graph import signature as signatures
 from stepfuse.graph.signature import InputType
-from stepfuse.jit import policy
 from stepfuse.jit.function import NativeFunction
 
 ONES = np.ones(4, np.float32)
@@ -103,17 +102,17 @@ def test_many_lengths_share_one_program(compiled):
             assert float(total(tf.ones(length), tf.fill([length], 2.0))) == 2 * length
         assert seen.native_calls == 38
     programs = NativeFunction.of(total.get_concrete_function())._programs.values()
-    assert len({program.binary for program in programs}) == policy.EXACT_SIGNATURES + 1
+    assert len({program.binary for program in programs}) == 2  # The first length was hot at once.
 
 
-def test_padded_lengths_share_a_program_from_the_second_on(compiled):
+def test_a_signature_with_several_open_sizes_gets_one_program(compiled):
     total = tf.function(tf.reduce_sum, input_signature=[tf.TensorSpec([None, None])])
     with compiled() as seen:
         for length in (7, 9, 7, 8, 3):
             assert float(total(tf.ones((4, length)))) == 4 * length
         assert seen.native_calls == 5
     programs = NativeFunction.of(total.get_concrete_function())._programs.values()
-    assert len({program.binary for program in programs}) == 2
+    assert len({program.binary for program in programs}) == 1
 
 
 def test_extents_that_were_always_equal_share_a_symbol():

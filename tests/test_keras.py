@@ -14,7 +14,7 @@ import pytest
 import tensorflow as tf
 
 from stepfuse.backend.program import Program
-from stepfuse.frontends.keras import iterators
+from stepfuse.frontends.data import iterator
 from stepfuse.frontends.keras.feeds import DatasetFeed
 from stepfuse.frontends.keras.orders import Shuffler
 from stepfuse.frontends.keras.slices import array_feed
@@ -258,8 +258,8 @@ def test_an_epoch_makes_one_iterator(keras, compiled, monkeypatch):
 
 
 def test_an_epochs_iterator_is_freed_by_another_thread(keras, compiled, monkeypatch):
-    freed, free_later = [], iterators._free_later
-    monkeypatch.setattr(iterators, "_free_later", lambda held: freed.append(free_later(held)))
+    freed, free_later = [], iterator._free_later
+    monkeypatch.setattr(iterator, "_free_later", lambda held: freed.append(free_later(held)))
     with compiled():
         classifier(keras).fit(dataset().repeat().take(5), epochs=3, verbose=0)
     gc.collect()

@@ -11,6 +11,8 @@ import tensorflow as tf
 from stepfuse.jit import partitioned
 from stepfuse.partition import from_python
 
+pytestmark = pytest.mark.usefixtures("no_call_outs")
+
 SEEDS = range(*map(int, os.environ.get("STEPFUSE_TEST_SEEDS", "0:2").split(":")))
 
 

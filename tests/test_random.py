@@ -170,10 +170,10 @@ def test_candidates(sampler, dynamic):
     check_failure(lambda labels: sampler(labels, 2, 3, True, 10, seed=3), [labels], [labels + 9])
 
 
-def test_seeded_categorical_draws_that_depend_on_the_threads_are_declined():
+def test_stateless_categorical_draws_that_depend_on_the_threads_are_tensorflows():
     logits = random(6, 11)
-    with pytest.raises(AssertionError, match="thread count"):
-        check(lambda logits: tf.random.stateless_categorical(logits, 200, [1, 2]), logits)
+    drawn = check(lambda logits: tf.random.stateless_categorical(logits, 200, [1, 2]), logits)
+    assert drawn.program([logits]).binary.compilation.call_out_count == 1
     unseeded = Compiled(lambda x: tf.raw_ops.Multinomial(logits=x, num_samples=20000), [logits])
     (draws,) = unseeded.native([logits])
     shares = [np.bincount(row, minlength=11) / 20000 for row in draws.numpy()]

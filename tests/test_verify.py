@@ -159,12 +159,12 @@ def test_the_command_explains_and_verifies(stepfuse_run, tmp_path):
     (tmp_path / "script.py").write_text(
         "import tensorflow as tf\n"
         "tf.function(lambda x: x * x + 1)(tf.ones(3))\n"
-        "tf.function(lambda x: tf.strings.as_string(x))(tf.ones(3))\n"
+        "tf.function(lambda x: tf.timestamp())(tf.ones(3))\n"
     )
     process = stepfuse_run("--always", "--explain", "--verify", "script.py")
     assert (process.returncode, process.stdout) == (0, "")
     listed = r"script.py:2: compiled .*\n +IR in (.*)\n +plan in (.*)\n +C in (.*)"
     ir, plan, source = (Path(at).read_text() for at in re.search(listed, process.stderr).groups())
     assert "MULTIPLY" in ir and "kernel [3]" in plan and source
-    assert "script.py:3: declined (unsupported_op: AsString): this op has no" in process.stderr
+    assert "script.py:3: declined (unsupported_op: Timestamp): this op has no" in process.stderr
     assert "verified 1 calls against TensorFlow; mismatches: 0" in process.stderr

@@ -173,9 +173,8 @@ def test_a_model_that_keras_gives_to_xla_is_compiled(compiled):
         return model.fit(words, words[:, 0] % 3, 16, epochs=2, verbose=0).history["loss"]
 
     expected = train()
-    with compiled(declines=True) as seen:  # The initializer's QR decomposition is declined.
+    with compiled():
         assert_alike(train(), expected)
-    assert [each.op for each in seen.declined] == ["Qr"]
 
 
 def test_a_branch_in_a_nested_function_is_differentiated_as_for_xla(compiled):

@@ -67,7 +67,7 @@ def test_source_edited_after_import_is_not_trusted(agree, tmp_path):
     assert agree(script, least=0, declines=True).native_calls == 0
 
 
-def test_unsupported_op_leaves_only_its_statement(agree):
+def test_an_op_that_we_lack_joins_the_trace(agree):
     script = """
     for i in range(24):
         a = tf.tanh(x * w) + 1
@@ -75,7 +75,22 @@ def test_unsupported_op_leaves_only_its_statement(agree):
         c = tf.tanh(b * w) + 1
     seen.append(c)
     """
-    agree(script, least=24, declines=True)
+    assert agree(script, least=22).native_calls == 22
+
+
+def test_such_an_op_raises_even_if_nothing_uses_its_result(agree):
+    script = """
+    for i in range(24):
+        text = tf.constant("1.5" if i < 20 else "one")
+        try:
+            a = tf.tanh(x * w) + 1
+            tf.strings.to_number(text)
+            w.assign(a[0])
+        except tf.errors.InvalidArgumentError:
+            seen.append(i)
+    seen.append(w)
+    """
+    agree(script, declines=True)
 
 
 @pytest.mark.parametrize(

@@ -86,8 +86,8 @@ def _result_shapes(node: Node, attributes: Any, operands: tuple[_Operand, ...]) 
     """Only guesses, which each call checks."""
     traced = [_traced_shape(value.traced()) for value in node.outputs()]
     if node.op == "LookupTableFindV2":  # Only the table knows the shape of one value.
-        keys = operands[1].extents
-        return [keys + (traced[0] or ())[len(keys) :]]
+        _, keys, default = (operand.extents for operand in operands)
+        return [keys + (default if traced[0] is None else traced[0][len(keys) :])]
     inferred = _inferred(node.op, attributes, operands) or traced
     return [*map(_merged, inferred, traced)]
 

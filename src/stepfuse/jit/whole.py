@@ -150,7 +150,7 @@ class WholeGraph:
         axes = [(at, axis) for at, index in used for axis in self.open_axes.get(index, ())]
         sizes = {(axis, signature[at].extents[axis]) for at, axis in axes}
         is_batch = len(sizes) == 1 and not min(sizes)[0]
-        may_stay = is_batch and (self.has_steady_batches or not self._variants)
+        may_stay = is_batch and (self.has_steady_batches or not self._specializer.binary_count)
         return [] if may_stay or signatures.has_symbols(signature) else axes
 
     def _with_dynamic_axes(self, index: int, entry: signatures.InputType) -> signatures.InputType:

@@ -91,7 +91,9 @@ class Rewriter:
         new.CopyFrom(function.definition)
         new.signature.name = name
         new.ClearField("node_def")
-        if function is self._spared and all(map(_is_idle, staying)):
+        # The attribute gives an int32 result another op, and tf.data then misreads the function.
+        returns_int32 = any(value.dtype == tf.int32 for value in function.results)
+        if function is self._spared and all(map(_is_idle, staying)) and not returns_int32:
             new.attr["experimental_ints_on_device"].b = True
         for node in staying:
             _redirect(definitions.copy_node(new, node, renames, node.controls), node, changed)

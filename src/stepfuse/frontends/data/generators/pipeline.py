@@ -47,11 +47,13 @@ class Generated:
         while True:
             rows: list[Any] = []
             columns: list[list[Any]] = [[] for _ in self._specs]
-            error = failed = None
+            error, failed = None, None
             try:
                 for row in itertools.islice(source, size):
                     if type(row) is FailedRow:
-                        failed = row
+                        failed = failed or row
+                        if self.row_epochs == 1:  # tf.data fuses a map with its batch.
+                            continue
                         break
                     rows.append(row)
                     self._append(row, columns)

@@ -89,8 +89,12 @@ def _mapped(recipe: Any, size: Any) -> Any:
 
 
 def _is_long(rows: Tensor) -> bool:
+    """One of unknown length is taken to be, unless a filter has made it of a short one."""
     length = int(private.gen_dataset_ops.dataset_cardinality(rows))
-    return length < 0 or policy.is_profitable(length, policy.ROWS_TO_REBATCH)
+    if length < 0:
+        recipe = recipe_of(rows)
+        return recipe.op not in (*_MAPS, "filter_dataset") or _is_long(recipe.inputs[0])
+    return length >= policy.FEWEST_ROWS and policy.is_profitable(length, policy.ROWS_TO_REBATCH)
 
 
 def _does_work(recipe: Recipe) -> bool:
