@@ -141,7 +141,8 @@ class Site:
                 _tracing.release()
 
     def _trace(self, known: _Traces, is_taped: bool, globals_: Any, locals_: Any) -> None:
-        """Two exact traces serve a full batch and a last one. The next is dynamic.
+        """Two exact traces serve a full batch and a last one. The next is dynamic, as is even the
+        first with a ragged tensor.
 
         If that cuts the trace short, exact traces go on, and the last accepts the short one.
         """
@@ -154,7 +155,11 @@ class Site:
 
         is_last = known.trace_count == MOST_TRACES - 1
         generalizes = known.history.shapes_vary() and (is_last or not known.is_exact)
-        outcome = attempt(known.limit, generalizes)
+        outcome, exact = attempt(known.limit, generalizes), None
+        if outcome.trace and known.history.has_forecast and not (generalizes or known.is_exact):
+            exact, generalizes = outcome.trace, True
+            self._limit(known, outcome)
+            outcome = attempt(known.limit, generalizes)
         trace = outcome.trace
         is_good = not (generalizes and outcome.graph_break) or (is_last and trace is not None)
         if is_good and trace and trace.is_dynamic:
@@ -163,7 +168,8 @@ class Site:
             ):  # A validation run would not see one axis taken for the other.
                 known.trace_count += 1
                 return
-            exact = attempt(trace.length, generalizes=False).trace
+            if exact is None or exact.length != trace.length:
+                exact = attempt(trace.length, generalizes=False).trace
             is_good = exact is not None and validation.agree(trace, exact, globals_, locals_)
         if is_good:
             self._accept(known, outcome)
@@ -172,20 +178,25 @@ class Site:
             known.trace_count += is_last
 
     def _accept(self, known: _Traces, outcome: tracer.Outcome) -> None:
-        trace, graph_break = outcome.trace, outcome.graph_break
+        trace = outcome.trace
         known.trace_count += 1
         known.wait = policy.threshold(min(2**known.trace_count, 16))
-        if graph_break and graph_break.reason is not Reason.PYTHON_STATEMENT:
-            self._decline(graph_break, outcome.stop)
-        if graph_break and outcome.stop:
-            known.limit = outcome.stop
-            known.traces = [other for other in known.traces if other.length <= known.limit]
+        self._limit(known, outcome)
         if trace is None or trace.work < policy.LEAST_TRACED_OPS:
             if not known.traces:
                 self._end(known)
             return
         self._cool(outcome, trace.length)
         known.admit(trace)
+
+    def _limit(self, known: _Traces, outcome: tracer.Outcome) -> None:
+        """Later traces end before this one's graph break."""
+        graph_break = outcome.graph_break
+        if graph_break and graph_break.reason is not Reason.PYTHON_STATEMENT:
+            self._decline(graph_break, outcome.stop)
+        if graph_break and outcome.stop:
+            known.limit = outcome.stop
+            known.traces = [other for other in known.traces if other.length <= known.limit]
 
     def _cool(self, outcome: tracer.Outcome, length: int) -> None:
         """What a trace covers has grown hot along with it, but now needs no trace of its own."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.backend import signals
+from stepfuse.backend import ops, signals
 from stepfuse.backend.fallback import Fallback
 from stepfuse.backend.tensors import Call, Tensor
 from stepfuse.compat import private
@@ -94,6 +94,10 @@ class Trace:
         """All that the program takes, with zeros for what is drawn."""
         draws = [tf.zeros(tensor.shape, tensor.dtype) for tensor in self._draws.inputs()]
         return [*inputs, *draws, *self._captures]
+
+    def once(self, operands: list[tf.Tensor]) -> Call:
+        """For a single call, TensorFlow takes less time than compiling. A GPU would round otherwise."""
+        return self.program(operands) if ops.gpu() else NativeFunction(self._concrete).stock
 
     def program(self, operands: list[tf.Tensor]) -> Call:
         """Native code, or else one graph call on the GPU. Either may raise NativeFailure."""

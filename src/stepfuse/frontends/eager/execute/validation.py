@@ -7,8 +7,10 @@ import contextlib
 import functools
 from typing import Any
 
+import tensorflow as tf
+
 from stepfuse.backend import variables
-from stepfuse.backend.fallback import Fallback, NativeFailure
+from stepfuse.backend.fallback import NativeFailure
 from stepfuse.diagnostics.verify import compare
 from stepfuse.frontends.eager.execute.trace import NotCompiled, Trace
 
@@ -19,9 +21,9 @@ class _Gathered(Exception):
 
 def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
     both = None
-    with contextlib.suppress(NotCompiled):
+    with contextlib.suppress(NotCompiled, NativeFailure, tf.errors.OpError):
         run = functools.partial(_dry_run, globals_=globals_, locals_=locals_)
-        both = Fallback().run(lambda traces: [*map(run, traces)], None, (dynamic, exact))
+        both = run(dynamic, dynamic.program), run(exact, exact.once)
     if both is None:
         return False
     (ours, our_state), (theirs, their_state) = both
@@ -31,10 +33,10 @@ def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
     return all(compare(*pair)[1] for pair in (*zip(ours, theirs, strict=True), *changes))
 
 
-def _dry_run(trace: Trace, globals_: Any, locals_: Any) -> tuple[list[Any], dict[int, Any]]:
+def _dry_run(trace: Trace, call_for: Any, globals_: Any, locals_: Any) -> tuple[list[Any], dict[int, Any]]:
     """The tensors that the trace would bind, and each variable after and before it."""
     inputs = trace.operands(_inputs(trace, globals_, locals_))
-    program = trace.program(inputs)
+    program = call_for(inputs)
     handles = variables.handles_among(inputs, trace.table_indices)
     copies = {key: variables.copy(handle) for key, handle in handles.items()}
     outputs = program([copies.get(id(tensor), tensor) for tensor in inputs])

@@ -15,6 +15,12 @@ class History:
 
     values: dict[str, set[int]] = field(default_factory=dict)
     shapes: dict[str, set[Shape]] = field(default_factory=dict)
+    has_forecast: bool = False
+
+    def expect_to_vary(self, source: str, shape: Shape) -> None:
+        """As if its first extent had been seen to change."""
+        self.shapes.setdefault(source, set()).add((shape[0] + 1, *shape[1:]))
+        self.has_forecast = True
 
     def shapes_vary(self) -> bool:
         return any(len(seen) > 1 for seen in self.shapes.values())

@@ -66,7 +66,7 @@ class Recording:
         self.has_custom_gradient = False
         self.identities = Identities()
         self.dynamic = DynamicDimensions(history, generalizes)
-        self._history = history.values
+        self._history, self._expect_to_vary = history.values, history.expect_to_vary
         self._loaded: dict[str, Any] = {}
         self._tensors: dict[int, tuple[Any, str]] = {}
 
@@ -176,7 +176,9 @@ class Recording:
         if tensor.uniform_row_length is not None:
             raise GraphBreak("a ragged tensor has a uniform dimension")
         self.guards.require(f"{source}.uniform_row_length is None")
-        parts = (self.load(getattr(tensor, f), f"{source}.{f}") for f in ("values", "row_splits"))
+        if type(tensor.values) is private.EagerTensor:
+            self._expect_to_vary(self.guards.let(f"{source}.values"), tuple(tensor.values.shape))
+        parts = [self.load(getattr(tensor, f), f"{source}.{f}") for f in ("values", "row_splits")]
         with self.graph.as_default():
             return tf.RaggedTensor.from_row_splits(*parts, validate=False)
 
