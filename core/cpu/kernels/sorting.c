@@ -107,7 +107,7 @@ static int64_t bound_of_row(const int64_t *keys, int64_t length, int64_t count, 
 static void lowest_of_row(const int64_t *keys, int64_t length, int64_t count, int64_t *order, int64_t *work)
 {
     int64_t *positions = work, *chosen = work + length, *sorted = work + 2 * length, found = 0;
-    int64_t bound = 2 * count < length ? bound_of_row(keys, length, count, chosen) : INT64_MAX;
+    int64_t bound = count + count / 2 < length ? bound_of_row(keys, length, count, chosen) : INT64_MAX;
     for (int64_t at = 0; at < length; at++) {
         positions[found] = at;
         found += keys[at] <= bound;

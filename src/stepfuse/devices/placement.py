@@ -60,7 +60,7 @@ class Placement:
     def judge_roughly(self, inputs: Tensors) -> None:
         """Chooses the GPU if the user has, or if the shapes that tracing knew clearly favour it."""
         if self.gpu and None not in self._choices:
-            rough = self._estimate(cost.least_operations(self._function), 0, inputs)
+            rough = self._estimate(cost.least_operations(self._function.nodes), 0, inputs)
             self._choices[None] = rough
             is_clear = rough.cpu_time > CLEAR_CASE * rough.gpu_time or settings.device == GPU
             if rough.device == GPU and is_clear:

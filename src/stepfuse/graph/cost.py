@@ -15,6 +15,7 @@ _INDEX_DTYPES = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 _MULTIPLIED = dict.fromkeys(("MatMul", "BatchMatMulV2", "BatchMatMulV3"), (2, 1))
 _MULTIPLIED |= dict.fromkeys(("Conv2D", "Conv3D", "Conv2DBackpropInput"), (2, 1))
 _MULTIPLIED["Conv2DBackpropFilter"] = 2, 3
+_OPERATIONS_TO_RANK = 32  # For each element, as the compiler estimates it.
 
 
 class OpCounter:
@@ -61,29 +62,28 @@ def _scalar_integer(node: Node) -> int:
     return 0 if tensor.tensor_shape.dim else max((*tensor.int_val, *tensor.int64_val, 0))
 
 
-def least_operations(function: Function) -> float:
-    """The arithmetic of the matmuls and convolutions that run in every call, each once.
+def least_operations(nodes: Iterable[Node], unknown_extent: int = 1) -> float:
+    """The arithmetic of the matmuls, convolutions and top-k's that run in every call, each once.
 
-    An extent that tracing did not know counts as one.
+    `unknown_extent` stands for any that tracing did not know.
     """
     total = 0.0
-    for node in function.nodes:
+    for node in nodes:
         if "f" in node.callees:
-            total += sum(map(least_operations, node.callees["f"]))
-        elif (axes := _MULTIPLIED.get(node.op)) and (operation := node.operation()):
-            total += 2 * _products(operation, *axes)
+            total += sum(least_operations(each.nodes, unknown_extent) for each in node.callees["f"])
+        elif (node.op in _MULTIPLIED or node.op == "TopKV2") and (operation := node.operation()):
+            tensors = [*operation.inputs, *operation.outputs]
+            shapes = [[n or unknown_extent for n in each.shape or ()] for each in tensors]
+            total += _operations(operation, shapes)
     return total
 
 
-def _products(operation: tf.Operation, image: int, kernel: int) -> float:
-    """The two numbers count through the op's inputs and then its output."""
-    tensors = [*operation.inputs, *operation.outputs]
-    result, weights = (_extents(tensors[at]) for at in (image, kernel))
+def _operations(operation: tf.Operation, shapes: list[list[int]]) -> float:
+    """`shapes` are those of its inputs and then its outputs."""
+    if operation.type == "TopKV2":
+        return _OPERATIONS_TO_RANK * math.prod(shapes[0])
+    result, weights = (shapes[at] for at in _MULTIPLIED[operation.type])
     if "MatMul" not in operation.type:
-        return math.prod(result) * math.prod(weights[:-1])
+        return 2 * math.prod(result) * math.prod(weights[:-1])
     is_transposed = operation.get_attr("transpose_b" if operation.type == "MatMul" else "adj_y")
-    return math.prod(result) * math.prod(weights[-1:] if is_transposed else weights[-2:-1])
-
-
-def _extents(tensor: tf.Tensor) -> list[int]:
-    return [extent or 1 for extent in tensor.shape] if tensor.shape.rank else []
+    return 2 * math.prod(result) * math.prod(weights[-1:] if is_transposed else weights[-2:-1])

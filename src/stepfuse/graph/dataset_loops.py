@@ -11,6 +11,9 @@ import tensorflow as tf
 
 from stepfuse.graph.model import ARGUMENT, Function, Node, Value
 
+# Those whose functions may be given regions, where they are inside a traced function.
+DATASET_OPS = frozenset({"MapDataset", "ParallelMapDatasetV2", "ReduceDataset"})
+
 
 @dataclass(eq=False)
 class Loop:
@@ -31,6 +34,16 @@ def find_loops(function: Function) -> list[Loop]:
         for loop in loops
         if loop and all(uses[node] == 1 for node in loop.members - {loop.reduction})
     ]
+
+
+def is_only_reduced(node: Node, function: Function) -> bool:
+    """Whether this stage ends in a reduction here, so that nothing can save or send its function."""
+    if node.op == "ReduceDataset":
+        return True
+    if node.op not in DATASET_OPS or node.outputs()[0] in function.results:
+        return False
+    readers = [each for each in function.nodes if any(it.node is node for it in each.inputs)]
+    return all(it.inputs[0].node is node and is_only_reduced(it, function) for it in readers)
 
 
 def selection(function: Function) -> list[int] | None:

@@ -11,7 +11,8 @@ from stepfuse.devices import host_calls
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.graph import signature as signatures
-from stepfuse.graph.cost import OpCounter
+from stepfuse.graph.cost import USUAL_ITERATIONS, OpCounter, least_operations
+from stepfuse.graph.dataset_loops import DATASET_OPS, is_only_reduced
 from stepfuse.graph.model import ARGUMENT, Function, Node
 from stepfuse.graph.signature import InputType, Signature
 from stepfuse.graph.support import Support, UnsupportedOp, calls_xla
@@ -96,6 +97,7 @@ class Planner:
         self.edited: set[Function] = set()  # Those whose nodes differ from their definition.
         self.spares_optimizing = False
         self.may_run_from_python = False
+        self.usual_extent = 1  # Stands for those that tracing did not know.
         self.shares_cores = True  # Whether each region may use several.
         self._is_on_host, self._may_be_a_graph = False, True
         self._support = support
@@ -134,26 +136,34 @@ class Planner:
         found: dict[Function, list[NativeRegion]] = {}
         # One region could join two critical sections, and wait for a lock that it holds.
         takes_lock = any(node.op == "MutexLock" for node in self.function.walk())
-        pending = [] if self.function.uses_xla or takes_lock else [(self.function, 1.0)]
+        pending = [] if self.function.uses_xla or takes_lock else [(self.function, 1.0, self._role)]
         while pending:
-            function, runs = pending.pop()
+            function, runs, role = pending.pop()
             if function in found:
                 continue
-            found[function] = self._worthwhile(function, runs)
+            found[function] = self._worthwhile(function, runs, role)
             taken = {node for entry in found[function] for node in entry.region.members}
             for node in function.nodes:
-                if node not in taken:
+                if node.op in DATASET_OPS:
+                    callees = node.functions() if is_only_reduced(node, function) else []
+                    pending += [
+                        (it, runs * USUAL_ITERATIONS, Role.DATASET_FUNCTION) for it in callees
+                    ]
+                elif node not in taken:
                     iterations = self._counter.iterations(node)
-                    pending += [(callee, runs * iterations) for callee in entered_callees(node)]
+                    pending += [(it, runs * iterations, role) for it in entered_callees(node)]
         return found
 
-    def _worthwhile(self, function: Function, runs: float) -> list[NativeRegion]:
+    def _worthwhile(self, function: Function, runs: float, role: Role) -> list[NativeRegion]:
         chosen = []
         for region in find_regions(function, self._support):
             op_count = self._counter.count(region.members)
             saving = policy.region_saving(op_count)
-            if saving > 0 or (op_count and policy.is_forced()):
-                chosen.append(NativeRegion(region, saving, runs, self._role))
+            operations = least_operations(region.body.nodes, self.usual_extent)
+            if saving + policy.arithmetic_saving(operations) > 0 or (
+                op_count and policy.is_forced()
+            ):
+                chosen.append(NativeRegion(region, saving, runs, role))
                 chosen[-1].specializer.shares_cores = self.shares_cores
         return chosen
 

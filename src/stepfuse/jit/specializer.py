@@ -161,7 +161,8 @@ class Specializer:
             raise Declined(Reason.RECOMPILE_LIMIT)
         if policy.is_faster_on_stock(compilation):
             raise Declined(Reason.HUGE_PRODUCTS)
-        if not policy.is_profitable(policy.saving_of(compilation, self.saving), 0):
+        is_slower = not policy.is_profitable(policy.saving_of(compilation, self.saving), 0)
+        if is_slower and compilation.call_out_count:
             raise Declined(Reason.MOSTLY_CALL_OUTS)
 
     def _load(self, signature: Signature, compilation: core.Compilation) -> Binary:

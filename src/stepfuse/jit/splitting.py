@@ -40,6 +40,7 @@ def planner_for(
         return None
     support, gpu, variables = whole.support, whole.placement.gpu, homes(inputs)
     planner = Planner(function, support, role)
+    planner.usual_extent = whole.usual_extent
     planner.keep_seeded_ops()
     is_on_cpu = settings.device == "cpu" or "CPU" in private.eager_context().device_name
     are_on_cpus = all("CPU" in each for each in variables)

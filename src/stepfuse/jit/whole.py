@@ -41,12 +41,14 @@ class WholeGraph:
         self.hotness = 0.0  # In calls, of any shapes.
         self.open_axes: dict[int, list[int]] = {}  # By input: those that tracing did not know.
         self.has_steady_batches = False  # Whether nearly all calls have one size of batch.
+        self.usual_extent = 1  # A guess at those that tracing did not know: the size of a batch.
         self.is_rejected = False  # It cannot run whole, and has grown hot enough to say so.
         self._specializer, self._programs, self._dynamic_axes = specializer, programs, dynamic_axes
         self.placement, self._streams = placement, streams
         self._unsupported_ops = list(self.support.unsupported_ops(specializer.function))
         self._variants: dict[Any, Variant] = {}
         self._suits_xla = False
+        self._arithmetic_saving: float | None = None
         if private.eager_context().is_async():
             self.decline = Declined(Reason.ASYNCHRONOUS)
 
@@ -65,7 +67,7 @@ class WholeGraph:
                     return program
         except Declined as decline:
             self.decline = decline.with_traceback(None)
-        if not self.is_rejected and policy.is_profitable(self.hotness * self._saving):
+        if not self.is_rejected and policy.is_profitable(self.hotness * self._saving(inputs)):
             self.is_rejected = True
             for unsupported in () if self.placement.on_gpu else self._unsupported_ops:
                 unsupported.report()
@@ -82,11 +84,16 @@ class WholeGraph:
             self._specializer.retire(variant)
             self._forget()
 
-    @functools.cached_property
-    def _saving(self) -> float:
+    def _saving(self, inputs: Tensors) -> float:
         """Of each call, were it to be split."""
-        operations = least_operations(self._specializer.function)
-        return self._specializer.saving + policy.arithmetic_saving(operations)
+        if self._arithmetic_saving is None:
+            shapes = (
+                (private.shape_tuple(inputs[at]), axes) for at, axes in self.open_axes.items()
+            )
+            self.usual_extent = max([1, *(shape[0] for shape, axes in shapes if 0 in axes)])
+            operations = least_operations(self._specializer.function.nodes, self.usual_extent)
+            self._arithmetic_saving = policy.arithmetic_saving(operations)
+        return self._specializer.saving + self._arithmetic_saving
 
     def _compiled(self, key: Any, inputs: Tensors, calls: float) -> Runner | None:
         specializer, force = self._specializer, self._streams.are_ours

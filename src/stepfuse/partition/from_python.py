@@ -19,7 +19,7 @@ from stepfuse.backend.program import checked, direct_call
 from stepfuse.backend.tensors import Call, Tensor, Tensors
 from stepfuse.compat import private
 from stepfuse.devices import host_calls
-from stepfuse.graph.model import Function, Node, Value, reachable
+from stepfuse.graph.model import CALL, Function, Node, Value, reachable
 from stepfuse.partition.executor import Executor, is_plumbing
 from stepfuse.partition.regions import Region, left_outside
 from stepfuse.partition.rewriter import CompiledRegion, entered_callees
@@ -75,7 +75,7 @@ class _Builder:
         callees = entered_callees(node)
         is_simple_if = "then_branch" in node.callees and node.inputs[0].dtype == tf.bool
         is_seeded = any(callee.seeded for callee in callees)  # Each caller has its own kernels.
-        is_possible = ("f" in node.callees or is_simple_if) and not is_seeded
+        is_possible = (node.op.endswith(CALL) or is_simple_if) and not is_seeded
         holds_regions = any(map(self._regions.get, reachable(callees, _entered_from)))
         if holds_regions and not is_possible:
             raise _NeedsOneGraph

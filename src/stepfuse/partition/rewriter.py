@@ -13,6 +13,7 @@ from stepfuse.backend import ops
 from stepfuse.backend.derived import DerivedFunction
 from stepfuse.compat import private
 from stepfuse.graph import definitions
+from stepfuse.graph.dataset_loops import DATASET_OPS
 from stepfuse.graph.dtypes import RESOURCE
 from stepfuse.graph.implementations import is_chosen
 from stepfuse.graph.model import Function, Node
@@ -21,7 +22,7 @@ from stepfuse.partition.regions import Region, left_outside
 
 MOST_SWITCHES = 24
 
-_ENTERED_OPS = frozenset({"Case", "If", "While", "PartitionedCall"})
+_ENTERED_OPS = DATASET_OPS | {"Case", "If", "While", "PartitionedCall"}
 _PLUMBING_OPS = frozenset({"Const", "Identity", "NoOp"})
 _BOOL = tf.bool.as_datatype_enum
 

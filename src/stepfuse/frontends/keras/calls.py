@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.frontends import activity
+from stepfuse.frontends.eager.instrument.foresight import announced_steps
 from stepfuse.frontends.keras.step import Step
 
 TRAIN, TEST, PREDICT = MODES = "train", "test", "predict"
@@ -24,11 +25,12 @@ class KerasCall:
 
     def invoke(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call Keras's own method on the model, as the current call."""
-        token = current.set(self)
+        token, steps_token = current.set(self), announced_steps.set(0)
         try:
             return method(self.model, *args, **kwargs)
         finally:
             current.reset(token)
+            announced_steps.reset(steps_token)
 
 
 current = contextvars.ContextVar[KerasCall | None]("keras_call", default=None)

@@ -6,6 +6,7 @@ from typing import Any
 from stepfuse.compat.patches import Method
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
+from stepfuse.frontends.eager.instrument.foresight import announced_steps
 from stepfuse.frontends.keras import calls
 from stepfuse.frontends.keras.function import StepFunction, function_of, running_function
 
@@ -27,6 +28,8 @@ def noting_callbacks(stock: Method, mode: str) -> Method:
         call = calls.current.get()
         if call and call.mode == mode and call.callbacks is None:
             call.callbacks = self
+            params = getattr(self, "params", None) or {}
+            announced_steps.set((params.get("steps") or 0) * (params.get("epochs") or 1))
         return stock(self, *args, **kwargs)
 
     return on_begin

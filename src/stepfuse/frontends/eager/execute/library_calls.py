@@ -13,6 +13,7 @@ from stepfuse.backend import signals
 from stepfuse.compat.patches import Method
 from stepfuse.frontends.eager.execute.sites import Site, object_visits
 from stepfuse.frontends.eager.guards.library_state import class_names
+from stepfuse.frontends.eager.instrument import foresight
 from stepfuse.frontends.eager.instrument.markers import is_due, start_over
 from stepfuse.frontends.eager.interpret.tracer import Need
 from stepfuse.settings import settings
@@ -36,7 +37,8 @@ def as_site(stock: Method, name: str) -> Method:
                 start_over(sys._getframe())
         visits = object_visits[key]
         visits[name] += 1
-        if not is_due(visits[name], sys._getframe()):
+        promised = foresight.announced_steps.get() if name.endswith("_step") else 0
+        if not is_due(visits[name], sys._getframe(), promised=promised):
             return None
         weakref.finalize(owner, sites.pop, key, None)
         return sites.setdefault(key, Site([_CALL], _NAMES, lambda *_: Need.NONE, _caller()))

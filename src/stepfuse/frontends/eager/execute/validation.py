@@ -33,7 +33,9 @@ def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
     return all(compare(*pair)[1] for pair in (*zip(ours, theirs, strict=True), *changes))
 
 
-def _dry_run(trace: Trace, call_for: Any, globals_: Any, locals_: Any) -> tuple[list[Any], dict[int, Any]]:
+def _dry_run(
+    trace: Trace, call_for: Any, globals_: Any, locals_: Any
+) -> tuple[list[Any], dict[int, Any]]:
     """The tensors that the trace would bind, and each variable after and before it."""
     inputs = trace.operands(_inputs(trace, globals_, locals_))
     program = call_for(inputs)

@@ -1,6 +1,7 @@
 """Reads from the `range` loops around a statement how much of their work is still to come."""
 
 import ast
+import contextvars
 import inspect
 import operator
 from collections import ChainMap
@@ -10,6 +11,8 @@ from typing import Any
 
 from stepfuse.frontends.eager.instrument import frames
 
+# Of the Keras loop that is in progress, over all its epochs.
+announced_steps = contextvars.ContextVar("announced_steps", default=0)
 _OPERATORS = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

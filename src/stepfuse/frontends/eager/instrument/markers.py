@@ -207,12 +207,19 @@ def switches_at(frame: FrameType) -> list[Switch] | None:
     return by_line[line]
 
 
-def is_due(visits: int, frame: FrameType | None, marker: Marker | None = None) -> bool:
-    """Whether a statement is hot, and none around it is about to be, which would cover more."""
+def is_due(
+    visits: int, frame: FrameType | None, marker: Marker | None = None, promised: int = 0
+) -> bool:
+    """Whether a statement is hot, and none around it is about to be, which would cover more.
+
+    It is known to be visited `promised` times in all.
+    """
     threshold = policy.visits_to_trace()
     if visits < threshold:
-        is_promising = not visits % policy.FORESEEN_VISITS
-        if not is_promising or foresight.visits_to_come(visits, _loops(frame)) < policy.HOT_VISITS:
+        if visits % policy.FORESEEN_VISITS:
+            return False
+        to_come = max(promised - visits, foresight.visits_to_come(visits, _loops(frame)))
+        if to_come < policy.HOT_VISITS:
             return False
         threshold = visits
     while frame and visits < _MOST_DELAY * threshold:
