@@ -1,7 +1,7 @@
 /* Sorts rows of integer keys, or finds the lowest of each. */
 #include "cpu/kernels/kernel.h"
 
-enum { LANES = SF_LANES_64, COUNTING_LIMIT = 24 * LANES, LEAST_GROUPS = 4 * LANES };
+enum { LANES = SF_LANES_64, BLOCK = 4, COUNTING_LIMIT = 24 * LANES, LEAST_GROUPS = 4 * LANES };
 
 typedef struct {
     int64_t rows, length, count;
@@ -18,24 +18,42 @@ static sf_i64 lanes_before(int64_t end, int64_t first)
 static sf_i64 load_keys(const int64_t *keys, int64_t first, int64_t end)
 {
     const sf_int64 *source = (const sf_int64 *)keys + first;
-    return first + LANES <= end ? sf_load_i64(source, LANES) : sf_load_i64(source, (int)(end - first));
+    return first + LANES <= end ? sf_load_i64(source, LANES)
+                                : sf_load_i64(source, (int)(end - first));
 }
 
-/* A key's place is the number of keys that go before it. Counting those takes no branch. */
+/* A key's place is the number of keys that go before it. Counting those takes no branch. This
+ * finds the places of a block of keys, from `first` on. */
+static void place_block(const int64_t *keys, Range range, int64_t first, int64_t *order)
+{
+    sf_i64 own[BLOCK], places[BLOCK];
+    FOR_UNROLLED (int i = 0; i < BLOCK; i++) {
+        own[i] = load_keys(keys, smaller(first + i * LANES, range.end), range.end);
+        places[i] = sf_splat_i64(range.first);
+    }
+    int64_t other = range.first, end = smaller(first + BLOCK * LANES, range.end);
+    for (; other < first; other++)
+        FOR_UNROLLED (int i = 0; i < BLOCK; i++)
+            places[i] -= own[i] >= keys[other];
+    for (; other < range.end; other++)
+        FOR_UNROLLED (int i = 0; i < BLOCK; i++)
+            places[i] -= own[i] > keys[other];
+    int64_t found[BLOCK * LANES];
+    __builtin_memcpy(found, places, sizeof found);
+    /* Equal keys of this block have one place so far. They take those after it, in turn. */
+    for (int64_t at = first; at < end; at++) {
+        int64_t place = found[at - first];
+        while (order[place] >= 0)
+            place++;
+        order[place] = at;
+    }
+}
+
 static void sort_by_counting(const int64_t *keys, Range range, int64_t *order)
 {
-    for (int64_t first = range.first; first < range.end; first += LANES) {
-        sf_i64 own = load_keys(keys, first, range.end), places = sf_splat_i64(range.first);
-        int64_t other = range.first, end = smaller(first + LANES, range.end);
-        for (; other < first; other++)
-            places -= own >= keys[other];
-        for (; other < end; other++)
-            places -= (own > keys[other]) | ((own == keys[other]) & (SF_LANE_NUMBERS_64 + first > other));
-        for (; other < range.end; other++)
-            places -= own > keys[other];
-        for (int64_t at = first; at < end; at++)
-            order[places[at - first]] = at;
-    }
+    __builtin_memset(order + range.first, -1, range_length(range) * sizeof *order);
+    for (int64_t first = range.first; first < range.end; first += BLOCK * LANES)
+        place_block(keys, range, first, order);
 }
 
 /* Sorts the positions of `range` into that part of `order`, overwriting that part of `spare`. */
@@ -104,10 +122,12 @@ static int64_t bound_of_row(const int64_t *keys, int64_t length, int64_t count, 
     return bound_among(least, groups, count);
 }
 
-static void lowest_of_row(const int64_t *keys, int64_t length, int64_t count, int64_t *order, int64_t *work)
+static void lowest_of_row(const int64_t *keys, int64_t length, int64_t count, int64_t *order,
+                          int64_t *work)
 {
     int64_t *positions = work, *chosen = work + length, *sorted = work + 2 * length, found = 0;
-    int64_t bound = count + count / 2 < length ? bound_of_row(keys, length, count, chosen) : INT64_MAX;
+    int64_t bound =
+        count + count / 2 < length ? bound_of_row(keys, length, count, chosen) : INT64_MAX;
     for (int64_t at = 0; at < length; at++) {
         positions[found] = at;
         found += keys[at] <= bound;
@@ -131,14 +151,16 @@ static void sort_share(const sf_run *run, const void *context, sf_int32 share, s
     Range rows = share_range(job->rows, 1, share, share_count);
     for (int64_t row = rows.first; row < rows.end; row++)
         lowest_of_row(job->keys + row * job->length, job->length, job->count,
-                      job->order + row * job->count, job->work + share * job->length * SORTING_WORK);
+                      job->order + row * job->count,
+                      job->work + share * job->length * SORTING_WORK);
 }
 
 DEFINE_ROUTINE(lowest_keys)
 {
     Sorting job = {arguments[0].integer, arguments[1].integer, arguments[2].integer,
                    arguments[4].pointer, arguments[5].pointer, arguments[6].pointer};
-    int64_t shares = smaller(count_shares(run, (double)job.rows * (double)job.length), arguments[3].integer);
+    int64_t shares =
+        smaller(count_shares(run, (double)job.rows * (double)job.length), arguments[3].integer);
     if (job.count)
         run_shares(run, sort_share, &job, (int32_t)smaller(shares, job.rows));
 }
