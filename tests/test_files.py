@@ -296,3 +296,36 @@ def test_memory_does_not_grow_with_the_file(tmp_path, python):
     """
     usual, tenfold = map(int, python("-c", script).stdout.split())
     assert tenfold - usual < 30_000  # In KB. The file has grown by 190,000.
+
+
+def test_csv_datasets(shards, agree):
+    def rows():
+        return tf.data.experimental.CsvDataset(str(shards / "0.csv"), [0, -1.0, ""], header=True)
+
+    def columns():
+        pattern, manner = str(shards / "*.csv"), {"num_epochs": 1, "shuffle_seed": 1}
+        return tf.data.experimental.make_csv_dataset(pattern, 50, ["id", "size", "name"], **manner)
+
+    agree(lambda: rows().map(lambda _, size, name: (size * 2, name)).batch(64))
+    agree(lambda: columns().unbatch().map(lambda row: row["size"] * 2).batch(64))
+
+
+@pytest.mark.parametrize("taken", [0, 2])
+def test_iterators_that_are_handed_over_leave_later_orders_alone(taken, shards, compiled):
+    def run():
+        dataset = text_rows(shards).map(from_line).shuffle(500, seed=2).batch(64)
+        first, second = iter(dataset), iter(dataset)
+        found = read(second, 1) + read(first, taken)
+        found.append([it.numpy() for it in tf.nest.flatten(first.get_next())])
+        return type(first), found + read(second, 1) + read(iter(dataset), 1)
+
+    _, expected = run()
+    with compiled(native=False):
+        kind, found = run()
+    assert kind is DirectIterator
+    assert_same(found, expected)
+
+
+def test_an_error_in_the_first_batch(shards, agree):
+    (shards / "1.csv").write_text("\n".join(["header", "1", *lines()]))
+    agree(lambda: text_rows(shards).map(from_line).shuffle(2000, seed=2).batch(512))

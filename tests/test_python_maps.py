@@ -111,3 +111,31 @@ def test_slow_calls_of_a_parallel_map_run_side_by_side(compiled):
         iterator = iter(mapped(tf.numpy_function, function, num_parallel_calls=3).batch(8))
         np.testing.assert_equal(read(iterator), expected)
     assert type(iterator) is DirectIterator and len(threads) > 2
+
+
+@pytest.mark.parametrize("name", [None, "value", "shape"])
+def test_a_shuffle_after_the_map(name, agree):
+    logs = []
+
+    def make():
+        logs.append(log := [])
+
+        def function(row, number):
+            log.append(int(number))
+            return MISDEEDS[name](row) if name and int(number) in (7, 30) else row * 2
+
+        return mapped(tf.py_function, function).shuffle(9, seed=2).batch(4)
+
+    agree(make, use=error_kinds)
+    assert logs[0] == logs[1]
+
+
+def test_an_unread_iterator_of_an_endless_repeat_takes_seeds_as_on_stock(compiled):
+    def run():
+        dataset = mapped(tf.py_function, lambda row, _: row).repeat().batch(4)
+        iter(dataset)
+        return read(iter(dataset), 1)
+
+    expected = run()
+    with compiled(declines=True):
+        np.testing.assert_equal(run(), expected)

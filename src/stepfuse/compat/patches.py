@@ -25,7 +25,7 @@ _STAGES = {
         padded_batch_dataset_v2 take_dataset skip_dataset shard_dataset repeat_dataset
         prefetch_dataset options_dataset""",
     "experimental_dataset_ops": """legacy_parallel_interleave_dataset_v2 group_by_window_dataset
-        unbatch_dataset assert_cardinality_dataset""",
+        csv_dataset_v2 unbatch_dataset assert_cardinality_dataset""",
 }
 _REMEMBERED_STAGES = "".join(
     f"{module}.{op} data.recipes:remembering\n"
@@ -100,7 +100,7 @@ PATCHES = {
         {_REMEMBERED_STAGES}
         Dataset.__iter__ data.rebatching:iterating
         Dataset.__iter__ data.slices:iterating
-        ShuffleDataset.__init__ data.slices:sharing_seeds
+        ShuffleDataset.__init__ data.seeds:sharing
         Dataset.__iter__ data.generators:iterating
         Dataset.from_generator data.generators:remembering_generator
 

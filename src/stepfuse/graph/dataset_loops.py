@@ -37,7 +37,7 @@ def find_loops(function: Function) -> list[Loop]:
 
 
 def is_only_reduced(node: Node, function: Function) -> bool:
-    """Whether this stage ends in a reduction here, so that nothing can save or send its function."""
+    """Whether this stage ends in a reduction here, so that nothing can save its function."""
     if node.op == "ReduceDataset":
         return True
     if node.op not in DATASET_OPS or node.outputs()[0] in function.results:

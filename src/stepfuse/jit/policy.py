@@ -49,7 +49,8 @@ FEWEST_BATCHES_TO_REPEAT = 4  # With fewer, reading straight from arrays does no
 # Datasets, in rows.
 ASSUMED_LENGTH = 10_000  # Of one that is endless or does not know its own.
 FEWEST_ROWS = 256  # With fewer, tf.data's own pass costs less than setting up ours.
-ROWS_TO_REBATCH = 1024  # The same, for tracing a `map` again for batches.
+FEWEST_MAP_NODES = 100  # Unless its functions have so many.
+ROWS_TO_REBATCH = 1024  # tf.data takes as long over these as we do to trace a `map` for batches.
 ROWS_TO_SHARE_A_SHUFFLE = 4096  # tf.data takes as long over these as we do to set one up.
 
 # Sessions.

@@ -114,6 +114,13 @@ def is_dense(dataset: tf.data.Dataset) -> bool:
     return all(type(spec) is tf.TensorSpec for spec in tf.nest.flatten(dataset.element_spec))
 
 
+def without_tuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Tuning costs a little for each element, reads ahead, and delays an iterator's end."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def free_after(owner: object, held: list[Any]) -> None:
     """Empties `held`, the resource of an iterator, on another thread once `owner` is gone.
 

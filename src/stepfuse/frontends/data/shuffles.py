@@ -44,6 +44,10 @@ class SharedShuffle:
     def position(self) -> Any:
         return tf.raw_ops.SerializeIterator(resource_handle=self._probe)
 
+    def is_at(self, position: Any) -> bool:
+        now, then = (tf.io.serialize_tensor(each).numpy() for each in (self.position(), position))
+        return bool(now == then)
+
     @contextlib.contextmanager
     def rewound(self, position: Any, before: int, since: int) -> Iterator[None]:
         """In this block, the seeds that followed `position` come after `before` other pairs.

@@ -13,6 +13,7 @@ from stepfuse.backend.tensors import adopt
 from stepfuse.compat import private
 from stepfuse.frontends.data.generators import python_maps
 from stepfuse.frontends.data.generators.python_maps import FailedRow, PythonMaps
+from stepfuse.frontends.data.generators.shuffling import Shuffling
 from stepfuse.graph.dtypes import NUMBERS
 
 # Gives an element as flat tensors, or None at the end, or raises TensorFlow's error.
@@ -30,14 +31,21 @@ class Generated:
     drops_remainder: bool = False
     batch_epochs: int = 1
     ahead: int = 0  # How many elements tf.data would prefetch, before any tuning.
-    maps: PythonMaps | None = None  # If they make the rows.
+    maps: PythonMaps | None = None  # If they make the rows,
+    shuffle: Any = None  # and the stage that shuffles those.
 
     def begun(self) -> "Generated":
-        """For one iterator. A shuffle before the maps takes its first seeds now, as on stock."""
+        """For one iterator. The last shuffle takes its first seeds now, as on stock."""
         if (maps := self.maps) is None:
             return self
-        first = [iter(maps.source)]
-        return replace(self, rows=lambda: maps.rows(first.pop() if first else iter(maps.source)))
+
+        def begin_epoch() -> Iterator[Any]:
+            if self.shuffle is None:
+                return maps.rows(iter(maps.source))
+            return Shuffling(self.shuffle).of(lambda: maps.rows(iter(maps.source)))
+
+        first = [begin_epoch()]
+        return replace(self, rows=lambda: first.pop() if first else begin_epoch())
 
     def elements(self) -> Iterator[Element]:
         return _repeated(self._epoch, self.batch_epochs)
@@ -52,7 +60,9 @@ class Generated:
                 for row in itertools.islice(source, size):
                     if type(row) is FailedRow:
                         failed = failed or row
-                        if self.row_epochs == 1:  # tf.data fuses a map with its batch.
+                        if (
+                            self.row_epochs == 1 and self.shuffle is None
+                        ):  # The map is fused with the batch.
                             continue
                         break
                     rows.append(row)
@@ -150,12 +160,20 @@ def _read(dataset: tf.data.Dataset) -> Generated | None:
     return replace(inner, **counts) if getattr(inner, epochs) == 1 else None
 
 
+def can_shuffle(rows: tf.data.Dataset) -> bool:
+    return python_maps.of(rows) is not None and int(rows.cardinality()) >= 0
+
+
 def _source(dataset: tf.data.Dataset) -> Generated | None:
     specs = private.data_nest.flatten(dataset.element_spec)
     if not all(type(it) is tf.TensorSpec and it.dtype.as_datatype_enum in NUMBERS for it in specs):
         return None
     if maps := python_maps.of(dataset):
         return Generated(tuple, tuple(specs), maps=maps)
+    if hasattr(dataset, "_stepfuse_shuffle") and can_shuffle(
+        rows := private.input_dataset(dataset)
+    ):
+        return Generated(tuple, tuple(specs), maps=python_maps.of(rows), shuffle=dataset)
     if not hasattr(dataset, "_stepfuse_generator"):
         return None
     generator, arguments = dataset._stepfuse_generator

@@ -14,16 +14,14 @@ from stepfuse.backend import ops
 from stepfuse.backend.tensors import Call, snapshot
 from stepfuse.compat import private
 from stepfuse.devices.placement import OnGpu
+from stepfuse.frontends.data.generators.user_functions import PYTHON_OPS, UserFunction
 from stepfuse.frontends.data.tables import captures_only_constants
 from stepfuse.graph import model
-from stepfuse.graph.dtypes import NUMBERS
 from stepfuse.graph.model import Function, Node
 from stepfuse.jit.parts import compilable
 from stepfuse.jit.rewrites import Role
 from stepfuse.partition.executor import Executor
 from stepfuse.partition.regions import Region
-
-PYTHON_OPS = ("EagerPyFunc", "PyFunc")
 
 
 def can_run(concrete: Any, function: Function) -> bool:
@@ -32,7 +30,7 @@ def can_run(concrete: Any, function: Function) -> bool:
         return False
     lacking = {each.node for each in ops.support().unsupported_ops(function)}
     calls = {node for node in function.nodes if node.op in PYTHON_OPS}
-    return lacking <= calls and all(NUMBERS.issuperset(node.dtypes) for node in calls)
+    return lacking <= calls and all(map(UserFunction.suits, calls))
 
 
 def runner(concrete: Any) -> Call:
@@ -66,48 +64,17 @@ def _ensure_shape(node: Node) -> Call:
 
 
 def _python_call(node: Node) -> Call:
-    function = private.py_functions.get(node.definition.attr["token"].s.decode())
-    dtypes = [*map(tf.as_dtype, node.dtypes)]
-    is_eager = node.op == "EagerPyFunc"
-    user_function = private.func(function) if is_eager else function
-    prepare, convert = (snapshot, _as_py_function) if is_eager else (_array, _as_numpy_function)
-    stock = tf.py_function if is_eager else tf.numpy_function
-    kinds = [(dtype, dtype.as_datatype_enum, np.dtype(dtype.as_numpy_dtype)) for dtype in dtypes]
+    call = UserFunction(node)
+    stock = tf.py_function if call.takes_tensors else tf.numpy_function
 
-    def call(values: Any) -> list[Any]:
+    def step(values: Any) -> list[Any]:
         try:
-            result = user_function(*map(prepare, values))
+            result = call(values)
         except BaseException as error:
-            return _on_tensorflow(stock, functools.partial(_raise, error), dtypes)
-        results = result if isinstance(result, tuple | list) else [result]
-        try:
-            return [convert(value, *kind) for value, kind in zip(results, kinds, strict=True)]
-        except Exception:
-            return _on_tensorflow(stock, lambda: result, dtypes)
+            return _on_tensorflow(stock, functools.partial(_raise, error), call.dtypes)
+        return call.converted(result) or _on_tensorflow(stock, lambda: result, call.dtypes)
 
-    return call
-
-
-def _array(value: Any) -> Any:
-    """What `numpy_function` gives the user's: an array, or the one item of a scalar."""
-    array = np.array(value) if type(value) is np.ndarray else value.numpy()
-    return array[()] if type(array) is np.ndarray and not array.ndim else array
-
-
-def _as_py_function(value: Any, dtype: tf.DType, number: int, numpy_dtype: Any) -> Any:
-    if type(value) is np.ndarray and value.dtype == numpy_dtype:
-        return value.copy()
-    if type(value) is private.EagerTensor and private.datatype_enum(value) == number:
-        return value
-    if isinstance(value, tf.Variable):
-        raise TypeError
-    return tf.convert_to_tensor(value, dtype)
-
-
-def _as_numpy_function(value: Any, _dtype: tf.DType, _number: int, numpy_dtype: Any) -> Any:
-    if (array := np.array(value)).dtype != numpy_dtype:
-        raise TypeError
-    return array
+    return step
 
 
 def _on_tensorflow(stock: Any, outcome: Callable[[], Any], dtypes: list[tf.DType]) -> list[Any]:

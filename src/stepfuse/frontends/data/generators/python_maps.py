@@ -12,6 +12,7 @@ import tensorflow as tf
 from stepfuse.backend import core
 from stepfuse.compat import private
 from stepfuse.frontends.data.generators import python_calls
+from stepfuse.frontends.data.generators.user_functions import PYTHON_OPS
 from stepfuse.frontends.data.iterator import is_dense, take_from
 from stepfuse.graph import model
 
@@ -98,7 +99,7 @@ def _read(dataset: tf.data.Dataset) -> PythonMaps | None:
 
 def _calls_python(stage: tf.data.Dataset) -> bool:
     operations = private.map_func(stage).function.graph.get_operations()
-    return any(operation.type in python_calls.PYTHON_OPS for operation in operations)
+    return any(operation.type in PYTHON_OPS for operation in operations)
 
 
 def _thread_count(stage: tf.data.Dataset) -> int:

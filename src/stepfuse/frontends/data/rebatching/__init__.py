@@ -22,6 +22,7 @@ from stepfuse.frontends.data.iterator import (
     fetch,
     free_after,
     is_dense,
+    without_tuning,
 )
 from stepfuse.frontends.data.rebatching import rewriting
 
@@ -56,11 +57,8 @@ class _Plan:
             rewritten = rewritten.prefetch(_elements_ahead(specs))
         elif recipe.op != "prefetch_dataset":
             rewritten = rewritten.prefetch(1)
-        # Tuning costs something for each element, and its thread delays the end of an iterator.
-        options = tf.data.Options()
-        options.autotune.enabled = False
         self.is_tuned = rewriting.needs_tuning(variant)
-        self.dataset = rewritten if self.is_tuned else rewritten.with_options(options)
+        self.dataset = rewritten if self.is_tuned else without_tuning(rewritten)
 
 
 def _elements_ahead(specs: list[tf.TensorSpec]) -> int:
@@ -83,14 +81,19 @@ def _plan_of(dataset: tf.data.Dataset) -> _Plan | None:
 class _Reading:
     def __init__(self, plan: _Plan) -> None:
         self._plan, self._fetches = plan, 0
-        self._positions = {shuffle: shuffle.position() for shuffle in plan.shuffles}
+        before = {shuffle: shuffle.position() for shuffle in plan.shuffles}
         self._held: list[Any] = []  # The resource of the iterator that we read.
         with contextlib.suppress(tf.errors.OpError):
             self._held.append(private.iterator_resource(private.OwnedIterator(plan.dataset)))
+        # A shuffle before another takes its seeds only at the first fetch.
+        self._late = [shuffle for shuffle, position in before.items() if shuffle.is_at(position)]
+        self._positions = {it: before[it] for it in before if it not in self._late}
         if plan.is_tuned:
             free_after(self, self._held)
 
     def take(self) -> list[Any] | None:
+        if not self._fetches:
+            self._positions |= {shuffle: shuffle.position() for shuffle in self._late}
         if self._held:
             with contextlib.suppress(tf.errors.OpError):
                 element = fetch(self._held[0], *self._plan.types)
@@ -106,5 +109,7 @@ class _Reading:
         self._held.clear()
         with contextlib.ExitStack() as rewinding:
             for shuffle, position in self._positions.items():
-                rewinding.enter_context(shuffle.replaying(position, shuffle in self._plan.repeated))
+                is_to_draw = shuffle in self._late and not self._fetches
+                goes_on = is_to_draw or shuffle in self._plan.repeated
+                rewinding.enter_context(shuffle.replaying(position, goes_on))
             start(dataset, self._fetches)

@@ -111,9 +111,15 @@ def _arguments(concrete: Any) -> list[Any]:
     return concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
 
 
+def _holds_batches(recipe: Recipe) -> bool:
+    if recipe.op in (*_GROUPING, "unbatch_dataset"):
+        return recipe.op in _GROUPING
+    return any(_holds_batches(recipe_of(each)) for each in recipe.inputs)
+
+
 def _suits(recipe: Recipe) -> bool:
     [(concrete, function)] = recipe.functions.items()
-    if function.random_seeds or any(stage.op in _GROUPING for stage in recipes.stages(recipe)):
+    if function.random_seeds or _holds_batches(recipe):
         return False
     edge = [*_arguments(concrete), *concrete.outputs]
     is_plain = all(each.dtype not in (tf.variant, tf.resource) for each in edge)

@@ -4,14 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.diagnostics import report
 from stepfuse.frontends.activity import is_active
-from stepfuse.frontends.data import recipes
-from stepfuse.frontends.data.shuffles import SharedShuffle
 from stepfuse.frontends.data.slices import evaluating, reading, sources, stages
+from stepfuse.frontends.data.slices.pipeline import Pipeline
 from stepfuse.frontends.data.slices.plan import Plan
+from stepfuse.jit import policy
 
 _LARGEST_ROW = 1 << 16  # Bytes. On its own, tf.data may hand over a row without copying it.
 
@@ -26,21 +25,8 @@ def iterating(stock: Method) -> Method:
     return iterate
 
 
-def sharing_seeds(stock: Method) -> Method:
-    def initialize(self: tf.data.Dataset, *args: Any, **kwargs: Any) -> None:
-        stock(self, *args, **kwargs)
-        with report.catching_faults():
-            if is_active() and _can_follow(private.input_dataset(self)):
-                self._stepfuse_shuffle = SharedShuffle(self)
-
-    return initialize
-
-
-def _can_follow(dataset: tf.data.Dataset) -> bool:
-    """Whether we may come to iterate a shuffle of it, in this way or another."""
-    if recipes.is_replayable(private.variant_tensor(dataset)):
-        return True
-    source = reading.read(dataset)
+def can_shuffle(rows: tf.data.Dataset) -> bool:
+    source = reading.read(rows)
     source = source and stages.as_rows(source)
     return bool(source and source.can_shuffle and source.source.is_large(len(source.rows)))
 
@@ -58,7 +44,7 @@ def plan_of(dataset: tf.data.Dataset) -> Any:
 
 def _plan(dataset: tf.data.Dataset) -> Plan | None:
     source = reading.read(dataset)
-    if not source or not source.source.is_large(source.row_count):
+    if not (source and source.row_count and _is_large(source)):
         return None
     is_batched = source.batch_size or type(source.source) is sources.Batches
     if not is_batched and evaluating.element_bytes(dataset) > _LARGEST_ROW:
@@ -66,3 +52,10 @@ def _plan(dataset: tf.data.Dataset) -> Plan | None:
     if source.shuffled and "_stepfuse_shuffle" not in vars(source.shuffled):
         return None
     return Plan(source)
+
+
+def _is_large(pipeline: Pipeline) -> bool:
+    """TensorFlow optimizes each function anew for every pass, however short."""
+    maps = (*pipeline.row_functions, *pipeline.batch_maps)
+    node_count = sum(len(function.graph.get_operations()) for function in maps)
+    return pipeline.source.is_large(pipeline.row_count) or node_count >= policy.FEWEST_MAP_NODES

@@ -50,17 +50,19 @@ class Mapping:
             calls * (CALL_COST + OpCounter().count(graph.nodes) * policy.OP_SAVING)
             for graph, calls in graphs
         )
+        self._preparation = policy.preparation(sum(len(it.nodes) for it in functions), False)
         self._passes = 0
         self._full_batch: list[Tensor] = []  # The program's inputs for a batch of full size.
 
     def is_profitable(self) -> bool:
         """Counts one more pass, and says whether its full batches have a program."""
         self._passes += policy.PAST_CALL_WEIGHT
-        if not (self._is_possible and policy.is_profitable(self._passes * self._saving)):
+        saving = self._saving + self._preparation
+        if not (self._is_possible and policy.is_profitable(self._passes * saving)):
             return False
         size = min(self._size, self._pipeline.row_count)
         native, operands = self._traced
-        native.expect(self._batches * policy.PAST_CALL_WEIGHT)
+        native.expect(int(self._batches * policy.PAST_CALL_WEIGHT * saving / self._saving))
         self._full_batch = [adopt(np.arange(size)), *operands]
         program = native.program_for(self._full_batch)
         if program is None or (self._is_seeded and not program.restarted()):

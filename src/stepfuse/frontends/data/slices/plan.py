@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.data.iterator import DirectIterator, NeedsTensorFlow
+from stepfuse.frontends.data.iterator import DirectIterator, NeedsTensorFlow, without_tuning
 from stepfuse.frontends.data.slices.passes import Pass
 from stepfuse.frontends.data.slices.pipeline import Pipeline
 from stepfuse.frontends.data.slices.readers import reader_for
@@ -53,10 +53,7 @@ class Plan:
         pipeline, epochs = self._pipeline, self._pipeline.epochs
         numbers, positions = self._shuffle.numbers(pipeline.rows), (epochs or pipeline).positions
         parts = numbers.skip(positions.start).take(len(positions)).batch(self._part_size)
-        # Tuning would prefetch the next epoch's seeds, and its thread can delay the end.
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        return (parts.repeat(epochs.count) if epochs else parts).with_options(options)
+        return without_tuning(parts.repeat(epochs.count) if epochs else parts)
 
 
 class _Reading:

@@ -96,7 +96,7 @@ class Trace:
         return [*inputs, *draws, *self._captures]
 
     def once(self, operands: list[tf.Tensor]) -> Call:
-        """For a single call, TensorFlow takes less time than compiling. A GPU would round otherwise."""
+        """For one call, TensorFlow takes less time than compiling. A GPU would round otherwise."""
         return self.program(operands) if ops.gpu() else NativeFunction(self._concrete).stock
 
     def program(self, operands: list[tf.Tensor]) -> Call:
