@@ -8,9 +8,9 @@ import tensorflow as tf
 from keras import layers
 
 from stepfuse.backend import core, ops
+from stepfuse.diagnostics.reasons import Declined
 from stepfuse.graph import model, signature
 from stepfuse.graph.export import Export
-from stepfuse.graph.support import Support
 
 # Values for the arguments that Keras's classes require, by name.
 ARGUMENTS = {
@@ -89,8 +89,8 @@ RECIPES = {
 UNTRACED = {
     **dict.fromkeys(["InputLayer", "Wrapper"], ""),
     **dict.fromkeys(["FlaxLayer", "JaxLayer"], "the JAX code that it wraps"),
-    **dict.fromkeys(["StringLookup", "TextVectorization"], "its strings and lookup table"),
-    "TFSMLayer": "any op of the saved model that is not listed above",
+    **dict.fromkeys(["StringLookup", "TextVectorization"], ""),  # See tests/test_preprocessing.py.
+    "TFSMLayer": "any op of the saved model that keeps state",
     "TorchModuleWrapper": "nothing: it needs the PyTorch backend",
 }
 SHAPES = [(4, 8, 8, 3), (4, 8, 4), (4, 4), (4, 4, 4, 4, 4), (4, 3, 4, 4, 4, 2), (4,)]
@@ -188,17 +188,20 @@ def trace(family, kind):
 
 
 def obstacles(concrete, shape):
-    function = model.read(concrete._inference_function)
-    support = Support(core.lowered_ops(), ops.host())
-    if found := list(support.obstacles(function)):
-        lacking = [each for each in found if each.reason == "unsupported_op"] or found
-        return f"{lacking[0].reason}: " + ", ".join(sorted({f"`{x.node.op}`" for x in lacking}))
+    function = model.read(concrete)
+    if found := list(ops.support().unsupported_ops(function)):
+        names = sorted({f"`{each.node.op}`" for each in found})
+        return f"{found[0].reason.name.lower()}: {', '.join(names)}"
     export = Export(function)
-    inputs = signature.of_tensors([tf.zeros(shape), *concrete.captured_inputs])
+    inputs = [tf.zeros(shape, concrete.inputs[0].dtype), *concrete.captured_inputs]
+    used = signature.of_tensors([inputs[index] for index in export.used], export.tables)
     try:
-        core.compile_graph(export.text(inputs), 1, True)
-    except core.Declined as decline:
-        return f"{decline.reason}: `{export.origins[decline.origin].op}` ({decline.detail})"
+        core.compile_graph(
+            export.text(used), 1, ops.kernel_finder(export.origins), graph_rewrites=True
+        )
+    except Declined as decline:
+        op = export.origins[decline.origin].op
+        return f"{decline.reason.name.lower()}: `{op}` ({decline.detail})"
     return ""
 
 

@@ -166,3 +166,20 @@ def test_why_counts_the_ops_of_an_xla_step_and_names_the_device(python, tmp_path
     findings = json.loads((tmp_path / "why.json").read_text())["findings"]
     [finding] = (str(each) for each in findings if each["kind"] == "small_step")
     assert re.search(r"about \d\d+ ops, compiled by XLA", finding) and "on the CPU" in finding
+
+
+def test_a_small_step_with_a_lookup_runs_on_the_host(compiled):
+    def run():
+        index = tf.lookup.StaticHashTable(
+            tf.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2]), 0
+        )
+        weights = tf.Variable([1.0, 2.0, 3.0])
+        step = tf.function(
+            lambda word: weights.assign_add(tf.one_hot(index.lookup(word), 3) * weights)
+        )
+        return [step(tf.constant(word)).numpy().tolist() for word in "abcab"]
+
+    expected = run()
+    with compiled() as seen:
+        assert run() == expected
+    assert seen.native_calls == 5
