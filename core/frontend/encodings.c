@@ -99,7 +99,8 @@ static const char STEPWISE[] =
     " Abs Add AddN AddV2 BiasAdd Ceil ClipByValue Cos Div DivNoNan Elu EluGrad Equal Erf Exp Expm1"
     " Floor Greater GreaterEqual IsFinite IsInf IsNan LeakyRelu LeakyReluGrad Less LessEqual Log"
     " Log1p Maximum Minimum Mul MulNoNan Neg NotEqual OnesLike RealDiv Reciprocal ReciprocalGrad"
-    " Relu Relu6 Relu6Grad ReluGrad RsqrtGrad Selu Sigmoid SigmoidGrad Sign Sin SoftplusGrad Softsign"
+    " Relu Relu6 Relu6Grad ReluGrad RsqrtGrad Selu Sigmoid SigmoidGrad Sign Sin SoftplusGrad "
+    "Softsign"
     " SoftsignGrad Sqrt Square SquaredDifference Sub Tanh TanhGrad ";
 
 /* These are computed in float32 or better, and rounded once. Other ops keep running sums in 16

@@ -71,12 +71,12 @@ enum {
     REAL_ROUTINES(X, SUM_POOL_GRADIENT, sum_pool_gradient, ROUTINE_EPILOGUE)
 
 /* Keys and positions are i64.
- * lowest_keys:      (rows, length, count, shares, keys[rows, length]) -> positions[rows, count] in a
- *                   stable ascending order, and [shares * SORTING_WORK, length] to work in
- * search_keys:      (rows, length, count, whether to pass equal keys, keys[rows, length],
- *                   wanted[rows, count]) -> positions[rows, count]
- * first_equal_keys: (count, keys[count]) -> positions[count], and [4 * count] to work in
- * true_positions:   (count, bool[count]) -> positions[count], undefined past the last true one */
+ * lowest_keys:      (rows, length, count, shares, keys[rows, length]) -> positions[rows, count] in
+ * a stable ascending order, and [shares * SORTING_WORK, length] to work in search_keys:      (rows,
+ * length, count, whether to pass equal keys, keys[rows, length], wanted[rows, count]) ->
+ * positions[rows, count] first_equal_keys: (count, keys[count]) -> positions[count], and [4 *
+ * count] to work in true_positions:   (count, bool[count]) -> positions[count], undefined past the
+ * last true one */
 #define ORDER_ROUTINES(X)                                                                          \
     X(LOWEST_KEYS, lowest_keys, ROUTINE_PLAIN)                                                     \
     X(SEARCH_KEYS, search_keys, ROUTINE_PLAIN)                                                     \
@@ -129,8 +129,7 @@ enum { FOURIER_WORK = 4 * 16 }; /* two buffers of complex numbers, in the widest
     ANALYSIS_ROUTINES(X)                                                                           \
     ORDER_ROUTINES(X)                                                                              \
     SCAN_ROUTINES(X)                                                                               \
-    SOLVER_ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X)                   \
-        FOREIGN_ROUTINES(X)
+    SOLVER_ROUTINES(X) PRODUCT_ROUTINES(X) RANDOM_ROUTINES(X) WINDOW_ROUTINES(X) FOREIGN_ROUTINES(X)
 
 #define AS_ROUTINE_ENUM(name, ...) ROUTINE_##name,
 typedef enum { ROUTINES(AS_ROUTINE_ENUM) ROUTINE_COUNT } Routine;

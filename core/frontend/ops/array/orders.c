@@ -55,7 +55,8 @@ Node *leading_positions(Node *x, Node *count, bool is_descending)
     int shares = is_filled_with(rows, 1) ? 1 : program->options.thread_count;
     ResultType types[] = {{I64, shape}, {I64, SHAPE(like(rows, shares * SORTING_WORK), length)}};
     Node *call =
-        call_results(ROUTINE_LOWEST_KEYS, NODES(rows, length, count, like(rows, shares), flatten(keys)), types, 2);
+        call_results(ROUTINE_LOWEST_KEYS,
+                     NODES(rows, length, count, like(rows, shares), flatten(keys)), types, 2);
     return reshape(call->results.items[0], shape);
 }
 
