@@ -175,7 +175,9 @@ def test_a_small_step_with_a_lookup_runs_on_the_host(compiled):
         )
         weights = tf.Variable([1.0, 2.0, 3.0])
         step = tf.function(
-            lambda word: weights.assign_add(tf.one_hot(index.lookup(word), 3) * weights)
+            lambda word: weights.assign_add(
+                tf.one_hot(index.lookup(word), 3) * tf.where(tf.equal(word, "b"), 1.0, weights)
+            )
         )
         return [step(tf.constant(word)).numpy().tolist() for word in "abcab"]
 

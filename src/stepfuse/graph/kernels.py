@@ -41,6 +41,7 @@ def is_callable(node: Node, beside_gpu: bool) -> bool:
     operands = [value.dtype for value in node.inputs[node.op in READING_A_TABLE :]]
     if not (node.dtypes and _OPERAND_DTYPES.issuperset([*operands, *node.dtypes])) or node.callees:
         return False
+    beside_gpu &= dtypes.STRING not in (*operands, *node.dtypes)  # No GPU computes with them.
     return private.KERNEL_LABEL not in node.definition.attr and may_be_callable(node.op, beside_gpu)
 
 

@@ -38,13 +38,15 @@ def check(graph: tf.Graph, operations: Sequence[tf.Operation]) -> None:
     """Refuse ops that the compiler lacks, or whose state a failed trace could not take back."""
     functions = private.functions(graph).values()
     nested = [node.op for function in functions for node in function.definition.node_def]
+    on_strings = {op.type for op in operations if any(it.dtype == tf.string for it in op.inputs)}
     for op_type in dict.fromkeys([*(operation.type for operation in operations), *nested]):
         definition = graph.op_def_for_type(op_type)
         if definition.is_stateful and not UNDOABLE.fullmatch(op_type):
             is_random = re.search("Random|Multinomial|Sampler", op_type)
             reason = Reason.EAGER_RANDOM if is_random else Reason.EAGER_STATE
             raise GraphBreak(f"{op_type} keeps state outside variables", reason, op_type)
-        if _is_lacking(op_type) and not kernels.may_be_callable(op_type, bool(ops.gpu())):
+        beside_gpu = bool(ops.gpu()) and op_type not in on_strings
+        if _is_lacking(op_type) and not kernels.may_be_callable(op_type, beside_gpu):
             raise GraphBreak("the statement runs eagerly", Reason.UNSUPPORTED_OP, op_type)
     for tensor in (tensor for operation in operations for tensor in operation.outputs):
         if tensor.dtype.is_complex and (tensor.op.type == "Placeholder" or not tensor.consumers()):
