@@ -48,6 +48,7 @@ def main(options: argparse.Namespace) -> int:
 def _conclude(process: int, report_path: Path | None) -> None:
     if os.getpid() != process:
         return
+    report.finish()
     if report_path:
         _write_report(report_path)
     if settings.explain:

@@ -113,11 +113,15 @@ PATCHES = {
         SessionCallable.__call__ session.callables:calling
 
         pywrap_tfe.TFE_Py_FastPathExecute eager.instrument.census:counting
+        tracing_compilation._create_concrete_function eager.instrument.census:counting_traces
+        while_loop_module.while_loop eager.execute.loop_sites:as_site
+        tensorflow:compat.v1.while_loop eager.execute.loop_sites:as_site
         random_seed.get_seed eager.random.kernel_streams:noting_seeds
         EagerContext._set_global_seed eager.random.kernel_streams:forgetting
         EagerContext.clear_kernel_cache eager.random.kernel_streams:forgetting
         FuncGraph._create_op_internal eager.interpret.as_if_eager:creating_ops
         ConcreteFunction._select_forward_and_backward_functions eager.interpret.as_if_eager:watched
+        tensorflow:name_scope.__enter__ eager.interpret.as_if_eager:naming_scopes
         tape_stack.push_new_tape eager.execute.tapes:numbering
         tape_stack.push_tape eager.execute.tapes:pushing
         tape_stack.pop_tape eager.execute.tapes:popping

@@ -22,6 +22,7 @@ LIBRARIES = ("tensorflow", "keras", "tf_keras")  # The last two import the first
 _EAGER, _OPS = "tensorflow.python.eager", "tensorflow.python.ops"
 _FRAMEWORK, _DATA = "tensorflow.python.framework", "tensorflow.python.data.ops"
 _FUNCTIONS = f"{_EAGER}.polymorphic_function"
+TRACKING = "tensorflow.python.trackable"
 _ADAPTERS, _ENGINE = "keras.src.trainers.data_adapters", "tf_keras.src.engine"
 _MODEL = "metrics run_eagerly distribute_strategy stop_training _flatten_layers()"
 
@@ -34,6 +35,7 @@ _TENSORFLOW = {
     "EagerTensor": f"{_FRAMEWORK}.ops:EagerTensor _numpy() _shape_tuple() _datatype_enum() _id"
     " _handle_data= _copy_nograd() _num_elements() handle_name:_name?=",
     "EagerTensorBase": f"{_FRAMEWORK}.ops:_EagerTensorBase",
+    "SymbolicTensor": f"{_FRAMEWORK}.ops:SymbolicTensor",
     "constant_op": f"{_FRAMEWORK}.constant_op",
     "DType": "tensorflow:DType _handle_data _is_ref_dtype",
     "OpError": "tensorflow:errors.OpError _message=",
@@ -50,6 +52,12 @@ _TENSORFLOW = {
     "variable_accessed": f"{_OPS}.resource_variable_ops:variable_accessed",
     "TensorArray": "tensorflow:TensorArray _implementation",
     "GraphTensorArray": f"{_OPS}.tensor_array_ops:_GraphTensorArrayV2 _flow=",
+    "EagerTensorArray": f"{_OPS}.tensor_array_ops:_EagerTensorArray elements:_tensor_array="
+    " _element_shape= _clear_after_read _infer_shape _dynamic_size",
+    "ListWrapper": f"{TRACKING}.data_structures:ListWrapper _storage",
+    "DictWrapper": f"{TRACKING}.data_structures:_DictWrapper",
+    "TupleWrapper": f"{TRACKING}.data_structures:_TupleWrapper",
+    "while_loop_module": f"{_OPS}.while_loop while_loop",
     # Gradients.
     "GradientTape": "tensorflow:GradientTape _tape _watched_variables= _watch_accessed_variables",
     "tape_stack": f"{_EAGER}.tape Tape",
@@ -61,12 +69,13 @@ _TENSORFLOW = {
     "Operation": "tensorflow:Operation _id _get_control_flow_context()",
     "FuncGraph": f"{_FRAMEWORK}.func_graph:FuncGraph _create_op_internal(...) _functions"
     " _get_function(...) _add_function_recursive(...) _collections _watched_variables"
-    " _distribution_strategy_stack",
+    " _distribution_strategy_stack _building_function=",
     "BranchGraph": f"{_OPS}.control_flow_v2_func_graphs:CondBranchFuncGraph",
     "build_cond": f"{_OPS}.cond_v2:_build_cond",
     "ControlDependencies": f"{_FRAMEWORK}.auto_control_deps:AutomaticControlDependencies",
     "Function": f"{_FUNCTIONS}.polymorphic_function:Function _run_functions_eagerly _jit_compile"
     " _function_cache _lock _descriptor_cache _created_variables _no_variable_creation_config",
+    "tracing_compilation": f"{_FUNCTIONS}.tracing_compilation",
     "OptionalXlaContext": f"{_FUNCTIONS}.polymorphic_function:OptionalXlaContext",
     "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction from_func_graph"
     " _call_flat(...) _inference_function",
@@ -150,7 +159,6 @@ _KERAS_2 = {
 }
 _WHY = {
     "DatasetFunction": f"{_DATA}.structured_function:StructuredFunctionWrapper",
-    "tracing_compilation": f"{_FUNCTIONS}.tracing_compilation",
     "pywrap_profiler": "tensorflow.python.profiler.internal._pywrap_profiler ProfilerSession",
     "xplane": "tensorflow.tsl.profiler.protobuf.xplane_pb2 XSpace",
 }
@@ -170,6 +178,13 @@ KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights
 # Modules and functions, as they appear in a stack.
 KERAS_SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
 VARIABLE_OPS = f"{_OPS}.gen_resource_variable_ops"
+TENSOR_ARRAYS, SHOULD_USE = f"{_OPS}.tensor_array_ops", "tensorflow.python.util.tf_should_use"
+ASKS_IF_EAGER = {(f"{_EAGER}.context", f"executing_eagerly{it}") for it in ("", "_v1")} | {
+    (f"{_FRAMEWORK}.ops", "inside_function")
+}
+VARIABLE_IDENTITIES = ("_unique_id", "_shared_name")
+OP_CREATION = (f"{_FRAMEWORK}.ops", "_create_op_internal")
+TRACKING_PREFIX = ("_self_unconditional", "_self_name_based", "_self_saveable")
 FUNCTION_CALL = (f"{_FUNCTIONS}.polymorphic_function", "__call__")
 SEED_REQUEST = (f"{_FRAMEWORK}.random_seed", "get_seed")
 EFFECTS = {

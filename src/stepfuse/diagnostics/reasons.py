@@ -40,6 +40,7 @@ class Reason(enum.Enum):
     SESSION = "this `Session.run` cannot be moved out of its session"
 
     PYTHON_STATEMENT = "this statement has to run as Python"
+    NOT_HOT = "no statement, loop or call here has run often enough to repay a trace"
     NO_SOURCE = "the source of a function that this code calls cannot be found"
     UNSTABLE_GUARDS = "what this code reads keeps changing"
     EAGER_RANDOM = "this random draw has to be made by eager code"

@@ -37,6 +37,7 @@ class Counters:
 
 counters = Counters()
 declined: dict[Decline, None] = {}  # A set that keeps its order.
+last_words: list[Callable[[], None]] = []  # They decline what only the whole run can show.
 _warned: set[str] = set()
 
 
@@ -77,6 +78,12 @@ def warn(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
         print("stepfuse:", *message.split(), file=sys.stderr)
+
+
+def finish() -> None:
+    """Call this when the script has ended."""
+    while last_words:
+        last_words.pop()()
 
 
 def write(path: Path) -> None:

@@ -34,10 +34,15 @@ MOST_PROGRAMS, MOST_SIGNATURES = 8, 64
 
 # Eager code, in visits of a statement or in eager ops.
 HOT_VISITS = 50  # Tracing an op costs about as much as running it eagerly this many times.
+HOT_OPS, FEWEST_VISITS = 4000, 3  # A large step is hot sooner. Its first visit counts no ops.
+OPS_PER_TRACED_OP = 15  # What it costs where each visit traces a tf.function, as a Jacobian does.
 FORESEEN_VISITS = 8  # Enough to go by, where the loops around a statement promise many more.
+# Traces through packages, in eager ops. Beyond this debt, they wait for a share of later ones.
+OPS_PER_PACKAGE_OP, OPS_PER_PROGRAM, MOST_DEBT, WASTED_SHARE = 8, 3000, 8000, 0.04
 LEAST_TRACED_OPS = 3  # With fewer, a native call saves nothing.
 OPS_TO_COMPILE = 1500  # To be run eagerly before even a small trace is worth compiling.
 OPS_TO_INSTRUMENT, OPS_TO_SEARCH_THE_HEAP, BYTES_PARSED_PER_OP = 64, 2000, 10
+OPS_TO_INSTRUMENT_A_PACKAGE = 16_000  # By then a site around or inside it would have been traced.
 TRACED_CALLS = 1 << 40  # Expected of a trace, whose statements were counted before it was made.
 
 # Keras. A call also spares the Python around the step, which counts as so many calls more.
@@ -71,6 +76,11 @@ def threshold(count: float) -> float:
 def visits_to_trace() -> int:
     """Even under `--always`, a statement first runs once as it is, to build its layers."""
     return 2 if settings.always else HOT_VISITS
+
+
+def is_heavy(visits: int, ops: int) -> bool:
+    """Whether eager code is hot by the ops that its later visits have run."""
+    return visits >= FEWEST_VISITS and ops >= HOT_OPS
 
 
 def is_profitable(saving: float, cost: float = LEAST_BUILD_COST) -> bool:

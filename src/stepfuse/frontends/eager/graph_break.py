@@ -11,3 +11,11 @@ class GraphBreak(BaseException):
     ) -> None:
         super().__init__(detail)
         self.reason, self.op = reason, op
+
+
+class TraceAgain(BaseException):
+    """The trace has learned something that it should have known from its start."""
+
+
+class TraceLater(TraceAgain):
+    """Traces of this kind have cost too much of late."""

@@ -30,6 +30,12 @@ class EagerArray(tf.TensorArray):
     def set_flow(self, flow: Any) -> None:
         private.set_flow(private.implementation(self), flow)
 
+    def moved(self, flow: Any) -> "EagerArray":
+        """Makes it a variable of the current loop, with these contents."""
+        self.set_flow(flow)
+        self._has_cleared = False
+        return self._recording.own(self)
+
     def write(self, index: Any, value: Any, name: Any = None) -> "EagerArray":
         return self._become(self._implementation.write(_position(index), value))
 
@@ -82,3 +88,49 @@ def real_array(rows: Any, dynamic_size: bool, clear_after_read: bool, infer_shap
 
 def made_by(recording: Recording) -> list[EagerArray]:
     return [value for value in recording.made.values() if type(value) is EagerArray]
+
+
+def rows_of(array: tf.TensorArray) -> Any:
+    """A real one's elements, stacked. Eagerly, too, one that has not been written reads as zeros."""
+    inner = private.implementation(array)
+    elements, shape = private.elements(inner), array.element_shape
+    with private.record.stop_recording():
+        if any(element is None for element in elements):
+            zeros = tf.zeros(shape.as_list(), array.dtype)
+            elements = [zeros if element is None else element for element in elements]
+        return tf.convert_to_tensor(elements) if elements else tf.zeros([0, *shape], array.dtype)
+
+
+def options_of(array: tf.TensorArray) -> tuple[Any, ...]:
+    inner = private.implementation(array)
+    flags = private.dynamic_size(inner), private.clear_after_read(inner), private.infer_shape(inner)
+    return type(inner), *map(bool, flags)
+
+
+def loaded(recording: Recording, array: tf.TensorArray, source: str) -> Any:
+    """What stands for a TensorArray from outside. Only a loop's own may be written to."""
+    guards, options = recording.guards, options_of(array)
+    if options[0] is not private.EagerTensorArray or recording.is_taped:
+        raise GraphBreak("a TensorArray comes from outside")
+    guards.require(f"{guards.constant(options_of)}({source}) == {guards.constant(options)}")
+    with tf.init_scope():
+        real = rows_of(array)
+    rows = recording.load(real, f"{guards.constant(rows_of)}({source})")
+    _, is_dynamic, clears, infers = options
+    recording.flow.has_array = True
+    with recording.graph.as_default():
+        shape = rows.shape[1:] if infers else None
+        options = {"infer_shape": infers, "element_shape": shape}
+        size = len(real) if rows.shape[0] else tf.shape(rows)[0]
+        made = EagerArray(recording, array.dtype, size, is_dynamic, clears, **options)
+        made.set_flow(private.implementation(made).unstack(rows).flow)
+    return made
+
+
+def refilled(array: tf.TensorArray, rows: tf.Tensor) -> tf.TensorArray:
+    """Gives a real one these elements."""
+    inner = private.implementation(array)
+    private.set_elements(inner, tf.unstack(rows))
+    if private.infer_shape(inner):
+        private.set_element_shape(inner, rows.shape[1:])
+    return array

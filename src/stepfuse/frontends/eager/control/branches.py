@@ -40,7 +40,8 @@ def flag_of(recording: Recording, value: Any) -> Flag:
 def truth(recording: Recording, value: Any) -> bool:
     if tf.is_tensor(value) or "Variable" in type(value).__name__:
         raise GraphBreak("Python needs the value of a tensor")
-    recording.library.add(value)
+    if not isinstance(value, tf.GradientTape):
+        recording.hand_over(value)
     return bool(value)
 
 

@@ -10,51 +10,72 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.backend import signals
+from stepfuse.compat import private
 from stepfuse.compat.patches import Method
-from stepfuse.frontends.eager.execute.sites import Site, object_visits
+from stepfuse.frontends.eager.execute.sites import Site, caller_of, object_visits
+from stepfuse.frontends.eager.guards.history import Shape
 from stepfuse.frontends.eager.guards.library_state import class_names
-from stepfuse.frontends.eager.instrument import foresight
+from stepfuse.frontends.eager.instrument import census, foresight
 from stepfuse.frontends.eager.instrument.markers import is_due, start_over
 from stepfuse.frontends.eager.interpret.tracer import Need
+from stepfuse.jit import policy
 from stepfuse.settings import settings
-from stepfuse.user_code import is_user_file
 
 _CALL = ast.parse("method(*args, **kwargs)", mode="eval").body
 _NAMES = ("method", "args", "kwargs")
 _GLOBALS: dict[str, Any] = {}
+_MOST_ITEMS = 64
 
 
 def as_site(stock: Method, name: str) -> Method:
     takes_pairs = name == "apply_gradients"
     sites: dict[int, Site] = {}
 
-    def site_of(owner: Any) -> Site | None:
+    shapes: dict[int, list[Shape]] = {}  # Of each heavy object's last arguments.
+    of_ops = f"ops of {name}"
+
+    def forget(key: int) -> None:
+        for table in (sites, shapes, object_visits):
+            table.pop(key, None)
+
+    def site_of(owner: Any, arguments: Any) -> Site | None:
         key = id(owner)
-        if key not in object_visits:
-            object_visits[key] = Counter()
-            weakref.finalize(owner, object_visits.pop, key, None)
-            if "Model" in class_names(owner):
-                start_over(sys._getframe())
-        visits = object_visits[key]
+        if key not in object_visits and "Model" in class_names(owner):
+            start_over(sys._getframe())
+        visits = object_visits.setdefault(key, Counter())
+        if name not in visits:
+            weakref.finalize(owner, forget, key)
         visits[name] += 1
+        before = shapes.get(key, [])
+        if visits[of_ops] * policy.FORESEEN_VISITS >= policy.HOT_OPS:
+            shapes[key] = _shapes(arguments)
         promised = foresight.announced_steps.get() if name.endswith("_step") else 0
-        if not is_due(visits[name], sys._getframe(), promised=promised):
+        if not is_due(visits[name], visits[of_ops], sys._getframe(), promised=promised):
             return None
-        weakref.finalize(owner, sites.pop, key, None)
-        return sites.setdefault(key, Site([_CALL], _NAMES, lambda *_: Need.NONE, _caller()))
+        site = Site([_CALL], _NAMES, lambda *_: Need.NONE, caller_of(sys._getframe()))
+        if policy.is_heavy(visits[name], visits[of_ops]):
+            site.is_heavy = lambda _: True
+            pairs = zip(shapes[key], before, strict=False)
+            site.changing_shapes = {new: old for new, old in pairs if new != old}
+        return sites.setdefault(key, site)
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            if settings.enabled and tf.executing_eagerly():
-                site = sites.get(id(self)) or site_of(self)
-                if site and not site.is_over:
-                    if takes_pairs and args and type(args[0]) in (zip, GeneratorType):
-                        args = (list(args[0]), *args[1:])
-                    call = {"method": MethodType(stock, self), "args": args, "kwargs": kwargs}
-                    if result := site.attempt(_GLOBALS, call):
-                        signals.resume(sys._getframe(1))
-                        return result[2]
-            return stock(self, *args, **kwargs)
+            if not (settings.enabled and tf.executing_eagerly()):
+                return stock(self, *args, **kwargs)
+            site = sites.get(id(self)) or site_of(self, (args, kwargs))
+            if site and not site.is_over:
+                if takes_pairs and args and type(args[0]) in (zip, GeneratorType):
+                    args = (list(args[0]), *args[1:])
+                call = {"method": MethodType(stock, self), "args": args, "kwargs": kwargs}
+                if result := site.attempt(_GLOBALS, call):
+                    signals.resume(sys._getframe(1))
+                    return result[2]
+            before = census.op_count()
+            value = stock(self, *args, **kwargs)
+            if not site and (visits := object_visits[id(self)])[name] > 1:
+                visits[of_ops] += census.op_count() - before
+            return value
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hide us.
             raise
@@ -62,8 +83,9 @@ def as_site(stock: Method, name: str) -> Method:
     return method
 
 
-def _caller() -> tuple[str | None, int | None]:
-    frame: Any = sys._getframe()
-    while frame and not is_user_file(frame.f_code.co_filename):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else (None, 1)
+def _shapes(arguments: Any) -> list[Shape]:
+    """Of the tensors in plain containers. Looking into others could run their code."""
+    if type(arguments) in (list, tuple, dict):
+        items = [*arguments.values()] if type(arguments) is dict else arguments
+        return [shape for item in items[:_MOST_ITEMS] for shape in _shapes(item)]
+    return [private.shape_tuple(arguments)] if type(arguments) is private.EagerTensor else []

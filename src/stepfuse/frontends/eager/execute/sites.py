@@ -16,12 +16,14 @@ from stepfuse.frontends.eager.execute import validation
 from stepfuse.frontends.eager.execute.trace import NotCompiled, StaysEager, Trace, Use
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import ambient, library_code
-from stepfuse.frontends.eager.guards.history import History
-from stepfuse.frontends.eager.instrument import frames
+from stepfuse.frontends.eager.guards.history import History, Shape
+from stepfuse.frontends.eager.instrument import frames, leftovers
 from stepfuse.frontends.eager.instrument.markers import MOST_IDLE_VISITS, Marker, Progress, covered
 from stepfuse.frontends.eager.interpret import tracer
 from stepfuse.frontends.eager.interpret.tracer import Need
+from stepfuse.frontends.eager.packages import ledger
 from stepfuse.jit import policy
+from stepfuse.user_code import is_user_file
 
 MOST_TRACES = 8
 _PATIENCE = 200  # With no trace left, this many more misses than hits end a site.
@@ -62,15 +64,19 @@ class _Traces:
         for trace in self.traces:
             self.forget(trace)
 
-    def admit(self, trace: Trace) -> None:
-        """A trace is compiled once its guards have held often enough to show that they last."""
+    def admit(self, trace: Trace, is_heavy: bool | None) -> None:
+        """A trace is compiled once its guards have held often enough to show that they last.
+
+        `is_heavy` is None unless the site got hot by its ops, which the trace may not cover.
+        """
         earlier, self.latest = self.latest, trace.use
         is_replaced = earlier is not None and earlier.referents != trace.use.referents
         was_brief = earlier is not None and earlier.matches < policy.HOT_VISITS
         self.turnover = self.turnover + 1 if is_replaced and was_brief else 0
-        probation = max(
-            policy.OPS_TO_COMPILE // trace.work - self.hot, self.hot * bool(self.turnover)
-        )
+        unseen = policy.OPS_TO_COMPILE // trace.work - self.hot
+        if is_heavy is not None:
+            unseen = 0 if is_heavy else max(unseen, 0) + self.hot
+        probation = max(unseen, self.hot * bool(self.turnover))
         trace.probation = policy.threshold(probation)
         self.wait += policy.threshold(policy.HOT_VISITS * self.turnover)
         # Traces for exact shapes are faster, so they are tried first.
@@ -87,12 +93,15 @@ class Site:
         followers: Sequence[Marker] = (),
     ) -> None:
         self.is_over = False
+        # If it got hot by its ops: whether so many statements have run enough of those.
+        self.is_heavy: Callable[[int], bool] | None = None
+        self.changing_shapes: dict[Shape, Shape] = {}  # Those that its arguments had, by today's.
         self.idle_visits = 0  # In a row, where we leave eager code alone.
         self._nodes, self._local_names, self._need_of = nodes, local_names, need_of
         self._location, self._followers = location, followers
         self._by_ambient: dict[Any, _Traces] = {}
 
-    def attempt(self, globals_: Any, locals_: Any) -> _Done | None:
+    def attempt(self, globals_: Any, locals_: Any, may_trace: bool = True) -> _Done | None:
         """Run natively if we can. After that, the caller must call `signals.resume`."""
         if (surroundings := ambient.current()) is None:
             self.idle_visits += 1
@@ -118,10 +127,12 @@ class Site:
                 raise
             if result:
                 trace.hits += 1
+                if trace.is_in_debt:
+                    ledger.credit(trace.work)
                 known.patience += known.patience < _PATIENCE
                 return trace.length, result[0], result[1]
         else:
-            if not known.is_over:
+            if may_trace and not known.is_over:
                 self._miss(known, surroundings[0], globals_, locals_)
         signals.resume(None)
         return None
@@ -147,15 +158,19 @@ class Site:
         If that cuts the trace short, exact traces go on, and the last accepts the short one.
         """
 
-        def attempt(length: int, generalizes: bool) -> tracer.Outcome:
+        def attempt(length: int, generalizes: bool, may_wait: bool = False) -> tracer.Outcome:
             frame = (globals_, locals_, self._local_names, self._need_of, is_taped)
             manner = (known.history, generalizes, known.branches)
-            job = tracer.Job(self._nodes[:length], *frame, *manner, known.forget)
+            job = tracer.Job(self._nodes[:length], *frame, *manner, known.forget, may_wait)
             return tracer.trace_statements(job)
 
+        known.history.forecasts = self.changing_shapes
         is_last = known.trace_count == MOST_TRACES - 1
         generalizes = known.history.shapes_vary() and (is_last or not known.is_exact)
-        outcome, exact = attempt(known.limit, generalizes), None
+        outcome, exact = attempt(known.limit, generalizes, may_wait=True), None
+        if outcome.is_put_off:
+            known.wait = policy.FORESEEN_VISITS
+            return
         if outcome.trace and known.history.has_forecast and not (generalizes or known.is_exact):
             exact, generalizes = outcome.trace, True
             self._limit(known, outcome)
@@ -186,13 +201,14 @@ class Site:
             if not known.traces:
                 self._end(known)
             return
+        known.admit(trace, self.is_heavy and self.is_heavy(trace.length))
         self._cool(outcome, trace.length)
-        known.admit(trace)
+        leftovers.note_trace(self._location[0], self._lines(self._nodes[: trace.length]))
 
     def _limit(self, known: _Traces, outcome: tracer.Outcome) -> None:
         """Later traces end before this one's graph break."""
         graph_break = outcome.graph_break
-        if graph_break and graph_break.reason is not Reason.PYTHON_STATEMENT:
+        if graph_break:
             self._decline(graph_break, outcome.stop)
         if graph_break and outcome.stop:
             known.limit = outcome.stop
@@ -201,9 +217,10 @@ class Site:
     def _cool(self, outcome: tracer.Outcome, length: int) -> None:
         """What a trace covers has grown hot along with it, but now needs no trace of its own."""
         for marker in (*outcome.markers, *self._followers[: length - 1]):
-            marker.visits = 0
+            marker.visits = marker.ops = 0
         for key in object_visits.keys() & outcome.objects:
-            object_visits.get(key, Counter()).clear()
+            visits = object_visits.get(key, Counter())
+            visits.subtract(visits.copy())
 
     def _shorten(self, known: _Traces, trace: Trace) -> None:
         """Try again without the second half, which may hold what the compiler lacks."""
@@ -218,8 +235,23 @@ class Site:
 
     def _decline(self, graph_break: GraphBreak, index: int) -> None:
         file, line = self._location
-        line = line or vars(self._nodes[index])["lineno"]
-        report.decline(graph_break.reason, (file, line), str(graph_break), graph_break.op)
+        location = file, line or vars(self._nodes[index])["lineno"]
+        for number in self._lines(self._nodes[index : index + 1]):
+            leftovers.note_break((file, number), str(graph_break) or graph_break.reason.value)
+        if graph_break.reason is not Reason.PYTHON_STATEMENT:
+            report.decline(graph_break.reason, location, str(graph_break), graph_break.op)
+
+    def _lines(self, nodes: Sequence[Any]) -> Sequence[int]:
+        """Of the user's."""
+        line = self._location[1]
+        return [line] if line else range(nodes[0].lineno, nodes[-1].end_lineno + 1)
+
+
+def caller_of(frame: FrameType | None) -> tuple[str | None, int | None]:
+    """The line of the user's that has led to this frame."""
+    while frame and not is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else (None, 1)
 
 
 def statement_site(marker: Marker, first: FrameType) -> Callable[[FrameType], bool]:
@@ -242,7 +274,10 @@ def statement_site(marker: Marker, first: FrameType) -> Callable[[FrameType], bo
         return Need.READ if is_read else Need.SEEN
 
     names = frames.local_names(code, block.function) if block.function else ()
-    site = Site(nodes, names, need_of, (code.co_filename, None), followers)
+    location = (code.co_filename, None) if is_user_file(code.co_filename) else caller_of(first)
+    site = Site(nodes, names, need_of, location, followers)
+    if marker.visits < policy.HOT_VISITS and policy.is_heavy(marker.visits, marker.ops_from_here()):
+        site.is_heavy = lambda length: 2 * marker.ops_from_here(length) >= policy.HOT_OPS
     pending: dict[int, list[Marker]] = {}
 
     def visit(frame: FrameType) -> bool:

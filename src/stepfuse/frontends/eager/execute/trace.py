@@ -41,6 +41,7 @@ class Trace:
     """`step(G, L, execute)` checks the guards, runs, and returns the bound locals and the value."""
 
     step: Any
+    is_in_debt: bool  # It has gone through a package, which the ledger has charged for.
     has_flow: bool  # It has branches or loops, so it can fail where eager code does not.
     tensor_indices: list[int]  # The outputs that stand for tensors, and not for sizes or checks.
 
@@ -87,8 +88,9 @@ class Trace:
         return self.fallback.run(program, None, inputs)
 
     @property
-    def table_indices(self) -> set[int]:
-        return model.read(self._concrete).table_indices
+    def written_variables(self) -> list[int]:
+        """Their places among the `operands`."""
+        return model.read(self._concrete).written_variables
 
     def operands(self, inputs: list[tf.Tensor]) -> list[Any]:
         """All that the program takes, with zeros for what is drawn."""

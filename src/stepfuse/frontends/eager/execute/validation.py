@@ -36,10 +36,10 @@ def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
 def _dry_run(
     trace: Trace, call_for: Any, globals_: Any, locals_: Any
 ) -> tuple[list[Any], dict[int, Any]]:
-    """The tensors that the trace would bind, and each variable after and before it."""
+    """The tensors that the trace would bind, and each variable that it writes, after and before it."""
     inputs = trace.operands(_inputs(trace, globals_, locals_))
     program = call_for(inputs)
-    handles = variables.handles_among(inputs, trace.table_indices)
+    handles = {id(inputs[at]): inputs[at] for at in trace.written_variables}
     copies = {key: variables.copy(handle) for key, handle in handles.items()}
     outputs = program([copies.get(id(tensor), tensor) for tensor in inputs])
     state = {

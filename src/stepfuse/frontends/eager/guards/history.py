@@ -15,6 +15,8 @@ class History:
 
     values: dict[str, set[int]] = field(default_factory=dict)
     shapes: dict[str, set[Shape]] = field(default_factory=dict)
+    pinned: set[str] = field(default_factory=set)  # Objects that package code gets no replica of.
+    forecasts: dict[Shape, Shape] = field(default_factory=dict)  # What a shape was a call ago.
     has_forecast: bool = False
 
     def expect_to_vary(self, source: str, shape: Shape) -> None:
@@ -39,6 +41,9 @@ class DynamicDimensions:
         """With None for each dynamic dimension. A new input follows the others."""
         seen = self._history.shapes.setdefault(source, set())
         seen.add(actual)
+        if actual in self._history.forecasts:
+            seen.add(self._history.forecasts[actual])
+            self._history.has_forecast = True
         if not self._is_on:
             return actual
         alike = [shape for shape in seen if len(shape) == len(actual)]

@@ -1,4 +1,4 @@
-"""Notices when a script replaces a function or a method of TensorFlow or Keras.
+"""Notices when a script replaces a function or a method of TensorFlow, Keras or a package.
 
 A trace runs through hundreds of them, too many to look up on each call. So the core watches the
 dicts of their modules and classes, and we compare only one that has been written to.
@@ -64,6 +64,14 @@ def watch(modules: Iterable[dict[str, Any]], classes: Iterable[type], names: set
         pending += filter(None, (_owner(namespace[name]) for name in names.intersection(namespace)))
 
 
+def watch_foreign(modules: Iterable[dict[str, Any]], classes: Iterable[type]) -> None:
+    """Watch just these, which may be any package's."""
+    for namespace in modules:
+        _add(namespace, False)
+    for kind in classes:
+        _add(gc.get_referents(vars(kind))[0], True)
+
+
 def _owner(value: Any) -> Any:
     if issubclass(type(value), ModuleType):
         return vars(value) if is_library_module(vars(value).get("__name__")) else None
@@ -81,8 +89,8 @@ def _add(namespace: dict[str, Any], is_class: bool) -> None:
 
 
 def _code_in(namespace: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in list(namespace.items()) if _is_code(value)}
+    return {name: value for name, value in list(namespace.items()) if is_code(value)}
 
 
-def _is_code(value: Any) -> bool:
+def is_code(value: Any) -> bool:
     return callable(value) or hasattr(type(value), "__get__") or issubclass(type(value), ModuleType)

@@ -70,6 +70,7 @@ class LibraryState:
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._reached: dict[int, set[str | None]] = {}
         self.classes: set[type] = set()  # Of the objects that library code has been handed.
+        self.instances: list[Any] = []  # Those objects, apart from containers.
         self._scratch: set[tuple[int, str]] = set()
         self._guarded: set[int] = set()
         self._set_aside: dict[int, tuple[Any, list[Any]]] = {}  # Each layer, and its old losses.
@@ -80,6 +81,14 @@ class LibraryState:
 
     def holds(self, value: Any) -> bool:
         return id(value) in self._copies
+
+    def items_of(self, value: Any) -> list[Any]:
+        """What a container held as it was handed over."""
+        contents = self._copies[id(value)][1] if isinstance(value, _CONTAINERS) else []
+        return list(contents.values() if isinstance(contents, dict) else contents)
+
+    def has_set_aside(self, value: Any) -> bool:
+        return id(value) in self._set_aside
 
     def may_read(self, owner: Any, name: str) -> bool:
         """A plain tf.Module finds its variables by looking through every attribute."""
@@ -109,6 +118,7 @@ class LibraryState:
             if _has_loss_list(value):
                 self._set_aside_losses(value)
             if not isinstance(value, _CONTAINERS):
+                self.instances.append(value)
                 for name, item in contents.items():
                     self._visit(item, name)
             elif len(contents) <= LONGEST_SEQUENCE:

@@ -16,12 +16,6 @@ LONGEST_SEQUENCE = 2048
 LIMITS = {int: 2**31, float: 3e38}  # Beyond these, TensorFlow picks a wider type.
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-DISTRIBUTIONS = "tensorflow_probability.python.distributions."
-# None is made of bijectors, which remember their results. Gradients depend on that memory.
-_KNOWN_DISTRIBUTIONS = {
-    "Bernoulli", "Beta", "Categorical", "Dirichlet", "Gamma", "Independent", "Laplace", "Logistic",
-    "MixtureSameFamily", "Normal", "OneHotCategorical", "Poisson", "StudentT", "Uniform",
-}  # fmt: skip
 
 
 class Loader(Protocol):
@@ -180,9 +174,9 @@ def is_library_object(value: Any) -> bool:
     return any(map(is_library_class, type(value).__mro__))
 
 
-def is_distribution_class(value: Any) -> bool:
-    is_theirs = issubclass(type(value), type) and value.__module__.startswith(DISTRIBUTIONS)
-    return is_theirs and value.__name__ in _KNOWN_DISTRIBUTIONS
+def is_keras_object(value: Any) -> bool:
+    packages = (str(kind.__module__).partition(".")[0] for kind in type(value).__mro__)
+    return any(package in private.LIBRARIES[1:] for package in packages)
 
 
 def is_numeric(value: Any) -> bool:

@@ -26,6 +26,8 @@ class Guards:
         self._lines: dict[str, None] = {}
         self._constants: dict[str, Any] = {}
         self._referents: dict[str, Any] = {}
+        self._spellings: dict[int, tuple[Any, str]] = {}
+        self._lasting: set[str] = set()
         self._effects = 0
         self._uses: Counter[str] = Counter()
 
@@ -60,6 +62,27 @@ class Guards:
         return name
 
     def weak(self, value: Any) -> str:
+        """An expression for an object from outside, which the guards do not keep alive."""
+        return (
+            self._spellings[id(value)][1] if id(value) in self._spellings else self.referent(value)
+        )
+
+    def spell_as(self, value: Any, source: str) -> bool:
+        """From now on, `weak` stands for whatever is found at `source`. False if it is too late."""
+        if id(value) in self._spellings or f"w{id(value)}" in self._referents:
+            return False
+        self._spellings[id(value)] = value, source
+        return True
+
+    def lasting(self, value: Any) -> str:
+        """For a member of a module or a class that is watched, so needs no guard."""
+        self._lasting.add(name := self.constant(value))
+        return name
+
+    def is_lasting(self, name: str) -> bool:
+        return name in self._lasting
+
+    def referent(self, value: Any) -> str:
         """As `constant`, but the trace is dropped when the object dies."""
         if not type(value).__weakrefoffset__:
             return self.constant(value)
@@ -90,6 +113,8 @@ class Guards:
 
     def require_identical(self, name: str, value: Any) -> None:
         """The same object, or for a number, string or array the same contents."""
+        if name in self._lasting:
+            return
         if type(value) in (int, float, str):
             self._constants[same := f"c{id(value)}"] = value
             kind, equal = self.constant(type(value)), self._equality(name, value)
@@ -98,7 +123,20 @@ class Guards:
             self.require_type(name, value)
             self.require_equal(name, value)
         else:
-            self.require(f"{name} is {self.weak(value)}")
+            self.require_same(name, self.weak(value))
+
+    def require_same(self, name: str, other: str) -> None:
+        if name != other:
+            self.require(f"{name} is {other}")
+
+    def require_constant(self, name: str, value: Any) -> None:
+        """For what cannot change, and is as good as any other that equals it."""
+        if value is None or type(value) is bool:
+            self.require(f"{name} is {value}")
+        elif name not in self._lasting:
+            kind, constant = self.constant(type(value)), f"c{id(value)}"
+            self._constants[constant] = value
+            self.require(f"{name} is {constant} or type({name}) is {kind} and {name} == {constant}")
 
     def require_equal(self, name: str, value: Any) -> None:
         """Pin a number, string or array whose type has been required."""

@@ -1,32 +1,41 @@
-"""Finds the user's code that runs eager ops, by looking at the stack of one op in several.
+"""Finds the code that runs eager ops, by looking at the stack of one op in several.
 
 The ops are picked by counting, on each thread apart, so that a run repeats.
 """
 
 import sys
 import threading
+import time
+import traceback
 from types import FrameType
 from typing import Any
 
 from stepfuse.compat.patches import Method
+from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.execute import sites
 from stepfuse.frontends.eager.guards import ambient
-from stepfuse.frontends.eager.instrument import markers, promotion
+from stepfuse.frontends.eager.instrument import leftovers, markers, promotion
+from stepfuse.frontends.eager.packages import ledger, lines
 from stepfuse.jit import policy
 from stepfuse.settings import settings
 from stepfuse.user_code import is_user_file
 
 _LOOKS_AT_EVERY_OP = 256  # The first ones, so that a short script loses no iterations.
-_MOST_STRIDE = 31
+_MOST_STRIDE = 61
+_MOST_SECONDS_PER_OP = 5e-4  # A longer time between two looks has gone to something else.
+_TRUSTED, _USERS, _PACKAGES = range(3)
 
 
 class _Count(threading.local):
     left = 1
     stride = 1
     looks = 0
+    total = 0  # Of the ops before this stride.
+    last_look = 0.0
 
 
 _count = _Count()
+_kinds: dict[str, int] = {}  # Of code, by its file.
 
 
 def counting(execute: Method) -> Method:
@@ -41,18 +50,93 @@ def counting(execute: Method) -> Method:
     return counted
 
 
+def op_count() -> int:
+    """How many eager ops this thread has run."""
+    return _count.total + _count.stride - _count.left
+
+
+def counting_traces(trace: Method) -> Method:
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        try:
+            concrete = trace(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hide us.
+            raise
+        if settings.enabled and ambient.current():
+            _count.total += (ops := concrete.graph.version * policy.OPS_PER_TRACED_OP)
+            for frame, _ in traceback.walk_stack(sys._getframe()):
+                for switch in markers.switches_at(frame) or ():
+                    switch.count_ops(ops)
+        return concrete
+
+    return counted
+
+
 def _look(count: _Count) -> None:
-    ops, count.looks = count.stride, count.looks + 1
+    ops, count.looks = count.stride - count.left, count.looks + 1
+    count.total += ops
+    ledger.credit(ops * policy.WASTED_SHARE)
     # A fixed stride could fall on the same op in every iteration of a loop.
     is_thorough = policy.is_forced() or count.looks < _LOOKS_AT_EVERY_OP
     count.left = count.stride = 1 if is_thorough else count.looks**2 % _MOST_STRIDE + 1
+    before, count.last_look = count.last_look, time.perf_counter()
     if not (settings.enabled and ambient.current()):
         return
-    frame: FrameType | None = sys._getframe(2)
+    users, packages = _frames(sys._getframe(2))
+    for frame in users:
+        if not _stir(frame, ops):
+            promotion.count_ops(frame, ops)
+    _count_in_packages([frame for frame in packages if not _stir(frame, ops)], ops)
+    if users:
+        stack = [(frame.f_code.co_filename, frame.f_lineno) for frame in users]
+        seconds = min(count.last_look - before, ops * _MOST_SECONDS_PER_OP)
+        leftovers.add([*stack], (stack[0][0], users[0].f_code.co_firstlineno), seconds)
+
+
+def _frames(frame: FrameType | None) -> tuple[list[FrameType], list[FrameType]]:
+    """Those of the user's code and those of packages, innermost first."""
+    found: dict[int, list[FrameType]] = {_USERS: [], _PACKAGES: []}
     while frame:
-        if is_user_file(frame.f_code.co_filename):
-            if (switches := markers.switches_at(frame)) is None:
-                promotion.count_ops(frame, ops)
-            for switch in switches or ():
-                switch.stir()
+        if (kind := _kinds.get(file := frame.f_code.co_filename)) is None:
+            kind = _kinds[file] = _kind_of(frame)
+        if kind:
+            found[kind].append(frame)
         frame = frame.f_back
+    return found[_USERS], found[_PACKAGES]
+
+
+def _kind_of(frame: FrameType) -> int:
+    if is_user_file(frame.f_code.co_filename):
+        return _USERS
+    if not origin.is_package(frame.f_globals):
+        return _TRUSTED
+    origin.running_ops.add(origin.package_of(frame.f_globals["__name__"]))
+    return _PACKAGES
+
+
+def _stir(frame: FrameType, ops: int) -> bool:
+    """False if the frame's code is not instrumented."""
+    switches = markers.switches_at(frame)
+    for switch in switches or ():
+        switch.stir()
+        switch.count_ops(ops)
+    return switches is not None
+
+
+def _count_in_packages(frames: list[FrameType], ops: int) -> None:
+    """A package's loop is instrumented for its later runs, and what it calls for this one.
+
+    The outer loops go first. Once one of them has a trace, the inner ones see no more ops.
+    """
+    patience = policy.OPS_TO_INSTRUMENT_A_PACKAGE
+    for frame in reversed(frames):
+        is_looping, is_called = _is_in_loop(frame), _is_in_loop(frame.f_back)
+        if is_looping or is_called:
+            promotion.count_ops(frame, ops, patience)
+        patience *= 1 + is_called
+
+
+def _is_in_loop(frame: FrameType | None) -> bool:
+    if frame is None or _kinds.get(frame.f_code.co_filename) != _PACKAGES:
+        return False
+    return any(frame.f_lasti in loop for loop in lines.loops_of(frame.f_code))

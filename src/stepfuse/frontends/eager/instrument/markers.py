@@ -66,6 +66,9 @@ class Switch(bytes):
     def stir(self) -> None:
         """An eager op has been seen on its lines."""
 
+    def count_ops(self, ops: int) -> None:
+        """About so many have run there since this was last called."""
+
 
 class Gate(Switch):
     """Chooses between the plain and the marked copy of some code. This base class is closed."""
@@ -104,6 +107,7 @@ class Marker(Switch):
     block: Block
     position: int
     visits = 0
+    ops = 0  # Since its second visit.
     site: Callable[[FrameType], bool] | None = None
 
     def binds(self, name: str) -> bool:
@@ -119,6 +123,13 @@ class Marker(Switch):
             del covered[frame]
             signals.resume(frame)
         return progress.value
+
+    def count_ops(self, ops: int) -> None:
+        self.ops += ops * (self.visits > 1)
+
+    def ops_from_here(self, length: int | None = None) -> int:
+        """Of so many statements, or of the rest of the block."""
+        return sum(marker.ops for marker in self.block.markers[self.position :][:length])
 
     def is_inside(self, other: "Marker") -> bool:
         node = self.block.nodes[self.position]
@@ -178,7 +189,7 @@ class LiveMarker(Marker):
             return False
         if self.site is None:
             self.visits += 1
-            if not is_due(self.visits, sys._getframe(1), self):
+            if not is_due(self.visits, self.ops_from_here(), sys._getframe(1), self):
                 return False
             self.site = LiveMarker.make_site(self, sys._getframe(1))
         return self.site(sys._getframe(1))
@@ -208,14 +219,16 @@ def switches_at(frame: FrameType) -> list[Switch] | None:
 
 
 def is_due(
-    visits: int, frame: FrameType | None, marker: Marker | None = None, promised: int = 0
+    visits: int, ops: int, frame: FrameType | None, marker: Marker | None = None, promised: int = 0
 ) -> bool:
     """Whether a statement is hot, and none around it is about to be, which would cover more.
 
     It is known to be visited `promised` times in all.
     """
     threshold = policy.visits_to_trace()
-    if visits < threshold:
+    if visits < threshold and policy.is_heavy(visits, ops):
+        threshold = visits
+    elif visits < threshold:
         if visits % policy.FORESEEN_VISITS:
             return False
         to_come = max(promised - visits, foresight.visits_to_come(visits, _loops(frame)))
@@ -236,7 +249,7 @@ def start_over(frame: FrameType | None) -> None:
     """The statements on the stack have met a new model, of which their visits say nothing."""
     while frame and not policy.is_forced():
         for marker in _around(frame):
-            marker.visits = min(marker.visits, 1)
+            marker.visits, marker.ops = min(marker.visits, 1), 0
         frame = frame.f_back
 
 

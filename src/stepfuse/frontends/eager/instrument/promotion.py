@@ -33,14 +33,17 @@ _accounts: dict[tuple[str, int, str], _Account] = {}
 _promoting = threading.Lock()
 
 
-def count_ops(frame: FrameType, ops: int) -> None:
-    """The frame's code, which is not instrumented, has led to this many more eager ops."""
+def count_ops(frame: FrameType, ops: int, patience: int = 0) -> None:
+    """The frame's code, which is not instrumented, has led to this many more eager ops.
+
+    It takes `patience` more than usual.
+    """
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED or code.co_name.startswith("<"):
         return
     key = code.co_filename, code.co_firstlineno, code.co_name
     if (account := _accounts.get(key)) is None:
-        account = _accounts[key] = _Account(_first_threshold(code.co_filename))
+        account = _accounts[key] = _Account(_first_threshold(code.co_filename) + patience)
     account.ops += ops
     if policy.is_profitable(account.ops, account.threshold) and _promoting.acquire(blocking=False):
         try:

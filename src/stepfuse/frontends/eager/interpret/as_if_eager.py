@@ -1,5 +1,6 @@
 """Makes the ops and calls in a trace's graph behave as they do in eager code."""
 
+import re
 from typing import Any
 
 import tensorflow as tf
@@ -8,6 +9,8 @@ from stepfuse.compat.patches import Method
 from stepfuse.frontends.eager.control import flow
 from stepfuse.frontends.eager.interpret.graph import EagerGraph
 from stepfuse.frontends.eager.random.stateless import STATELESS_FORMS
+
+_NUMBER_OF_SCOPE = re.compile(r"_\d+/")
 
 
 class _Replaced:
@@ -30,6 +33,8 @@ def creating_ops(stock: Method) -> Method:
             shape, axes = inputs[0].shape, kwargs["attrs"]["squeeze_dims"].list.i
             if not axes and shape.rank and not shape.is_fully_defined():
                 return _Replaced(_squeezed(inputs[0]))
+        if isinstance(name := kwargs.get("name"), str) and _is_taken(graph, name):
+            kwargs["name"] = name.rstrip("/")
         operation = stock(graph, op_type, inputs, *args, **kwargs)
         # In a graph, Keras's crossentropies look behind these two for the logits, and then use
         # another formula. An eager tensor does not tell which op made it.
@@ -40,6 +45,29 @@ def creating_ops(stock: Method) -> Method:
         return operation
 
     return create_op
+
+
+def naming_scopes(enter: Method) -> Method:
+    """A graph numbers the scopes of one name, and packages name their objects after those."""
+
+    def enter_as_if_eager(scope: Any) -> str:
+        name = enter(scope)
+        if scope.name.endswith("/") or not _stands_for_eager_code(flow.current_graph()):
+            return name
+        return _NUMBER_OF_SCOPE.sub("/", name) if not name.endswith(f"{scope.name}/") else name
+
+    return enter_as_if_eager
+
+
+def _is_taken(graph: Any, name: str) -> bool:
+    """Whether an op is to be named after a scope, and another one has been."""
+    if not name.endswith("/") or not _stands_for_eager_code(graph):
+        return False
+    if not hasattr(graph, "names_from_scopes"):
+        graph.names_from_scopes = set()
+    is_taken = name in graph.names_from_scopes
+    graph.names_from_scopes.add(name)
+    return is_taken
 
 
 def watched(select: Method) -> Method:

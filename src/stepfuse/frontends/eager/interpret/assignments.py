@@ -18,7 +18,7 @@ def set_attribute(recording: Recording, owner: Any, name: str, value: Any) -> No
     guards = recording.guards
     if type(owner) is Outside:
         actual, source = owner.actual, owner.source
-    elif {"Layer", "Module"} & class_names(owner):
+    elif {"Layer", "Module"} & class_names(owner) and not recording.packages.takes(owner):
         # These wrap a list or a dict, so reading it back would give another object.
         if not (value is None or isinstance(value, tf.Tensor) or carried.number_type(value)):
             raise GraphBreak("a layer is given an attribute that it may track")
@@ -60,7 +60,8 @@ def require_unseen(recording: Recording) -> None:
     """Library code reads the real objects, which do not have these changes yet."""
     library = recording.library
     for owner, name in recording.writes.attributes():
-        if library.holds(owner) and library.may_read(owner, name):
+        is_read = recording.packages.state.holds(owner) and name in recording.packages.state.names
+        if is_read or (library.holds(owner) and library.may_read(owner, name)):
             raise GraphBreak(f"library code may read `{name}`, which is assigned")
-    if any(map(library.holds, recording.writes.containers())):
+    if any(map(recording.holds, recording.writes.containers())):
         raise GraphBreak("a container that a library holds is changed")

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
+from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import extents
 from stepfuse.frontends.eager.guards.values import (
@@ -18,7 +19,7 @@ from stepfuse.frontends.eager.guards.values import (
     is_library_object,
 )
 from stepfuse.frontends.eager.guards.values import opened as opened_container
-from stepfuse.frontends.eager.interpret import assignments, custom_gradients, distributions, watch
+from stepfuse.frontends.eager.interpret import assignments, custom_gradients, package_calls
 from stepfuse.frontends.eager.interpret.recording import Recording
 from stepfuse.frontends.eager.random import numpy_draws
 
@@ -48,8 +49,8 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
         return _of_data(recording, owner, name)
     if extents.is_dynamic(owner):
         return _of_dynamic(recording, owner, name)
-    if distributions.is_known(owner):
-        return distributions.attribute(recording, owner, name)
+    if recording.packages.takes(owner):
+        return _of_package_object(recording, owner, name)
     if kind is Super:
         instance = owner.instance
         bases = type(instance.actual if type(instance) is Outside else instance).__mro__
@@ -82,6 +83,14 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
     if isinstance(owner, tf.Variable) and name in _OF_VARIABLES_REFUSED:
         raise GraphBreak(f"`{name}` of a variable")
     return _of_instance(recording, owner, owner, recording.guards.weak(owner), name)
+
+
+def _of_package_object(recording: Recording, owner: Any, name: str) -> Any:
+    recording.packages.use([name])
+    try:
+        return package_calls.taken(recording, getattr(owner, name))
+    except AttributeError:
+        raise Missing(name) from None
 
 
 def _of_data(recording: Recording, data: Data, name: str) -> Any:
@@ -143,7 +152,7 @@ def _item_or(mapping: Outside, key: Any, default: Any) -> Any:
 def _of_module(recording: Recording, module: ModuleType, name: str) -> Any:
     namespace, guards = vars(module), recording.guards
     source = f"{guards.constant(namespace)}.get({name!r})"
-    if not watch.is_trusted(namespace):
+    if not origin.is_trusted(namespace):
         guards.require(f"{guards.constant(namespace)} is not G")  # The trace may have bound it.
         if name not in namespace:
             raise GraphBreak(f"the module has no `{name}`")

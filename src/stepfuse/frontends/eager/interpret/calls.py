@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.compat import private
+from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.control import arrays, flow, flow_calls
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import extents
@@ -27,7 +28,7 @@ from stepfuse.frontends.eager.guards.values import (
     opened,
     short_range,
 )
-from stepfuse.frontends.eager.interpret import attributes, watch
+from stepfuse.frontends.eager.interpret import attributes
 from stepfuse.frontends.eager.interpret.recording import Recording
 
 _PURE_MODULES = re.compile(
@@ -119,7 +120,7 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     result = function(*args, **kwargs)
     if getattr(function, "__name__", "") in ("shape", "int_shape") and not tf.is_tensor(result):
         return _eager_shape(result, *args, *kwargs.values())
-    if type(result) in (list, dict) and not recording.library.holds(result):
+    if type(result) in (list, dict) and not recording.holds(result):
         recording.own(result)
     return None if isinstance(result, tf.Operation) else result  # Eager code gets no Operation.
 
@@ -183,7 +184,7 @@ def _is_allowed(function: Any) -> bool:
         if type(function.__self__) is arrays.EagerArray:
             return function.__name__ in arrays.METHODS
         owner, inner = function.__self__, function.__func__
-        is_library = isinstance(inner, FunctionType) and watch.is_trusted(inner.__globals__)
+        is_library = isinstance(inner, FunctionType) and origin.is_trusted(inner.__globals__)
         is_library = is_library and (bool(class_names(owner)) or owner is tf.RaggedTensor)
         return is_library and _METHODS.fullmatch(inner.__name__) is not None
     if isinstance(function, type):

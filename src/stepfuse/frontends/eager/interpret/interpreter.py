@@ -11,7 +11,8 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.eager import syntax
+from stepfuse.frontends.eager import origin, syntax
+from stepfuse.frontends.eager.control import whole_loops
 from stepfuse.frontends.eager.control.carried import decided
 from stepfuse.frontends.eager.control.statements import Control, Jump
 from stepfuse.frontends.eager.graph_break import GraphBreak
@@ -21,8 +22,7 @@ from stepfuse.frontends.eager.interpret import (
     attributes,
     calls,
     custom_gradients,
-    distributions,
-    watch,
+    package_calls,
 )
 from stepfuse.frontends.eager.interpret.expressions import OPERATORS
 from stepfuse.frontends.eager.interpret.recording import Recording
@@ -40,6 +40,7 @@ class Interpreter(Control):
     ) -> None:
         self.recording = recording
         recording.call, recording.interpret = self._call, self._diverted
+        recording.load_for_package = functools.partial(package_calls.load, recording)
         self.frame = FrameScope(self.recording, globals_, locals_, local)
         self.markers = []
 
@@ -54,26 +55,37 @@ class Interpreter(Control):
         recording = self.recording
         if type(function) is MethodType and type(function.__func__) is Outside:
             return self._call(function.__func__, [function.__self__, *args], kwargs)
-        if make := distributions.maker(recording, function):
-            return make(*args, **kwargs)
+        if recording.packages.takes(function):
+            return package_calls.call(recording, function, args, kwargs)
         if custom_gradients.is_decorated(function):
             inner = custom_gradients.undecorated(recording, function)
             return custom_gradients.decorate(recording, inner)(*args, **kwargs)
-        if type(function) is FunctionType and not watch.is_trusted(function.__globals__):
+        if origin.is_users(function):
             function = recording.adopt(function)
-        if type(function) is Outside and type(function.actual) is FunctionType:
+        if type(function) is Outside and origin.is_users(function.actual):
             return self._enter(function, args, kwargs)
+        if type(function) is Outside and type(function.actual) is FunctionType:
+            return self._call_library_function(function, args, kwargs)
+        if function is whole_loops.finish:
+            return whole_loops.trace(recording, *args)
         if type(function) is Outside and type(function.actual) is functools.partial:
             parts = (attributes.get(recording, function, n) for n in ("func", "args", "keywords"))
             inner, first, named = parts
             return self._call(inner, [*first, *args], {key: named[key] for key in named} | kwargs)
         if type(function) is Outside or _has_own_call(function):
             return self._call(attributes.get(recording, function, "__call__"), args, kwargs)
-        if type(function) is MethodType and _is_users(function.__func__):
+        if type(function) is MethodType and origin.is_users(function.__func__):
             return self._call(function.__func__, [function.__self__, *args], kwargs)
         if isinstance(function, type) and hasattr(function, "_fields") and _is_plain(function):
             return function(*args, **kwargs)
         return calls.call(recording, function, args, kwargs)
+
+    def _call_library_function(self, function: Outside, args: Any, kwargs: dict[str, Any]) -> Any:
+        recording, actual = self.recording, function.actual
+        if origin.is_trusted(actual.__globals__):
+            recording.guards.require_identical(function.source, actual)
+            return calls.call(recording, actual, args, kwargs)
+        return self._enter(function, args, kwargs)  # Of a package that is not known to run ops.
 
     def _enter(self, function: Outside, args: Any, kwargs: dict[str, Any]) -> Any:
         node, outer = self._open(function)
@@ -91,7 +103,10 @@ class Interpreter(Control):
             recording.for_library(
                 recording.load(getattr(function, name), f"{outside.source}.{name}")
             )
-        return recording.for_library(self._body(node, outer, arguments))
+        result = self._body(node, outer, arguments)
+        if recording.packages.is_running:
+            return package_calls.given(recording, result)
+        return recording.for_library(result)
 
     def _open(self, function: Outside) -> tuple[Any, Callable[[str], Any]]:
         """Guard a function of the user's. Returns its syntax, and how it finds outer names."""
@@ -127,6 +142,7 @@ class Interpreter(Control):
             bound.apply_defaults()
             return self._body(node, outer, bound.arguments)
 
+        vars(function)["__signature__"] = signature  # Packages ask for the parameters.
         return self.recording.own(function)
 
     def _body(self, node: Any, outer: Callable[[str], Any], arguments: dict[str, Any]) -> Any:
@@ -205,7 +221,8 @@ class Interpreter(Control):
         item = node.items[index]
         manager = self.evaluate(item.context_expr, scope)
         is_pause = type(manager).__module__ == "contextlib"  # From `tape.stop_recording()`.
-        if not is_pause and not isinstance(manager, (tf.GradientTape, tf.name_scope)):
+        is_known = is_pause or self.recording.packages.takes(manager)
+        if not is_known and not isinstance(manager, (tf.GradientTape, tf.name_scope)):
             raise GraphBreak(f"a {type(manager).__name__} is entered")
         if item.optional_vars and isinstance(manager, tf.name_scope):
             raise GraphBreak("the name of a scope is used")
@@ -215,14 +232,10 @@ class Interpreter(Control):
             self._With(node, scope, index + 1)
 
 
-def _is_users(function: Any) -> bool:
-    return type(function) is FunctionType and not watch.is_trusted(function.__globals__)
-
-
 def _has_own_call(value: Any) -> bool:
     """A library object, such as a tf.Module, whose `__call__` the user has written."""
     method = is_library_object(value) and inspect.getattr_static(value, "__call__", None)
-    return _is_users(method) or type(method) is private.Function
+    return origin.is_users(method) or type(method) is private.Function
 
 
 def _is_plain(row: type) -> bool:

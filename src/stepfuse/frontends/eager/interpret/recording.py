@@ -1,8 +1,9 @@
 """What one trace knows: its graph, its guards, and where each value from outside came from."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from stepfuse.backend.tensors import snapshot
 from stepfuse.compat import private
+from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.control import flow
 from stepfuse.frontends.eager.control.identities import Identities
 from stepfuse.frontends.eager.graph_break import GraphBreak
@@ -26,17 +28,18 @@ from stepfuse.frontends.eager.guards.values import (
     actual_of,
     call_on_actuals,
     is_container,
-    is_distribution_class,
     is_library_object,
     is_numeric,
     leaf_kinds,
     opened,
     rebuilt,
 )
+from stepfuse.frontends.eager.guards.variables import Variables
 from stepfuse.frontends.eager.guards.writer import Guards
 from stepfuse.frontends.eager.interpret import watch
 from stepfuse.frontends.eager.interpret.graph import EagerGraph, can_cross
 from stepfuse.frontends.eager.interpret.writes import Writes
+from stepfuse.frontends.eager.packages.running import Packages
 
 _SMALL_ARRAY = 8  # Up to this many integers may be a shape or axes, so are constants at first.
 _MOST_PINNED_INTEGERS = 2
@@ -47,28 +50,41 @@ _PASSING = {"GradientTape", "TensorArray", "RaggedTensor", "SparseTensor", "Data
 class Recording:
     call: Callable[[Any, Any, Any], Any]
     interpret: Callable[[FunctionType, dict[str, Any]], Any]
+    in_calling_thread: Callable[[Callable[[], Any]], Any]
+    load_for_package: Callable[[Any, str], Any]
 
-    def __init__(self, history: History, generalizes: bool, branches: bool) -> None:
+    def __init__(self, history: History, generalizes: bool, branches: bool, is_taped: bool) -> None:
+        self.is_taped = is_taped  # Whether a tape outlives the trace.
         _register_conversion()
         self.guards, self.graph = Guards(), EagerGraph()
         self.library = LibraryState(lambda function: self.diversions.divert(function))
-        self.watch = watch.Watch(self.graph, self.library.names)
+        self.variables, self.packages = Variables(self.guards), Packages(self)
+        self.pinned = history.pinned
+        self.watch = watch.Watch(self.graph, self.library.names, self.packages)
         self.diversions = watch.Diversions(self.watch, lambda *call: self.interpret(*call))
         self.inputs: dict[str, Any] = {}  # The placeholder for each expression.
         self.origins: dict[int, str] = {}  # The expression for each placeholder of a real tensor.
         self.made: dict[int, Any] = {}  # Containers and tapes that only this trace has seen.
         self.homes: dict[int, Any] = {}  # The graph that each was made in, while it may change.
-        self.recipes: dict[int, tuple[type, Any, Any]] = {}  # How each distribution was made.
-        self.flow = flow.Flow(self.graph, branches)
+        self.flow = flow.Flow(self.graph, branches and not is_taped)
         self.writes = Writes(self.guards)
         self.generators: dict[int, Any] = {}  # Copies of NumPy's, by the original's identity.
         self.attachments: list[tuple[str, Any, str, Any]] = []  # As each input came with them.
         self.has_custom_gradient = False
+        self.is_loading_loop = False
+        self.expects_floats_to_vary = False
         self.identities = Identities()
         self.dynamic = DynamicDimensions(history, generalizes)
         self._history, self._expect_to_vary = history.values, history.expect_to_vary
         self._loaded: dict[str, Any] = {}
         self._tensors: dict[int, tuple[Any, str]] = {}
+
+    @contextlib.contextmanager
+    def loading_loop(self) -> Iterator[None]:
+        """What is loaded in the block is a loop's variable, so an input whatever it looks like."""
+        self.is_loading_loop = True
+        yield
+        self.is_loading_loop = False
 
     def own(self, value: Any) -> Any:
         self.made[id(value)], self.homes[id(value)] = value, flow.current_graph()
@@ -88,10 +104,16 @@ class Recording:
 
     def hand_over(self, value: Any) -> None:
         """Library code is about to use this object."""
-        if id(value) not in self.made:
+        if self.packages.takes(value):
+            self.packages.start()
+        elif id(value) not in self.made:
             self.library.add(value)
         elif type(value) is tf.GradientTape and self.homes[id(value)] is not flow.current_graph():
             raise GraphBreak("a tape is used in a loop or a branch")
+
+    def holds(self, value: Any) -> bool:
+        """Whether library or package code has been given this object from outside."""
+        return self.library.holds(value) or self.packages.state.holds(value)
 
     def load(self, value: Any, expression: str) -> Any:
         """Guard a value from outside, and return what stands for it in the trace."""
@@ -105,10 +127,20 @@ class Recording:
 
     def adopt(self, value: Any) -> Any:
         """As `load`, for an object that library code has handed us."""
+        if self.packages.takes(value):
+            return value
+        found = self.packages.state.original(value)
+        if found and found.source:
+            return self.load(found.actual, found.source)
         return self.load(value, self.guards.weak(value))
 
     def _proxy(self, value: Any, source: str) -> Any:
         guards, kind = self.guards, type(value)
+        if kind is not MethodType and self.packages.takes(value):
+            return self.packages.reach.replicated(value, source)
+        if kind is private.ResourceVariable:
+            self.variables.add(value, source)
+            return value
         if _is_fixed(value):
             guards.require_identical(source, value)
             return value
@@ -289,10 +321,14 @@ class Recording:
         kind = type(value)
         if kind in (Numbers, DynamicShape):
             return value
+        if self.packages.takes(value) and kind is not MethodType:
+            self.packages.start()
+            return value
         if kind is Data:
             is_array = type(value.actual) is np.ndarray
             is_large = is_array and (None in value.sizes or value.size > _SMALL_ARRAY)
             is_data = is_large or (is_array and value.dtype.kind == "f")
+            is_data |= self.expects_floats_to_vary and type(value.actual) is float
             is_flag = type(value.actual) in (bool, np.bool_)
             if is_data or (self.varies(value) and not is_flag):
                 return value
@@ -354,13 +390,11 @@ def _is_fixed(value: Any) -> bool:
     if value is None or value is ... or isinstance(value, (type, ModuleType, np.dtype, np.ufunc)):
         return True
     if isinstance(value, FunctionType):
-        return watch.is_trusted(value.__globals__)
+        return origin.is_trusted(value.__globals__) and not origin.is_made_by_a_call(value)
     if isinstance(value, BuiltinFunctionType) or type(value) is type(np.stack):
         return isinstance(getattr(value, "__self__", None), (ModuleType, type(None)))
-    if is_container(value) or isinstance(value, _BY_PARTS) or is_distribution_class(type(value)):
+    if is_container(value) or isinstance(value, _BY_PARTS):
         return False
-    if isinstance(value, tf.Variable):
-        return True
     return is_library_object(value) and not _PASSING & class_names(value)
 
 

@@ -13,6 +13,7 @@ from stepfuse.frontends.eager.guards.extents import DynamicShape, Extent
 from stepfuse.frontends.eager.guards.values import Proxy, is_library_object, is_numeric
 from stepfuse.frontends.eager.interpret.graph import can_cross
 from stepfuse.frontends.eager.interpret.recording import Recording, has_attachments
+from stepfuse.frontends.eager.packages import rebuilding
 
 
 def spent_tape(watch_accessed_variables: bool, variables: tuple[Any, ...]) -> Any:
@@ -36,9 +37,12 @@ class Results:
     def spell(self, value: Any) -> str:
         """One name for each object, so that what was shared stays shared."""
         if id(value) not in self._names:
-            expression, name = self._expression(value), f"r{len(self._names)}"
+            expression, parts = self._of_package(value) or (self._expression(value), None)
+            name = f"r{len(self.lines)}"
             self._names[id(value)] = value, name
             self.lines.append(f"{name} = {expression}")
+            if parts:
+                self.lines.append(parts(name))
             if tf.is_symbolic_tensor(value):
                 self._attach(value, name)
         return self._names[id(value)][1]
@@ -60,6 +64,17 @@ class Results:
         for attribute in private.TENSOR_ATTACHMENTS:
             if (attached := getattr(tensor, attribute, None)) is not None:
                 self.lines.append(f"{name}.{attribute} = {self.spell(attached)}")
+
+    def _of_package(self, value: Any) -> tuple[str, rebuilding.Parts | None] | None:
+        recording = self._recording
+        if found := recording.packages.state.original(value):
+            return found.source or self.spell(found.actual), None
+        is_known = type(value) in (list, tuple, dict) or issubclass(type(value), Proxy)
+        if is_known or not recording.packages.is_running or recording.library.holds(value):
+            return None
+        if type(value) is DynamicShape or (id(value) in recording.made and callable(value)):
+            return None
+        return rebuilding.rebuilt(value, recording.guards, self.spell)
 
     def _expression(self, value: Any) -> str:
         recording, kind = self._recording, type(value)
@@ -103,9 +118,6 @@ class Results:
         if kind is tf.SparseTensor and not has_attachments(value):
             parts = self.spell((value.indices, value.values, value.dense_shape))
             return f"{guards.constant(kind)}(*{parts})"
-        if id(value) in recording.recipes:
-            _, args, kwargs = recording.recipes[id(value)]
-            return f"{guards.constant(kind)}(*{self.spell(args)}, **{self.spell(kwargs)})"
         if kind is EagerArray:
             return f"{guards.constant(real_array)}(*{self.spell(value.parts())})"
         if kind is tf.GradientTape and private.tape(value) is None:

@@ -6,6 +6,7 @@ interrupts it, and its trace function displaces no debugger.
 
 import ast
 import contextlib
+import contextvars
 import enum
 import logging
 import sys
@@ -22,15 +23,17 @@ from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.control import connections
 from stepfuse.frontends.eager.execute.trace import Trace
-from stepfuse.frontends.eager.graph_break import GraphBreak
+from stepfuse.frontends.eager.graph_break import GraphBreak, TraceAgain, TraceLater
 from stepfuse.frontends.eager.guards import ambient, library_code
 from stepfuse.frontends.eager.guards.history import History
 from stepfuse.frontends.eager.interpret import assignments
 from stepfuse.frontends.eager.interpret import graph as graphs
+from stepfuse.frontends.eager.interpret.errands import Errands
 from stepfuse.frontends.eager.interpret.interpreter import Interpreter
 from stepfuse.frontends.eager.interpret.recording import Recording
 from stepfuse.frontends.eager.interpret.results import Results
 from stepfuse.frontends.eager.interpret.scopes import DELETED
+from stepfuse.frontends.eager.packages import ledger
 
 _log = logging.getLogger("stepfuse.eager")
 _log.propagate = False  # A script's own logging does not show our traces.
@@ -63,6 +66,7 @@ class Job:
     generalizes: bool
     branches: bool  # Whether tensors may decide branches and loops.
     on_death: Callable[[Trace], None]
+    may_wait: bool  # For the ledger, if it meets a package.
 
 
 class _Shorter(BaseException):
@@ -77,38 +81,49 @@ class Outcome:
     graph_break: GraphBreak | None
     markers: Sequence[Any] = ()  # The markers that the trace covers,
     objects: Sequence[int] = ()  # and the identities of the library objects that it uses.
+    is_put_off: bool = False
     has_coincidence: bool = False  # Two dynamic dimensions that can differ are equal just now.
 
 
 def trace_statements(job: Job) -> Outcome:
     arrive, future = ambient.carrier(), Future[Outcome]()
+    errands = Errands()
+    future.add_done_callback(lambda _: errands.close())
 
     @tf.autograph.experimental.do_not_convert  # Keras 2 would convert the user's functions.
     def work() -> None:
         try:
-            future.set_result(_longest(job, arrive))
+            future.set_result(_longest(job, arrive, errands))
         except BaseException as error:
             future.set_result(Outcome(None, 0, _as_graph_break(error)))
 
-    thread = threading.Thread(target=work, name="stepfuse-trace")
+    thread = threading.Thread(
+        target=contextvars.copy_context().run, args=[work], name="stepfuse-trace"
+    )
     # A finalizer of the user's must not run in the trace, which would stop it.
     with collector.paused():
         try:
             thread.start()
+            errands.serve()
             return future.result()
         except RuntimeError as error:  # No thread can be started, as when Python is exiting.
             return Outcome(None, 0, _as_graph_break(error))
         finally:
+            errands.refuse()
             if thread.ident:
                 thread.join()  # After Ctrl-C too, the trace first puts everything back.
 
 
-def _longest(job: Job, arrive: Callable[[], Callable[[], bool]]) -> Outcome:
+def _longest(job: Job, arrive: Callable[[], Callable[[], bool]], errands: Errands) -> Outcome:
     length, outcome = len(job.nodes), Outcome(None, 0, None)
     while length:
         try:
-            _Attempt(job, length, arrive()).finish(outcome)
+            _Attempt(job, length, arrive(), errands).finish(outcome)
             break
+        except TraceLater:
+            return Outcome(None, 0, None, is_put_off=True)
+        except TraceAgain:
+            continue
         except _Shorter as shorter:
             length = shorter.length
             if shorter.graph_break:
@@ -129,9 +144,13 @@ def _as_graph_break(error: BaseException) -> GraphBreak:
 class _Attempt:
     """One try at the first `length` statements. Raises _Shorter with the next length to try."""
 
-    def __init__(self, job: Job, length: int, is_undisturbed: Callable[[], bool]) -> None:
+    def __init__(
+        self, job: Job, length: int, is_undisturbed: Callable[[], bool], errands: Errands
+    ) -> None:
         self._job, self._length, self._is_undisturbed = job, length, is_undisturbed
-        self._recording = Recording(job.history, job.generalizes, job.branches and not job.is_taped)
+        self._recording = Recording(job.history, job.generalizes, job.branches, job.is_taped)
+        self._recording.packages.must_wait = job.may_wait and not ledger.allows_trace()
+        self._recording.in_calling_thread = errands.run
         self._interpreter = Interpreter(self._recording, job.globals, job.locals, job.local_names)
         self._binders: dict[str, tuple[int, Any]] = {}  # Which statement bound each name, to what.
         self._ends: list[int] = []  # The number of ops after each statement.
@@ -146,6 +165,9 @@ class _Attempt:
             outcome.objects = self._recording.library.identities()
         finally:
             self._recording.library.restore_losses()
+            self._recording.packages.state.memos.clear()
+            if self._recording.packages.is_running:
+                ledger.charge(self._recording.packages.op_count, outcome.trace is not None)
 
     def _trace(self) -> Trace:
         graph = self._recording.graph
@@ -238,10 +260,16 @@ class _Attempt:
     def _assemble(self, results: Results, ending: list[str]) -> Trace:
         recording, job = self._recording, self._job
         _guard_surroundings(recording)
+        recording.packages.guard(results.outputs)
         graphs.keep_checks(recording.graph, results.outputs)
+        if job.is_taped or _may_know_variables(recording):
+            recording.variables.pin()
+        else:
+            recording.inputs.update(recording.variables.as_inputs(recording.graph))
         inputs = [*recording.inputs.values()]
         trace = Trace(recording.graph, inputs, results.outputs, self._length, job.is_taped)
         trace.use.referents = recording.guards.referents()
+        trace.is_in_debt = recording.packages.is_running
         trace.has_flow = recording.flow.is_used
         trace.tensor_indices, on_death = results.tensor_indices, job.on_death
         call = f"o = execute([{', '.join(recording.inputs)}])"
@@ -261,11 +289,17 @@ def _undone(recording: Recording) -> Iterator[None]:
         sys.settrace(None)
         recording.watch.release_functions()
         recording.diversions.restore()
-        changes = recording.library.restore()
+        changes = recording.packages.restore() + recording.library.restore()
     if recording.watch.graph_break:
         raise recording.watch.graph_break
     if changes:
         raise GraphBreak(f"library code changes {changes[0]}")
+
+
+def _may_know_variables(recording: Recording) -> bool:
+    """Whether code may have told them apart by more than the places where it found them."""
+    has_identities = recording.packages.state.are_used(private.VARIABLE_IDENTITIES)
+    return bool(has_identities or recording.library.instances or recording.watch.traced_functions)
 
 
 def _guard_surroundings(recording: Recording) -> None:

@@ -16,31 +16,15 @@ import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
+from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.control import flow
-from stepfuse.frontends.eager.graph_break import GraphBreak
+from stepfuse.frontends.eager.graph_break import GraphBreak, TraceAgain
 from stepfuse.frontends.eager.guards.values import Data, is_library_module
 from stepfuse.frontends.eager.interpret.graph import EagerGraph
-from stepfuse.user_code import is_user_file
+from stepfuse.frontends.eager.packages.running import Packages
 
-_TRUSTED = sys.stdlib_module_names - {"random", "secrets"} | {
-    "stepfuse", "tensorflow", "keras", "tf_keras", "numpy", "google", "absl", "wrapt", "six",
-    "optree", "tree", "ml_dtypes", "opt_einsum", "packaging", "typing_extensions", "namex",
-    "_frozen_importlib", "_frozen_importlib_external", "_distutils_hack",
-}  # fmt: skip
-_OF_DISTRIBUTIONS = ("tensorflow_probability", "decorator")
 _GRADIENT = inspect.unwrap(tf.GradientTape.gradient).__code__
 _NUMPY = {"np", "numpy"}
-
-
-def is_trusted(namespace: dict[str, Any]) -> bool:
-    """Whether the code of the module with these globals may run for real during a trace."""
-    package = str(namespace.get("__name__")).partition(".")[0]
-    if package.startswith("namedtuple_"):
-        return True
-    if is_library_module(package) or package == "stepfuse":
-        return True
-    path = namespace.get("__file__")
-    return package in _TRUSTED and not (path and is_user_file(path))
 
 
 @dataclass
@@ -55,8 +39,8 @@ class Gradient:
 class Watch:
     """A trace function for `sys.settrace`. It also collects what library code may have read."""
 
-    def __init__(self, graph: EagerGraph, names: set[str]) -> None:
-        self.graph_break: GraphBreak | None = None  # Kept, in case a bare `except` swallows it.
+    def __init__(self, graph: EagerGraph, names: set[str], packages: Packages) -> None:
+        self.graph_break: BaseException | None = None  # Kept, in case a bare `except` swallows it.
         self.settings: dict[str, dict[str, Any]] = {}  # The globals of Keras's settings modules,
         self.namespaces: dict[str, dict[str, Any]] = {}  # and of each library module that ran.
         self.functions: set[str] = set()  # The names of the library functions that ran.
@@ -64,35 +48,69 @@ class Watch:
         self.gradients: list[Gradient] = []
         self._graph, self._names = graph, names
         self._harmless: dict[int, CodeType] = {}
-        self._admits_distributions = False
+        self._packages = packages
+        self._of_packages: dict[int, CodeType] = {}
 
     def allow(self, code: CodeType) -> None:
         self._harmless[id(code)] = code
 
     @contextlib.contextmanager
-    def admitting_distributions(self) -> Iterator[None]:
-        """TensorFlow Probability's code may run, on objects that the caller answers for."""
-        before, self._admits_distributions = self._admits_distributions, True
+    def aside(self) -> Iterator[None]:
+        """For work of our own in the midst of package code."""
+        before = sys.gettrace()
+        sys.settrace(None)
         try:
             yield
+        except (GraphBreak, TraceAgain) as graph_break:
+            self.graph_break = self.graph_break or graph_break
+            raise
         finally:
-            self._admits_distributions = before
+            sys.settrace(before)
 
     def __call__(self, frame: FrameType, _event: str, _argument: Any) -> Any:
-        if id(frame.f_code) not in self._harmless and (effect := self._effect(frame)):
-            self._break_graph(GraphBreak(effect))
-        return self._follow_gradient(frame) if frame.f_code is _GRADIENT else None
+        key = id(frame.f_code)
+        if key in self._harmless:
+            return None
+        try:
+            return self._enter(frame)
+        except (Exception, GraphBreak, TraceAgain) as error:
+            self._break_graph(error)
 
-    def _break_graph(self, graph_break: GraphBreak) -> NoReturn:
+    def _enter(self, frame: FrameType) -> Any:
+        """Returns the trace function for this one call, if it needs one."""
+        code, packages = frame.f_code, self._packages
+        if id(code) in self._of_packages or origin.is_package(frame.f_globals):
+            self._of_packages[id(code)] = code
+            packages.enter(frame)
+            return self._follow_package
+        if id(code) not in packages.special and (effect := self._effect(frame)):
+            raise GraphBreak(effect)
+        if special := packages.special.get(id(code)):
+            return special(frame)
+        return self._follow_gradient(frame) if code is _GRADIENT else None
+
+    def _follow_package(self, frame: FrameType, event: str, argument: Any) -> Any:
+        try:
+            self._packages.follow(frame, event, argument)
+        except (Exception, GraphBreak, TraceAgain) as error:
+            self._break_graph(error, frame)
+        return self._follow_package
+
+    def _break_graph(self, error: BaseException, followed: FrameType | None = None) -> NoReturn:
         """Python drops a trace function that raises, and a bare `except` would go on unwatched."""
 
         def resume(*_: Any) -> None:
             sys.setprofile(None)
             sys.settrace(self)
+            if followed:
+                followed.f_trace = self._follow_package
 
-        self.graph_break = self.graph_break or graph_break
+        if isinstance(error, Exception):
+            cause, error = error, GraphBreak(f"{type(error).__name__}: {error}")
+            error.__cause__ = cause
+        self.graph_break = self.graph_break or error
         sys.setprofile(resume)
-        raise graph_break
+        raise error
 
     def _follow_gradient(self, frame: FrameType) -> Any:
         """The trace function for this one call, which sees what it returns."""
@@ -109,9 +127,7 @@ class Watch:
 
     def _effect(self, frame: FrameType) -> str | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if self._admits_distributions and module.partition(".")[0] in _OF_DISTRIBUTIONS:
-            return None
-        if not is_trusted(frame.f_globals):
+        if not origin.is_trusted(frame.f_globals):
             return f"library code calls {code.co_name} of {module}"
         if (module, code.co_name) in private.EFFECTS:
             return None if _wraps_an_op(frame) else private.EFFECTS[module, code.co_name]
@@ -130,12 +146,16 @@ class Watch:
             self.functions.add(code.co_name)
             self._names.update(code.co_names)
             self._names.update(name for name in code.co_consts if type(name) is str)
-        self.allow(code)
+        if origin.package_of(module) != "stepfuse":
+            self._packages.note_trusted(code, module)
+        if code is not _GRADIENT and id(code) not in self._packages.special:
+            self.allow(code)
         return None
 
     def _call_traced(self, function: Any) -> str | None:
-        """Outside a tape, a tf.function is one native call already."""
-        if not private.record.could_possibly_record() or private.jit_compile(function):
+        """Outside a tape or a package's code, a tf.function is one native call already."""
+        is_enclosed = private.record.could_possibly_record() or self._packages.is_running
+        if not is_enclosed or private.jit_compile(function):
             return "a tf.function is called"
         if private.run_functions_eagerly(function) or not len(private.function_cache(function)):
             return "a tf.function runs its Python"
@@ -154,7 +174,7 @@ class Watch:
         if type(seed) is Data:
             return "the seed of a random op changes"
         if flow.current_graph() is not self._graph:
-            self._break_graph(GraphBreak("a loop or a branch draws numbers", Reason.EAGER_RANDOM))
+            raise GraphBreak("a loop or a branch draws numbers", Reason.EAGER_RANDOM)
         self._graph.draws.note_request(seed)
         return None
 
@@ -189,7 +209,7 @@ class Diversions:
         return self._originals.get(function, function.__code__)
 
     def divert(self, function: FunctionType) -> None:
-        if function in self._originals or is_trusted(function.__globals__):
+        if function in self._originals or not origin.is_users(function):
             return
         code = self._originals[function] = function.__code__
         original = FunctionType(code, function.__globals__, closure=function.__closure__)

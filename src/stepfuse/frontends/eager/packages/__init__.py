@@ -1,0 +1,1 @@
+"""Traces through installed packages, whose Python runs for real on symbolic tensors."""
