@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 from stepfuse.frontends.eager.instrument import loading
+from stepfuse.frontends.eager.packages import ledger
 
 PRELUDE = """\
 import collections, functools, math, types
@@ -49,7 +50,7 @@ def assert_same(got, expected):
 
 
 @pytest.fixture
-def agree(compiled, tmp_path):
+def agree(compiled, tmp_path, monkeypatch):
     """`agree(script)` asserts that the script leaves the same list `seen` as on stock.
 
     It returns the instrumented run's namespace, with `native_calls` and `declined` added.
@@ -65,6 +66,7 @@ def agree(compiled, tmp_path):
         path.write_text(prelude + textwrap.dedent(script))
         linecache.checkcache()
         expected = plain(execute(path)["seen"])
+        monkeypatch.setattr(ledger, "_debt", 0.0)
         with compiled(native=least > 0, **options) as observed:
             namespace = execute(path)
         assert expected, "the script has recorded nothing"

@@ -91,14 +91,13 @@ def made_by(recording: Recording) -> list[EagerArray]:
 
 
 def rows_of(array: tf.TensorArray) -> Any:
-    """A real one's elements, stacked. Eagerly, too, one that has not been written reads as zeros."""
-    inner = private.implementation(array)
-    elements, shape = private.elements(inner), array.element_shape
-    with private.record.stop_recording():
-        if any(element is None for element in elements):
-            zeros = tf.zeros(shape.as_list(), array.dtype)
-            elements = [zeros if element is None else element for element in elements]
-        return tf.convert_to_tensor(elements) if elements else tf.zeros([0, *shape], array.dtype)
+    """A real one's elements, stacked. Eagerly, too, an unwritten one reads as zeros."""
+    elements = private.elements(private.implementation(array))
+    shape = next((it.shape for it in elements if it is not None), array.element_shape).as_list()
+    if not elements:
+        return tf.zeros([0, *shape], array.dtype)
+    zeros = tf.zeros(shape, array.dtype)
+    return tf.convert_to_tensor([zeros if element is None else element for element in elements])
 
 
 def options_of(array: tf.TensorArray) -> tuple[Any, ...]:

@@ -23,7 +23,7 @@ from stepfuse.user_code import is_user_file
 _LOOKS_AT_EVERY_OP = 256  # The first ones, so that a short script loses no iterations.
 _MOST_STRIDE = 61
 _MOST_SECONDS_PER_OP = 5e-4  # A longer time between two looks has gone to something else.
-_TRUSTED, _USERS, _PACKAGES = range(3)
+_USER = "the user"
 
 
 class _Count(threading.local):
@@ -35,7 +35,7 @@ class _Count(threading.local):
 
 
 _count = _Count()
-_kinds: dict[str, int] = {}  # Of code, by its file.
+_owners: dict[str, str] = {}  # By file: its package, the user, or "" if it is trusted.
 
 
 def counting(execute: Method) -> Method:
@@ -94,24 +94,28 @@ def _look(count: _Count) -> None:
 
 
 def _frames(frame: FrameType | None) -> tuple[list[FrameType], list[FrameType]]:
-    """Those of the user's code and those of packages, innermost first."""
-    found: dict[int, list[FrameType]] = {_USERS: [], _PACKAGES: []}
+    """Those of the user's code, and those of packages that run ops, innermost first.
+
+    A package that only calls the user's code, as a test runner does, runs none.
+    """
+    users, packages = list[FrameType](), list[FrameType]()
     while frame:
-        if (kind := _kinds.get(file := frame.f_code.co_filename)) is None:
-            kind = _kinds[file] = _kind_of(frame)
-        if kind:
-            found[kind].append(frame)
+        if (owner := _owners.get(file := frame.f_code.co_filename)) is None:
+            owner = _owners[file] = _owner_of(frame)
+        if owner is _USER:
+            users.append(frame)
+        elif owner and (not users or owner in origin.running_ops):
+            origin.running_ops.add(owner)
+            packages.append(frame)
         frame = frame.f_back
-    return found[_USERS], found[_PACKAGES]
+    return users, packages
 
 
-def _kind_of(frame: FrameType) -> int:
+def _owner_of(frame: FrameType) -> str:
     if is_user_file(frame.f_code.co_filename):
-        return _USERS
-    if not origin.is_package(frame.f_globals):
-        return _TRUSTED
-    origin.running_ops.add(origin.package_of(frame.f_globals["__name__"]))
-    return _PACKAGES
+        return _USER
+    is_package = origin.is_package(frame.f_globals)
+    return origin.package_of(frame.f_globals["__name__"]) if is_package else ""
 
 
 def _stir(frame: FrameType, ops: int) -> bool:
@@ -137,6 +141,6 @@ def _count_in_packages(frames: list[FrameType], ops: int) -> None:
 
 
 def _is_in_loop(frame: FrameType | None) -> bool:
-    if frame is None or _kinds.get(frame.f_code.co_filename) != _PACKAGES:
+    if frame is None or _owners.get(frame.f_code.co_filename) not in origin.running_ops:
         return False
     return any(frame.f_lasti in loop for loop in lines.loops_of(frame.f_code))
