@@ -15,12 +15,18 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from absl import flags
+
 _PATTERNS = ("*_test.py", "test_*.py")
 _RUNS = 4
 
 
+def pytest_configure() -> None:
+    """This file is also the plugin of each run. Tests written for absl read its flags."""
+    flags.FLAGS.mark_as_parsed()
+
+
 def pytest_collection_modifyitems(items: list[Any]) -> None:
-    """This file is also the plugin of each run."""
     chosen = json.loads(os.environ["LIBRARY_TESTS_CHOSEN"])
     if isinstance(chosen, int):
         names = list(dict.fromkeys(item.nodeid for item in items))

@@ -61,7 +61,9 @@ def test_each_effect_happens_in_each_iteration(agree, statement):
 
 
 def test_a_shape_may_grow(agree):
-    script = "tf.while_loop(lambda h: tf.size(h) < 40, lambda h: [tf.concat([h, h[-1:] + 1], 0)], [w])"
+    script = (
+        "tf.while_loop(lambda h: tf.size(h) < 40, lambda h: [tf.concat([h, h[-1:] + 1], 0)], [w])"
+    )
     agree(f"seen.append({script})", least=0, declines=True)
 
 

@@ -132,6 +132,13 @@ PATCHES = {
         ArrayDataAdapter.get_tf_dataset keras.keras3:without_dataset
         EpochIterator._get_iterator keras.keras3:reading_slices
         EpochIterator._enumerate_iterator keras.keras3:running_ahead
+        IndexLookup.adapt keras.adapting:in_large_batches
+        IndexLookup.update_state keras.adapting:waiting_for_more
+        IndexLookup.finalize_state keras.adapting:finalizing
+        keras:layers.TextVectorization.adapt keras.adapting:in_large_batches
+        keras:layers.TextVectorization.update_state keras.adapting:waiting_for_more
+        keras:utils.FeatureSpace.adapt keras.adapting:in_large_batches
+        keras:layers.Normalization.adapt keras.adapting:with_arrays
         KerasVariable.assign keras.keras3:assigning_arrays
         KerasOptimizer._backend_apply_gradients keras.creation_trace:skipping_update
     """,
@@ -141,6 +148,9 @@ PATCHES = {
         keras2_adapters.get_data_handler keras.keras2:without_dataset
         DataHandler.enumerate_epochs keras.keras2:with_feeds
         DataHandler.steps keras.keras2:running_ahead
+        tf_keras:layers.StringLookup.adapt keras.adapting:rebatching
+        tf_keras:layers.IntegerLookup.adapt keras.adapting:rebatching
+        tf_keras:layers.TextVectorization.adapt keras.adapting:rebatching
         keras2_backend._assign_value_to_variable keras.keras2:assigning_arrays
         tf_keras:optimizers.legacy.Optimizer.apply_gradients+ {_SITE} apply_gradients
     """,

@@ -45,6 +45,7 @@ _TENSORFLOW = {
     "traceback_utils": "tensorflow.python.util.traceback_utils",
     "is_op_determinism_enabled": f"{_FRAMEWORK}.config:is_op_determinism_enabled",
     "random_seed": f"{_FRAMEWORK}.random_seed",
+    "gen_math_ops": f"{_OPS}.gen_math_ops mean",
     "gen_random_ops": f"{_OPS}.gen_random_ops",
     "ResourceVariable": f"{_OPS}.resource_variable_ops:ResourceVariable _trainable _lazy_read(...)",
     "BaseVariable": f"{_OPS}.resource_variable_ops:BaseResourceVariable variable_handle:_handle?",
@@ -135,6 +136,7 @@ _KERAS = {
     "KerasLayer": "keras.layers:Layer _losses _loss_ids",
     "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate",
     "KerasVariable": "keras:Variable _value",
+    "IndexLookup": "keras.src.layers.preprocessing.index_lookup:IndexLookup",
     "KerasProgbar": "keras.utils:Progbar _values?",
     "keras_state": "keras.src.backend.common.global_state GLOBAL_STATE_TRACKER",
     "ArrayDataAdapter": f"{_ADAPTERS}.array_data_adapter:ArrayDataAdapter arrays:_inputs="
@@ -172,6 +174,7 @@ READ_VARIABLES, KERNEL_LABEL = "_ReadVariablesOp", "_kernel"
 SEND_PREFIX, TRACE_LEVEL_SYMBOL = "_send_", "_ZN3tsl8profiler8internal13g_trace_levelE"
 TENSOR_ATTACHMENTS = ("_keras_mask", "_keras_logits")  # Keras hangs tensors on tensors as these.
 MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"
+TEXT_OPTIONS = ("_standardize", "_split", "_ngrams", "_output_mode")  # Of a TextVectorization.
 # The lists in which layers and metrics keep their parts.
 SUBMETRICS, KERAS_PARTS = ("metrics", "_metrics"), ("_layers", "_metrics", "_variables")
 KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights")

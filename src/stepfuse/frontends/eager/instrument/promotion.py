@@ -14,6 +14,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from stepfuse import collector
 from stepfuse.frontends.eager import syntax
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.instrument import marking, sources
@@ -72,7 +73,9 @@ def _promote(code: CodeType, namespace: dict[str, Any], account: _Account) -> No
         if not is_first and "<locals>" not in getattr(code, "co_qualname", "<locals>"):
             account.threshold = float("inf")
             return
-        functions = [it for it in gc.get_referrers(code) if type(it) is FunctionType]
+        # TensorFlow's graphs allocate as they are searched, and a collection then would crash.
+        with collector.paused():
+            functions = [it for it in gc.get_referrers(code) if type(it) is FunctionType]
     account.searches += 1
     account.threshold = max(account.ops * 4, policy.OPS_TO_SEARCH_THE_HEAP)
     marked = _marked(code) if functions else code
