@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL_KERAS_2 = $(BIN)/python $(INSTALL) --no-deps "tf_keras==2.22.*"
 
 .PHONY: dev stand-in test test-setup test-matrix check test-c test-arm test-python test-gpu
-.PHONY: test-clang test-avx2 lint lint-stand-in fuzz fuzz-ops demo bench-setup bench bench-long clean
+.PHONY: test-clang test-avx2 test-library lint lint-stand-in fuzz fuzz-ops demo bench-setup bench bench-long clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
 BUILD ?= build
@@ -137,6 +137,10 @@ fuzz-ops: export TF_ENABLE_ONEDNN_OPTS = 0
 fuzz-ops: dev
 	STEPFUSE_TEST_SEEDS=$(SEEDS) pytest --quiet --tb=line tests/ops/test_fuzz.py --numprocesses auto \
 	    --max-worker-restart 100 -o faulthandler_timeout=15 -o faulthandler_exit_on_timeout=true
+
+# A library's own tests, with eager code forced hot. The library must be installed.
+test-library: dev
+	python tools/library_tests.py $(CHECKOUT) $(LIBRARY_FLAGS)
 
 demo: $(BIN)/python
 	$(BIN)/python -m pip install --quiet ".[cpu]"

@@ -58,10 +58,8 @@ def test_a_lookup_counts_many_batches_at_once(
 
 def test_keras_2_reads_few_batches(compiled, monkeypatch):
     layer, calls = tf_keras.layers.StringLookup(), []
-    step = layer.make_adapt_function
-    monkeypatch.setattr(
-        layer, "make_adapt_function", lambda: lambda it, run=step(): calls.append(run(it))
-    )
+    step = layer.make_adapt_function()
+    monkeypatch.setattr(layer, "make_adapt_function", lambda: lambda it: calls.append(step(it)))
     with compiled(native=False, always=False, declines=True):
         layer.adapt(batches(WORDS))
     assert len(calls) == 1

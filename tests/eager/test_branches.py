@@ -209,7 +209,7 @@ def test_names_of_the_module(agree):
 def test_unused_op_in_an_arm_still_raises(agree):
     script = """
     def f(t, k):
-        if t[0, 0] < 0:
+        if tf.reduce_min(t) < 0:
             unused = tf.gather(t, k)
         return tf.sin(t * w) + 1
     for i in range(30):

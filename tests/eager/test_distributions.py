@@ -77,6 +77,21 @@ for step, prior in enumerate(priors):
     agree(IMPORT + script, least=6)
 
 
+def test_a_step_through_bijectors_is_one_call(agree):
+    script = """
+def step():
+    with tf.GradientTape() as tape:
+        base = tfd.MultivariateNormalDiag(w * 9, tf.exp(w))
+        squashed = tfd.TransformedDistribution(base, tfp.bijectors.Tanh())
+        loss = tf.reduce_mean(squashed.log_prob(squashed.sample(4)))  # Its inverse is infinite.
+    w.assign_sub(0.001 * tape.gradient(loss, w))
+    return loss
+for _ in range(60):
+    seen.append(step())
+"""
+    assert 20 <= agree(IMPORT + script, always=False).native_calls <= 60
+
+
 def test_a_bijector_keeps_its_memory(agree):
     """A remembered sample has no gradient through `log_prob`."""
     script = """

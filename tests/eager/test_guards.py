@@ -191,3 +191,17 @@ def test_guards_keep_no_model_alive(agree):
     seen += [reference() is None for reference in references]
     """
     assert agree(script).seen == [True, True]
+
+
+def test_a_new_variable_reuses_the_trace_unless_it_is_another_name_for_an_old_one(agree):
+    script = """
+        for problem in range(30):
+            p = w if problem == 25 else tf.Variable(tf.fill([3], 0.1 * problem))
+            for _ in range(2):
+                with tf.GradientTape() as tape:
+                    residual = tf.exp(x[0] * p) + w
+                p.assign_sub(0.1 * tf.reduce_sum(tape.jacobian(residual, p), 0))
+                w.assign(w * 0.5 + p)
+            seen.append([p.numpy(), w.numpy()])
+    """
+    agree(script, least=25)

@@ -203,3 +203,16 @@ def test_range_that_promises_many_iterations_is_compiled_early(agree, loop):
     work = "def work(): w.assign(sum(tf.sin(w * k + 1) * 0.1 for k in range(9)))\n"
     script = work + loop.format("work()") + "\nseen.append(w)"
     assert abs(agree(script, least=0, always=False).native_calls - LOOPS[loop]) <= 1
+
+
+def test_a_step_of_thousands_of_ops_is_hot_at_its_third_visit(agree):
+    script = """
+        def heavy(h):
+            for _ in range(1500):
+                h = tf.tanh(h * w + 0.1)
+            return h
+        for n in range(6, 0, -1):
+            x = heavy(x)
+        seen.append(x)
+    """
+    agree(script, least=1, always=False)

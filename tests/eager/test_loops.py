@@ -208,7 +208,7 @@ def test_very_long_loop_is_left_to_python(agree, monkeypatch):
     monkeypatch.setattr(loops, "MOST_ITERATIONS", 5)
     script = """
     def halve(t):
-        while t[3, 2] > 1:
+        while tf.reduce_max(t) > 1:
             t = t * 0.5
         return t
     for i in range(30):

@@ -275,6 +275,26 @@ def test_new_modules_and_variables_reuse_a_trace(with_package):
     with_package(package, script, least=16)
 
 
+def test_attributes_that_a_package_sets_reach_the_real_object(with_package):
+    package = """
+        class Smoother:
+            def __init__(self):
+                self.calls, self.last = 0, tf.zeros([4, 3])
+            def __call__(self, h):
+                self.calls += 1
+                self.last = 0.5 * self.last + tf.tanh(h)
+                return self.last
+    """
+    script = """
+        one, other = lib.Smoother(), lib.Smoother()
+        for step in range(16):
+            second = one if step > 12 else other
+            y = one(x) + second(x * 2)
+            seen.append([y, one.calls, other.calls, one.last])
+    """
+    with_package(package, script, least=6)
+
+
 def test_a_package_calls_the_user_back(with_package):
     package = """
         import inspect

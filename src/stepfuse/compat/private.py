@@ -191,6 +191,7 @@ TRACKING_PREFIX = ("_self_unconditional", "_self_name_based", "_self_saveable")
 FUNCTION_CALL = (f"{_FUNCTIONS}.polymorphic_function", "__call__")
 SEED_REQUEST = (f"{_FRAMEWORK}.random_seed", "get_seed")
 EFFECTS = {
+    ("tensorflow.python.platform.tf_logging", "error"): "TensorFlow logs an error",
     ("keras.src.utils.naming", "auto_name"): "a Keras object is created",
     ("tf_keras.src.backend", "unique_object_name"): "a Keras object is created",
     ("keras.src.layers.layer", "build_wrapper"): "a layer is built",

@@ -49,8 +49,8 @@ def is_users(function: Any) -> bool:
     return not is_trusted(function.__globals__) and not is_package(function.__globals__)
 
 
-def namespace_of(kind: type) -> dict[str, Any]:
-    """The globals of the module that defines a class."""
+def namespace_of(kind: type | FunctionType) -> dict[str, Any]:
+    """The globals of the module that a class or a function says it is from."""
     return getattr(sys.modules.get(str(kind.__module__)), "__dict__", {})
 
 
@@ -73,5 +73,5 @@ def is_entrance(value: Any) -> bool:
 
 
 def is_made_by_a_call(function: FunctionType) -> bool:
-    """Whether it is a closure or a lambda, such as each call of the function around it makes anew."""
+    """Whether each call of a function around it makes it anew."""
     return "<locals>" in function.__qualname__

@@ -124,9 +124,9 @@ def rebatching(adapt: Method) -> Method:
             is_alike = spec.shape.rank and spec.shape[1:].is_fully_defined()
             if is_alike and _counts_alike(layer, spec.shape.rank):
                 data = data.rebatch(_rows(spec.shape[1:].num_elements()))
-        elif isinstance(data, (np.ndarray, tf.Tensor)) and batch_size is None and len(data.shape):
-            if _counts_alike(layer, len(data.shape)):
-                batch_size = _rows(int(np.prod(data.shape[1:])))
+        is_array = isinstance(data, (np.ndarray, tf.Tensor)) and len(data.shape) > 0
+        if is_array and batch_size is None and _counts_alike(layer, len(data.shape)):
+            batch_size = _rows(int(np.prod(data.shape[1:])))
         return adapt(layer, data, batch_size, steps)
 
     return adapt_rebatched

@@ -119,9 +119,9 @@ def loaded(recording: Recording, array: tf.TensorArray, source: str) -> Any:
     recording.flow.has_array = True
     with recording.graph.as_default():
         shape = rows.shape[1:] if infers else None
-        options = {"infer_shape": infers, "element_shape": shape}
+        named = {"infer_shape": infers, "element_shape": shape}
         size = len(real) if rows.shape[0] else tf.shape(rows)[0]
-        made = EagerArray(recording, array.dtype, size, is_dynamic, clears, **options)
+        made = EagerArray(recording, rows.dtype, size, is_dynamic, clears, **named)
         made.set_flow(private.implementation(made).unstack(rows).flow)
     return made
 

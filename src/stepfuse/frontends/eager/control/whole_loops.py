@@ -30,8 +30,8 @@ def trace(
     recording.expects_floats_to_vary = True
     with recording.loading_loop():
         structure = package_calls.given(recording, values)
-    functions = (_callable(recording, function) for function in (cond, body))
-    return _WholeLoop(recording, *functions, structure, bool(is_bare)).roll(limit)
+    cond, body = (_callable(recording, function) for function in (cond, body))
+    return _WholeLoop(recording, cond, body, structure, bool(is_bare)).roll(limit)
 
 
 def _callable(recording: Recording, function: Any) -> Any:

@@ -9,7 +9,6 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -34,6 +33,7 @@ from stepfuse.settings import settings
 _CALL = ast.parse("finish(cond, body, values, is_bare, limit)", mode="eval").body
 _NAMES = ("finish", "cond", "body", "values", "is_bare", "limit")
 _GLOBALS: dict[str, Any] = {}
+_HIDDEN = (__name__, census.__name__)
 _CONVERTED = (int, np.ndarray, np.generic)
 _DELAY_INSIDE_A_LOOP = 4  # A loop waits this much longer, since the one around it covers more.
 
@@ -130,16 +130,20 @@ class _Run:
     def test(self, *values: Any) -> Any:
         goes_on, self._goes_on = self._goes_on, None
         if goes_on is None:
-            goes_on = _called(self._cond, values)
+            goes_on = census.run_once(self._cond, values)
         # TensorFlow counts a native loop as one iteration.
         return goes_on if self._most is None or self._count < self._most else False
 
     def advance(self, *values: Any) -> Any:
         account = self._account
-        if self._count >= self._next_attempt and not account.is_over:
-            if (account.site or account.is_hot(self._delay)) and (done := self._finish(values)):
-                return done[0]
-        result = _called(self._body, values)
+        is_due = self._count >= self._next_attempt and not account.is_over
+        if (
+            is_due
+            and (account.site or account.is_hot(self._delay))
+            and (done := self._finish(values))
+        ):
+            return done[0]
+        result = census.run_once(self._body, values)
         self._count += 1
         before, self._ops = self._ops, census.op_count()
         account.iterations, account.ops = account.iterations + 1, account.ops + self._ops - before
@@ -177,15 +181,11 @@ class _Run:
             signals.resume(sys._getframe())
 
 
-def _called(function: Callable[..., Any], values: tuple[Any, ...]) -> Any:
-    return function(*values)
-
-
 def _hide_us(error: BaseException) -> None:
-    """Takes this module's frames out of the traceback."""
+    """Takes our frames out of the traceback."""
     kept, entry = [], error.__traceback__
     while entry:
-        kept += [entry] * (entry.tb_frame.f_globals is not globals())
+        kept += [entry] * (entry.tb_frame.f_globals.get("__name__") not in _HIDDEN)
         entry = entry.tb_next
     for entry, following in zip(kept, [*kept[1:], None], strict=False):
         entry.tb_next = following

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.backend import variables
-from stepfuse.backend.fallback import NativeFailure
+from stepfuse.backend.fallback import Fallback, NativeFailure
 from stepfuse.diagnostics.verify import compare
 from stepfuse.frontends.eager.execute.trace import NotCompiled, Trace
 
@@ -20,10 +20,13 @@ class _Gathered(Exception):
 
 
 def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
-    both = None
-    with contextlib.suppress(NotCompiled, NativeFailure, tf.errors.OpError):
+    def run_both(_: Any) -> Any:
         run = functools.partial(_dry_run, globals_=globals_, locals_=locals_)
-        both = run(dynamic, dynamic.program), run(exact, exact.once)
+        return run(dynamic, dynamic.program), run(exact, exact.once)
+
+    both = None
+    with contextlib.suppress(NotCompiled, tf.errors.OpError):
+        both = Fallback().run(run_both, None, None)
     if both is None:
         return False
     (ours, our_state), (theirs, their_state) = both
@@ -36,7 +39,7 @@ def agree(dynamic: Trace, exact: Trace, globals_: Any, locals_: Any) -> bool:
 def _dry_run(
     trace: Trace, call_for: Any, globals_: Any, locals_: Any
 ) -> tuple[list[Any], dict[int, Any]]:
-    """The tensors that the trace would bind, and each variable that it writes, after and before it."""
+    """The tensors that the trace would bind, and each variable it writes, after and before."""
     inputs = trace.operands(_inputs(trace, globals_, locals_))
     program = call_for(inputs)
     handles = {id(inputs[at]): inputs[at] for at in trace.written_variables}

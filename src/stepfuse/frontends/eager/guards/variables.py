@@ -1,4 +1,4 @@
-"""Variables that a trace knows by their structure, so that a new one can take an old one's place."""
+"""Variables that a trace knows by their structure, so that a new one can stand in for an old."""
 
 import weakref
 from typing import Any

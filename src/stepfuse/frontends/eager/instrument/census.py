@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -53,6 +54,11 @@ def counting(execute: Method) -> Method:
 def op_count() -> int:
     """How many eager ops this thread has run."""
     return _count.total + _count.stride - _count.left
+
+
+def run_once(function: Callable[..., Any], values: tuple[Any, ...]) -> Any:
+    """Runs the body or the condition of a `tf.while_loop`, which is then known to be in a loop."""
+    return function(*values)
 
 
 def counting_traces(trace: Method) -> Method:
@@ -141,6 +147,8 @@ def _count_in_packages(frames: list[FrameType], ops: int) -> None:
 
 
 def _is_in_loop(frame: FrameType | None) -> bool:
+    if frame is not None and frame.f_code is run_once.__code__:
+        return True
     if frame is None or _owners.get(frame.f_code.co_filename) not in origin.running_ops:
         return False
     return any(frame.f_lasti in loop for loop in lines.loops_of(frame.f_code))

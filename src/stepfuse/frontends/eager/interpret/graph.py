@@ -21,7 +21,7 @@ _FALLIBLE = re.compile(
 )
 _FALLIBLE_ON_INTEGERS = re.compile("(Floor|Truncate)?(Div|Mod)|Pow")
 _FREE = {"Const", "Placeholder", "Identity", "NoOp"}
-_NESTED_WORK = {"While": 100, "If": 5}
+_WORK = {"While": 100, "If": 5, "StridedSlice": 5}  # Indexing runs much Python, and packs tensors.
 
 
 class EagerGraph(private.FuncGraph):
@@ -66,7 +66,7 @@ def _is_lacking(op_type: str) -> bool:
 def work(operations: Iterable[tf.Operation]) -> int:
     """How many ops eager execution would have dispatched."""
     return sum(
-        _NESTED_WORK.get(operation.type.removeprefix("Stateless"), operation.type not in _FREE)
+        _WORK.get(operation.type.removeprefix("Stateless"), operation.type not in _FREE)
         for operation in operations
     )
 

@@ -1,6 +1,5 @@
 """How values pass from the interpreter to a package's code, which runs for real."""
 
-import functools
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -64,10 +63,10 @@ def _container(recording: Recording, value: Any) -> Any:
 
 
 def _interpreted(recording: Recording, function: FunctionType) -> Any:
-    @functools.wraps(function)
     def interpreted(*args: Any, **kwargs: Any) -> Any:
         return given(recording, function(*args, **kwargs))
 
+    vars(interpreted).update(vars(function))  # Its signature.
     return interpreted
 
 

@@ -230,37 +230,47 @@ class _Attempt:
             raise GraphBreak("a seeded draw beside an op that can fail", Reason.EAGER_RANDOM)
 
     def _ending(self, results: Results) -> list[str]:
-        lines, bound_locals, weak = [], [], self._recording.guards.weak
-        for name, (index, value) in self._binders.items():
-            is_local = name in self._job.local_names
-            need = self._job.need_of(name, self._length) if is_local else Need.READ
-            if value is DELETED or need is Need.NONE:
-                continue
-            with self._blaming(index):
-                spelled = results.spell(value) if need is Need.READ else self._shown(results, value)
-            if is_local:
-                bound_locals.append(f"{name!r}: {spelled}")
-            else:
-                lines.append(f"G[{name!r}] = {spelled}")
+        needs = {
+            name: self._job.need_of(name, self._length)
+            if name in self._job.local_names
+            else Need.READ
+            for name, (_, value) in self._binders.items()
+            if value is not DELETED
+        }
+        spelled = {}
+        for name in (name for name in needs if needs[name] is Need.READ):
+            with self._blaming(self._binders[name][0]):
+                spelled[name] = results.spell(self._binders[name][1])
         with self._blaming(self._length - 1):
-            value = results.spell(self._value)
-            results.reattach_inputs()
-            lines += self._recording.writes.lines(results.spell)
-            for layer, losses in self._recording.library.added_losses():
-                spelled = results.spell(tuple(losses))
-                lines.append(f"{private.spell(weak(layer), 'losses')}[:] = {spelled}")
-        return [*results.finished_lines(), *lines, f"return {{{', '.join(bound_locals)}}}, {value}"]
+            value, writes = results.spell(self._value), self._writes(results)
+            self._recording.packages.guard(results.outputs)
+            for name in (name for name in needs if needs[name] is Need.SEEN):
+                spelled[name] = self._shown(results, self._binders[name][1])
+        names = [name for name in needs if name in spelled]
+        local = self._job.local_names
+        lines = [f"G[{name!r}] = {spelled[name]}" for name in names if name not in local]
+        bound = ", ".join(f"{name!r}: {spelled[name]}" for name in names if name in local)
+        return [*results.finished_lines(), *lines, *writes, f"return {{{bound}}}, {value}"]
+
+    def _writes(self, results: Results) -> list[str]:
+        recording = self._recording
+        results.reattach_inputs()
+        lines = recording.writes.lines(results.spell) + recording.packages.writes(results.spell)
+        for layer, losses in recording.library.added_losses():
+            target = private.spell(recording.guards.weak(layer), "losses")
+            lines.append(f"{target}[:] = {results.spell(tuple(losses))}")
+        return lines
 
     def _shown(self, results: Results, value: Any) -> str:
-        try:
-            return results.spell(value)
-        except GraphBreak:
-            return self._recording.guards.constant(_NotKept())
+        """A package's object would take long to build for each call."""
+        with contextlib.suppress(GraphBreak):
+            if not self._recording.packages.takes(value):
+                return results.spell(value)
+        return self._recording.guards.constant(_NotKept())
 
     def _assemble(self, results: Results, ending: list[str]) -> Trace:
         recording, job = self._recording, self._job
         _guard_surroundings(recording)
-        recording.packages.guard(results.outputs)
         graphs.keep_checks(recording.graph, results.outputs)
         if job.is_taped or _may_know_variables(recording):
             recording.variables.pin()

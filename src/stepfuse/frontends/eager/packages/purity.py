@@ -46,8 +46,7 @@ _REACHES_OUTSIDE = re.compile(r"\.io\b|gfile|summary|server|client|profiler|call
 _PURE_ANYWAY = {
     "builtins.set", "builtins.set_shape", "sys.exc_info", "sys.intern", "sys.getrecursionlimit",
     "_thread._local", "_thread.get_ident", "threading.get_ident", "os.getenv",
-    "tensorflow.python.eager.context.executing_eagerly",
-    "tensorflow.python.eager.context.executing_eagerly_v1",
+    *map(".".join, private.ASKS_IF_EAGER),
 }  # fmt: skip
 _PURE_METHODS = re.compile(
     r"__\w+__|set_shape|reset_states?|call|get_layer|(train|test|predict)_step|compute_\w+"

@@ -60,6 +60,7 @@ _PARTS = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
+_LIKE_A_PACKAGES = (tf.name_scope, tf.linalg.LinearOperator)
 _OF_WRAPT = ("__wrapped__", "_self_wrapper", "_self_instance", "_self_enabled")
 _CACHED = type(functools.cache(int))
 _UNREAD = ("__doc__", "__module__", "__annotations__", "__builtins__", "__loader__", "__spec__")
@@ -424,7 +425,8 @@ def _is_slot(member: Any) -> bool:
 
 def _is_foreign(kind: type) -> bool:
     """Of the libraries' classes, whether it is one that we search as we do a package's."""
-    return kind is tf.name_scope or (issubclass(kind, tf.Module) and origin.is_package_class(kind))
+    is_module = issubclass(kind, tf.Module) and origin.is_package_class(kind)
+    return is_module or issubclass(kind, _LIKE_A_PACKAGES)
 
 
 def _is_plain(kind: type) -> bool:
@@ -448,5 +450,5 @@ def _can_replicate(value: Any) -> bool:
         return False
     members = (member for base in kind.__mro__ for member in vars(base).values())
     is_traced = any(type(member) is private.Function for member in members)
-    is_own = kind is tf.name_scope or not origin.is_trusted(origin.namespace_of(kind))
+    is_own = _is_foreign(kind) or not origin.is_trusted(origin.namespace_of(kind))
     return is_own and not is_traced and not hasattr(kind, "__del__") and _is_plain(kind)

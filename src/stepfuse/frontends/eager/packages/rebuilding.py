@@ -70,7 +70,12 @@ def _is_rebuildable(value: Any) -> bool:
         return False
     is_bookkeeping = kind is tf.name_scope or kind.__module__.startswith(private.TRACKING)
     is_container = objects.container_base(kind) is not None
-    return is_bookkeeping or is_container or origin.is_package_class(kind)
+    return (
+        is_bookkeeping
+        or is_container
+        or origin.is_package_class(kind)
+        or issubclass(kind, tf.linalg.LinearOperator)
+    )
 
 
 def _function(
@@ -84,7 +89,8 @@ def _function(
         return guards.constant(function), None
     code, namespace = map(guards.constant, (function.__code__, function.__globals__))
     names = "__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__"
-    made = f"{guards.constant(FunctionType)}({code}, {namespace}, closure={spell(function.__closure__)})"
+    maker, cells = guards.constant(FunctionType), spell(function.__closure__)
+    made = f"{maker}({code}, {namespace}, closure={cells})"
     return made, lambda name: "; ".join(
         f"{name}.{it} = {spell(getattr(function, it))}" for it in names
     )

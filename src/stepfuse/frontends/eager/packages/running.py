@@ -19,12 +19,11 @@ from stepfuse.frontends.eager.graph_break import GraphBreak, TraceLater
 from stepfuse.frontends.eager.guards import library_code
 from stepfuse.frontends.eager.guards.values import Proxy, is_keras_object
 from stepfuse.frontends.eager.packages import lines, objects, purity, snapshots
-from stepfuse.frontends.eager.packages.memos import is_memo
 from stepfuse.frontends.eager.packages.reach import Reach
 
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 _READS_ALL = frozenset({"vars", "dir", "__dict__", "__reduce_ex__", "__dataclass_fields__"})
-_OF_EAGER_TENSORS = ("numpy", "_numpy")
+_OF_EAGER_TENSORS = ("numpy", private.SPELLED["numpy"])
 _ABOUT_GRAPHS = re.compile("[Ss]ymbolic|[Gg]raph|[Ee]ager")
 _WRITES_ARRAY = ("write", "unstack", "scatter", "split")
 
@@ -42,7 +41,8 @@ class Packages:
         self._recording = recording
         self._thread = threading.get_ident()
         self._passed: set[tuple[int, int, int | None]] = set()  # Each code, globals and line.
-        self._made: set[int] = set()  # The code of closures that the trace may have made.
+        # For the code of each closure that the trace may have made: where, and with which cells.
+        self._made: dict[int, tuple[Any, tuple[str, ...]]] = {}
         self._replaced: list[tuple[dict[str, Any], str]] = []  # Builtins that we have hidden.
         self._searched = 0  # How many of the libraries' objects.
         self._graphs: list[Any] = [recording.graph]  # Those that package frames are running in.
@@ -101,8 +101,11 @@ class Packages:
                 searches.pop()()
         elif searches is None and id(code) not in self._made:
             self._search_cells(frame)
-        self._made.update(id(it) for it in code.co_consts if type(it) is CodeType)
-        if (graph := flow.current_graph()) is not self._graphs[-1]:
+        graph = flow.current_graph()
+        for inner in code.co_consts:
+            if type(inner) is CodeType:
+                self._made[id(inner)] = graph, code.co_cellvars
+        if graph is not self._graphs[-1]:
             self._enter_graph(frame, graph)
 
     def follow(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -114,7 +117,7 @@ class Packages:
             self._leave_graph(frame)
 
     def _search_cells(self, frame: FrameType) -> None:
-        """Of a function that was reached in a way that we do not see, as TensorFlow's tables are."""
+        """Of a function that was reached unseen, as through one of TensorFlow's tables."""
         for name in frame.f_code.co_freevars:
             value = frame.f_locals.get(name)
             self.reach.pinned(value, self._recording.guards.weak(value))
@@ -123,18 +126,16 @@ class Packages:
         """A branch or a loop's body is traced once, however often it runs."""
         self._recording.flow.note_graph()
         self._graphs.append(graph)
-        self._snapshots[frame] = snapshots.around(frame.f_locals.values())
+        nearby = snapshots.around(frame.f_locals.values())
+        self._snapshots[frame] = [it for it in nearby if not self.state.holds(it.value)]
 
     def _leave_graph(self, frame: FrameType) -> None:
         self._graphs.pop()
         for snapshot in self._snapshots.pop(frame):
-            if snapshot.has_other_items() or snapshot.changed_attributes(self.state.names):
-                if not self._is_memo(snapshot):
-                    kind = type(snapshot.value).__name__
-                    raise GraphBreak(f"a package changes a {kind} in a loop or a branch")
-
-    def _is_memo(self, snapshot: snapshots.Snapshot) -> bool:
-        return not snapshot.items and is_memo(snapshot.value)
+            is_changed = snapshot.has_other_items() or snapshot.changed_attributes(self.state.names)
+            if is_changed and not snapshot.has_become_a_memo():
+                kind = type(snapshot.value).__name__
+                raise GraphBreak(f"a package changes a {kind} in a loop or a branch")
 
     def _line(self, frame: FrameType) -> None:
         code = frame.f_code
@@ -159,8 +160,11 @@ class Packages:
         self.use(line.names)
 
     def _require_own_cells(self, frame: FrameType, line: lines.Line) -> None:
-        is_known = id(frame.f_code) in self._made or id(frame.f_code) in self.reach.closures
-        if not is_known or len(self._graphs) > 1:
+        """A cell from outside is checked afterwards. The trace's own must be of this graph."""
+        graph, cells = self._made.get(id(frame.f_code), (None, ()))
+        is_own = graph is self._graphs[-1] and line.bound_cells.issubset(cells)
+        is_outside = graph is None and id(frame.f_code) in self.reach.closures
+        if not (is_own or is_outside or (graph is not None and len(self._graphs) == 1)):
             raise GraphBreak(f"{frame.f_code.co_name} rebinds `{min(line.bound_cells)}`")
 
     def _import(self, name: str, frame: FrameType) -> None:
@@ -294,7 +298,19 @@ class Packages:
             del namespace[name]
         self._replaced.clear()
         self._passed.clear()
-        return self.state.restore()
+        return self.state.restore(defers=not self._recording.flow.is_used)
+
+    def writes(self, spell: Callable[[Any], str]) -> list[str]:
+        """Statements that give the real objects the attributes that their replicas were given."""
+        guards, statements = self._recording.guards, []
+        for found, name, value in self.state.deferred_writes():
+            for other in self.state.found.values():
+                if other is not found and type(other.actual) is type(found.actual):
+                    guards.require(f"{found.source} is not {other.source}")
+            function = guards.constant(objects.set_attribute)
+            spelled = guards.constant(value) if value is objects.ABSENT else spell(value)
+            statements.append(f"{function}({found.source}, {name!r}, {spelled})")
+        return statements
 
     def guard(self, outputs: list[Any]) -> None:
         """Call this once, when all has been traced."""

@@ -44,6 +44,9 @@ class Snapshot:
             return self.value.tobytes() != self.items[0].tobytes()
         return not objects.are_same(self.items, _items_of(self.value))
 
+    def has_become_a_memo(self) -> bool:
+        return not self.items and memos.is_memo(self.value)
+
     def restore(self, names: Container[str]) -> str | None:
         """Describes a change, if there was one."""
         change, kind = None, type(self.value)

@@ -10,16 +10,17 @@ globals, classes and Keras's objects is *pinned*: it gets the very object, which
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
 from typing import Any
 
+from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.library_code import is_code
 from stepfuse.frontends.eager.packages import memos
-from stepfuse.frontends.eager.packages.objects import ABSENT, is_same
+from stepfuse.frontends.eager.packages.objects import ABSENT, attributes_of, is_same
 from stepfuse.frontends.eager.packages.snapshots import Snapshot
 
 Visit = Callable[[str, Any], Any]  # Given an attribute's name and value. Returns its stand-in.
@@ -120,8 +121,23 @@ class State:
         snapshot = self._snapshots.get(id(value))
         return snapshot.attributes if snapshot else ()
 
-    def restore(self) -> list[str]:
-        """Undoes what package code has changed, and describes it."""
+    def _is_replica(self, value: Any) -> bool:
+        """Of a package's object, which only package code reads."""
+        found = self.original(value)
+        return bool(found and found.actual is not value and origin.is_package_class(type(value)))
+
+    def deferred_writes(self) -> Iterator[tuple[Found, str, Any]]:
+        for snapshot in list(self._snapshots.values()):
+            if self._is_replica(snapshot.value):
+                now = attributes_of(snapshot.value)
+                for name in snapshot.changed_attributes(self.names):
+                    yield self.found[id(snapshot.value)], name, now.get(name, ABSENT)
+
+    def restore(self, defers: bool) -> list[str]:
+        """Undoes what package code has changed, and describes it.
+
+        `defers`: replicas keep their new attributes, which the real objects get after each call.
+        """
         changes = []
         for (_, name), (namespace, old) in self._globals.items():
             if not is_same(namespace.get(name, ABSENT), old):
@@ -130,8 +146,10 @@ class State:
                 if old is ABSENT:
                     del namespace[name]
         for key, snapshot in list(self._snapshots.items()):
-            if not snapshot.items and memos.is_memo(snapshot.value):
+            if snapshot.has_become_a_memo():
                 self.memos.add(self._snapshots.pop(key).value, ())
-            elif change := snapshot.restore(self.names):
+                continue
+            names = () if defers and self._is_replica(snapshot.value) else self.names
+            if change := snapshot.restore(names):
                 changes.append(change)
         return changes
