@@ -58,6 +58,7 @@ def test_a_lookup_counts_many_batches_at_once(
 
 def test_keras_2_reads_few_batches(compiled, monkeypatch):
     layer, calls = tf_keras.layers.StringLookup(), []
+    layer.compile()
     step = layer.make_adapt_function()
     monkeypatch.setattr(layer, "make_adapt_function", lambda: lambda it: calls.append(step(it)))
     with compiled(native=False, always=False, declines=True):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.frontends.eager.instrument import loading
+from stepfuse.frontends.eager.instrument import census, loading
 from stepfuse.frontends.eager.packages import ledger
 
 PRELUDE = """\
@@ -61,7 +61,9 @@ def agree(compiled, tmp_path, monkeypatch):
         exec(loading.compile_script(path.read_bytes(), str(path)), namespace)
         return namespace
 
-    def run(script, *, least=1, prelude=PRELUDE, **options):
+    def run(script, *, least=1, prelude=PRELUDE, instruments_packages=False, **options):
+        if not instruments_packages:  # A package would stay so for later tests.
+            monkeypatch.setattr(census, "_count_in_packages", lambda *_: None)
         path = tmp_path / f"script{next(_numbers)}.py"
         path.write_text(prelude + textwrap.dedent(script))
         linecache.checkcache()

@@ -41,8 +41,8 @@ for step in range(6):
     seen.append([value, loss, others, w.numpy()])
 seen.append(d.log_prob(value))
 """
-    # From the third step on. Each of the three eager `log_prob`s may make a call of its own.
-    assert 4 <= agree(IMPORT + script).native_calls <= 4 + 3
+    # From the third step on. Some classes call a tf.function in the three eager `log_prob`s.
+    assert agree(IMPORT + script).native_calls in (4, 4 + 3)
 
 
 def test_episodes_of_any_length_share_one_program(agree):

@@ -29,7 +29,7 @@ def with_package(agree, tmp_path, monkeypatch):
         header += "import numpy as np, tensorflow as tf\n"
         (folder / f"{name}.py").write_text(header + textwrap.dedent(package))
         fresh = f"import sys; sys.modules.pop({name!r}, None); import {name} as lib\n"
-        return agree(fresh + textwrap.dedent(script), **options)
+        return agree(fresh + textwrap.dedent(script), instruments_packages=True, **options)
 
     yield run
     sys.modules.pop(name, None)
