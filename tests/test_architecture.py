@@ -20,7 +20,7 @@ SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.
 # Private names of Python and of NumPy, and the ops and attributes that graph text adds.
 NOT_TENSORFLOWS = re.compile(
     "_stepfuse.*|_fields_?|_asdict|_make|_replace|_getframe|_current_frames|_exit|_run_module_as_main"
-    "|_is_owned|_thread|_operator|_find_and_load|_frozen_importlib.*|_distutils_hack"
+    "|_is_owned|_thread|_operator|_find_and_load|_frozen_importlib.*|_distutils_hack|_wrappers"
     "|_bit_generator|_Argument|_Input|_Complex|_fetched|_body_|_function|_batch_|_step"
     "|_local|_abc_impl|_descriptor|_tuplegetter|_self_(wrapper|instance|enabled)"
 )

@@ -295,6 +295,35 @@ def test_attributes_that_a_package_sets_reach_the_real_object(with_package):
     with_package(package, script, least=6)
 
 
+def test_numpy_meets_a_scalar_that_keeps_changing(with_package):
+    package = """
+        def f(h, size):
+            return tf.tanh(h * 2) + tf.cast(np.array(5) - size, "float32")
+    """
+    script = """
+        for step in range(12):
+            y = lib.f(x, np.int32(step))
+            seen.append(y)
+    """
+    with_package(package, script, least=6)
+
+
+def test_no_symbolic_tensor_outlives_the_trace(with_package):
+    package = """
+        def f(h):
+            end = tf.argmax(tf.tanh(h * 2)[:, 0])
+            getter = lambda: None
+            getter.end = end
+            return slice(0, end), getter
+    """
+    script = """
+        for step in range(6):
+            rows, getter = lib.f(x * w)
+            seen.append([x.numpy()[rows], int(getter.end)])
+    """
+    with_package(package, script, least=3)
+
+
 def test_a_package_calls_the_user_back(with_package):
     package = """
         import inspect

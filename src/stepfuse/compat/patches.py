@@ -104,6 +104,12 @@ PATCHES = {
         Dataset.__iter__ data.generators:iterating
         Dataset.from_generator data.generators:remembering_generator
 
+        op_def_library._apply_op_helper building.recipes:applying_ops
+        framework_ops._create_graph_constant building.recipes:making_constants
+        Graph._create_op_internal building.nodes:creating_ops
+        auto_control_deps._get_resource_inputs building.nodes:finding_resources
+        tracing_compilation._create_concrete_function building.nodes:without_collecting
+
         BaseSession.run session.runner:running
         BaseSession.close session.runner:closing
         BaseSession._call_tf_sessionrun session.runner:with_current_variables

@@ -35,7 +35,7 @@ _TENSORFLOW = {
     "EagerTensor": f"{_FRAMEWORK}.ops:EagerTensor _numpy() _shape_tuple() _datatype_enum() _id"
     " _handle_data= _copy_nograd() _num_elements() handle_name:_name?=",
     "EagerTensorBase": f"{_FRAMEWORK}.ops:_EagerTensorBase",
-    "SymbolicTensor": f"{_FRAMEWORK}.ops:SymbolicTensor",
+    "SymbolicTensor": f"{_FRAMEWORK}.ops:SymbolicTensor _as_tf_output()",
     "constant_op": f"{_FRAMEWORK}.constant_op",
     "DType": "tensorflow:DType _handle_data _is_ref_dtype",
     "OpError": "tensorflow:errors.OpError _message=",
@@ -67,7 +67,15 @@ _TENSORFLOW = {
     "call_with_gradient": f"{_OPS}.custom_gradient:_eager_mode_decorator",
     # Graphs and functions.
     "framework_ops": f"{_FRAMEWORK}.ops uid get_default_graph",
-    "Operation": "tensorflow:Operation _id _get_control_flow_context()",
+    "Operation": "tensorflow:Operation _id _get_control_flow_context() _init(...) _c_op"
+    " _original_op=",
+    "Graph": "tensorflow:Graph _name_stack= _control_dependencies_stack _mutation_lock() _c_graph"
+    " _control_dependencies_for_inputs(...) _default_original_op _create_op_helper(...)",
+    "op_def_library": f"{_FRAMEWORK}.op_def_library",
+    "auto_control_deps": f"{_FRAMEWORK}.auto_control_deps",
+    "extract_stack": "tensorflow.python.util.tf_stack:extract_stack",
+    "c_api": "tensorflow.python.client.pywrap_tf_session TF_NewOperation TF_AddInput"
+    " TF_AddInputList TF_AddControlInput TF_SetAttrValueProto TF_FinishOperation TF_SetOpStackTrace",
     "FuncGraph": f"{_FRAMEWORK}.func_graph:FuncGraph _create_op_internal(...) _functions"
     " _get_function(...) _add_function_recursive(...) _collections _watched_variables"
     " _distribution_strategy_stack _building_function=",
@@ -132,7 +140,8 @@ _TENSORFLOW = {
 }
 _KERAS = {
     "KerasTrainer": "keras.src.models.model:Trainer _flatten_metrics_in_order(...)",
-    "KerasModel": f"keras:Model {_MODEL} stop_evaluating stop_predicting steps_per_execution",
+    "KerasModel": f"keras:Model {_MODEL} stop_evaluating stop_predicting steps_per_execution"
+    " _compile_loss? _compile_metrics? _functional? _outputs_struct?",
     "KerasLayer": "keras.layers:Layer _losses _loss_ids",
     "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate",
     "KerasVariable": "keras:Variable _value",
@@ -186,7 +195,7 @@ ASKS_IF_EAGER = {(f"{_EAGER}.context", f"executing_eagerly{it}") for it in ("", 
     (f"{_FRAMEWORK}.ops", "inside_function")
 }
 VARIABLE_IDENTITIES = ("_unique_id", "_shared_name")
-OP_CREATION = (f"{_FRAMEWORK}.ops", "_create_op_internal")
+OP_CREATION = (f"{_FRAMEWORK}.ops", "_init")
 TRACKING_PREFIX = ("_self_unconditional", "_self_name_based", "_self_saveable")
 FUNCTION_CALL = (f"{_FUNCTIONS}.polymorphic_function", "__call__")
 SEED_REQUEST = (f"{_FRAMEWORK}.random_seed", "get_seed")

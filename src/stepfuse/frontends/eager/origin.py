@@ -14,7 +14,7 @@ from stepfuse.user_code import is_user_file
 _TRUSTED = sys.stdlib_module_names - {"random", "secrets"} | {
     "stepfuse", "tensorflow", "keras", "tf_keras", "numpy", "google", "absl", "wrapt", "six",
     "optree", "tree", "ml_dtypes", "opt_einsum", "packaging", "typing_extensions", "namex",
-    "_frozen_importlib", "_frozen_importlib_external", "_distutils_hack",
+    "_frozen_importlib", "_frozen_importlib_external", "_distutils_hack", "_wrappers",
 }  # fmt: skip
 
 # The packages that have been found on the stack of an eager op. A trace enters no other, though
@@ -51,7 +51,8 @@ def is_users(function: Any) -> bool:
 
 def namespace_of(kind: type | FunctionType) -> dict[str, Any]:
     """The globals of the module that a class or a function says it is from."""
-    return getattr(sys.modules.get(str(kind.__module__)), "__dict__", {})
+    name = str(kind.__module__)
+    return getattr(sys.modules.get(name), "__dict__", None) or {"__name__": name}
 
 
 def is_package_class(kind: type) -> bool:

@@ -17,7 +17,7 @@ from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
 from stepfuse.frontends.arguments import NotPlain
-from stepfuse.frontends.keras import calls, creation_trace, hooks, iterators, slices
+from stepfuse.frontends.keras import calls, creation_trace, prebuilding, hooks, iterators, slices
 from stepfuse.frontends.keras.dialect import Dialect
 from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
@@ -68,6 +68,8 @@ class UpdateFunction(StepFunction):
         self.fetches_blindly = in_graph and model.steps_per_execution == 1
 
     def trace(self, spec: Any) -> Any:
+        if self.mode != calls.PREDICT:
+            prebuilding.prebuild(self.model, spec, self.mode == calls.TRAIN)
         return creation_trace.concrete_function(self._one_step, spec)
 
     def __call__(self, iterator: Any) -> Any:

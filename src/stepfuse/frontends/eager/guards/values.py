@@ -77,6 +77,15 @@ class Data(Proxy):
             return lambda *args, **kwargs: np.array(self.loader.pin(self), *args, **kwargs)
         raise GraphBreak(f"`{name}` of a number or an array")
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """NumPy's C code must not see us, since it would take us for what `__class__` says."""
+        if "out" in options or method == "at":
+            raise GraphBreak("NumPy writes to an array")
+        if method == "__call__" and all(type(it) is Data or is_numeric(it) for it in inputs):
+            return self.loader.derive(ufunc, *inputs, **options)
+        pinned = (self.loader.pin(it) if type(it) is Data else it for it in inputs)
+        return getattr(ufunc, method)(*pinned, **options)
+
     def __bool__(self) -> bool:
         truth = bool(self.actual)
         self.loader.guards.require(self.source if truth else f"not {self.source}")

@@ -18,7 +18,7 @@ from stepfuse.frontends.eager.packages import objects, purity, snapshots
 Spell = Callable[[Any], str]
 Parts = Callable[[str], str]  # Given the object's name, a statement that fills it in.
 
-_UNCHANGING = (type, ModuleType, np.dtype, np.generic, tf.TypeSpec, complex, slice, type(...))
+_UNCHANGING = (type, ModuleType, np.dtype, np.generic, tf.TypeSpec, complex, type(...))
 
 
 def rebuilt(value: Any, guards: Guards, spell: Spell) -> tuple[str, Parts | None] | None:
@@ -26,7 +26,7 @@ def rebuilt(value: Any, guards: Guards, spell: Spell) -> tuple[str, Parts | None
     kind, constant = type(value), guards.constant
     if issubclass(kind, _UNCHANGING):
         return constant(value), None
-    if kind is np.ndarray:
+    if kind is np.ndarray and not value.dtype.hasobject:
         return f"{constant(value)}.copy()", None
     if kind is FunctionType:
         return _function(value, guards, spell)
@@ -51,6 +51,8 @@ def rebuilt(value: Any, guards: Guards, spell: Spell) -> tuple[str, Parts | None
 def _arguments(value: Any) -> tuple[Any, dict[str, Any]] | None:
     """For a type that is written in C."""
     kind = type(value)
+    if kind is slice:
+        return (value.start, value.stop, value.step), {}
     if kind is MethodType:
         return (value.__func__, value.__self__), {}
     if kind is functools.partial:
@@ -81,12 +83,10 @@ def _is_rebuildable(value: Any) -> bool:
 def _function(
     function: FunctionType, guards: Guards, spell: Spell
 ) -> tuple[str, Parts | None] | None:
-    if not function.__closure__ and not function.__defaults__ and not function.__kwdefaults__:
+    if not function.__closure__ and not origin.is_made_by_a_call(function):
         return guards.constant(function), None
     if origin.package_of(function.__globals__.get("__name__")) == "stepfuse":
         return None  # It is the interpreter's.
-    if "<locals>" not in function.__qualname__ and not function.__closure__:
-        return guards.constant(function), None
     code, namespace = map(guards.constant, (function.__code__, function.__globals__))
     names = "__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__"
     maker, cells = guards.constant(FunctionType), spell(function.__closure__)

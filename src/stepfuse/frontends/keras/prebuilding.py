@@ -1,0 +1,66 @@
+"""Creates the variables of a model's first step beforehand, so that the step is traced only once.
+
+TensorFlow traces a function twice if it creates variables. The first trace can be spared where
+none of the user's Python would have run in it.
+"""
+
+from types import FunctionType
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from stepfuse.compat import private
+from stepfuse.frontends.eager import origin
+from stepfuse.frontends.eager.guards.library_state import LibraryState
+
+
+def prebuild(model: Any, spec: Any, trains: bool) -> None:
+    """`spec` describes a batch. This builds the loss, the metrics and the optimizer."""
+    parts = [private.compile_loss(model), private.compile_metrics(model)]
+    is_unbuilt = any(part is not None and not part.built for part in parts)
+    needs_optimizer = trains and model.optimizer is not None and not model.optimizer.built
+    if not (is_unbuilt or needs_optimizer) or not _is_ready(model, spec):
+        return
+    if is_unbuilt:
+        batch = tf.nest.map_structure(lambda it: keras.KerasTensor(it.shape, it.dtype.name), spec)
+        _, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
+        for part in (part for part in parts if part is not None and not part.built):
+            part.build(y, _outputs(model))
+    if needs_optimizer and model.trainable_weights:
+        with keras.name_scope(model.optimizer.name, caller=model.optimizer):
+            model.optimizer.build(model.trainable_weights)
+        model.optimizer.built = True
+
+
+def _outputs(model: Any) -> Any:
+    graph = private.functional(model) if isinstance(model, keras.Sequential) else model
+    return private.outputs_struct(graph)
+
+
+def _is_ready(model: Any, spec: Any) -> bool:
+    """Whether the structure and the shapes of the outputs are known, and all code is Keras's."""
+    if not all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(spec)):
+        return False
+    if type(spec) is not tuple or len(spec) not in (2, 3):
+        return False
+    # With several outputs, Keras first fits the targets to their structure.
+    outputs, targets = _outputs(model), spec[1]
+    if type(outputs) is not keras.KerasTensor or type(targets) is not tf.TensorSpec:
+        return False
+    is_known = None not in outputs.shape[1:] and targets.shape[1:].is_fully_defined()
+    return is_known and targets.shape.rank is not None and _is_all_trusted(model)
+
+
+def _is_all_trusted(model: Any) -> bool:
+    functions: list[FunctionType] = []
+    state = LibraryState(functions.append)
+    try:
+        state.add(model)
+    finally:
+        state.restore_losses()
+    bases = {base for kind in state.classes for base in kind.__mro__}
+    functions += [it for base in bases for it in vars(base).values() if type(it) is FunctionType]
+    namespaces = [*(it.__globals__ for it in functions), *map(origin.namespace_of, bases)]
+    distinct = {id(namespace): namespace for namespace in namespaces}
+    return all(map(origin.is_trusted, distinct.values()))
