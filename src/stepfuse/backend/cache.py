@@ -99,6 +99,12 @@ def store_file(kind: str, path: Path) -> None:
     _store(digest(kind, path.name), {f"{kind}-{path.name}": path}, evicts=True)
 
 
+def find_file(kind: str, name: str) -> Path | None:
+    """One that `store_file` has kept, if it is sound."""
+    entry = find(digest(kind, name), f"{kind}-{name}")
+    return entry and entry / f"{kind}-{name}"
+
+
 def files(kind: str) -> Iterator[tuple[str, bytes]]:
     """The name and content of each sound one."""
     for path in folder().glob(f"*/{kind}-*"):

@@ -73,7 +73,9 @@ PATCHES = {
         AtomicFunction.call_preflattened function.calls:calling_natively
         traceback_utils._EXCLUDED_PATHS function.calls:with_our_folder
         InterpolateRuntimeError.DENY_LIST_PHRASES function.calls:with_our_folder
+        Function.__call__ function.retracing:sparing_traces
         Function.__call__ function.dispatch_cache:with_cache
+        Transpiler.transform_function function.conversions:from_the_cache
         Dataset._variant_tensor function.dataset_loops:remembering_dataset
         ResourceVariable.numpy weights:reading_directly
         tensorflow:ragged.constant ragged:making_constants

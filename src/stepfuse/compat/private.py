@@ -22,6 +22,7 @@ LIBRARIES = ("tensorflow", "keras", "tf_keras")  # The last two import the first
 _EAGER, _OPS = "tensorflow.python.eager", "tensorflow.python.ops"
 _FRAMEWORK, _DATA = "tensorflow.python.framework", "tensorflow.python.data.ops"
 _FUNCTIONS = f"{_EAGER}.polymorphic_function"
+_AUTOGRAPH = "tensorflow.python.autograph"
 TRACKING = "tensorflow.python.trackable"
 _ADAPTERS, _ENGINE = "keras.src.trainers.data_adapters", "tf_keras.src.engine"
 _MODEL = "metrics run_eagerly distribute_strategy stop_training _flatten_layers()"
@@ -83,7 +84,9 @@ _TENSORFLOW = {
     "build_cond": f"{_OPS}.cond_v2:_build_cond",
     "ControlDependencies": f"{_FRAMEWORK}.auto_control_deps:AutomaticControlDependencies",
     "Function": f"{_FUNCTIONS}.polymorphic_function:Function _run_functions_eagerly _jit_compile"
-    " _function_cache _lock _descriptor_cache _created_variables _no_variable_creation_config",
+    " _function_cache _lock _descriptor_cache _created_variables _no_variable_creation_config"
+    " _reduce_retracing",
+    "MethodTarget": f"{_FUNCTIONS}.tf_method_target:TfMethodTarget",
     "tracing_compilation": f"{_FUNCTIONS}.tracing_compilation",
     "OptionalXlaContext": f"{_FUNCTIONS}.polymorphic_function:OptionalXlaContext",
     "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction from_func_graph"
@@ -101,6 +104,11 @@ _TENSORFLOW = {
     "py_functions": f"{_OPS}.script_ops:_py_funcs insert get",
     "EagerFunc": f"{_OPS}.script_ops:EagerFunc _func",
     "tensor_protos": "tensorflow.core.framework.tensor_pb2 TensorProto VariantTensorDataProto",
+    "Transpiler": f"{_AUTOGRAPH}.impl.api:PyToTF conversions:_cache",
+    "ConvertedFactory": f"{_AUTOGRAPH}.pyct.transpiler:_PythonFnFactory converted_name:_name"
+    " _unbound_factory=",
+    "load_source": f"{_AUTOGRAPH}.pyct.loader:load_source",
+    "origin_info": f"{_AUTOGRAPH}.pyct.origin_info LineLocation Location OriginInfo",
     # Sessions.
     "BaseSession": "tensorflow.python.client.session:BaseSession _do_run(...) _closed",
     "SessionCallable": "tensorflow.python.client.session:BaseSession._Callable _session",

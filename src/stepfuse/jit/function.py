@@ -47,7 +47,7 @@ class NativeFunction:
         atomic = model.atomic_of(traced)
         # Dynamic from the first compile: the first axis of these inputs, and any unknown axis.
         self.any_length: Collection[int] = ()
-        self.as_traced = role is Role.EAGER_CODE
+        self.as_traced = role.is_guarded
         self.fallback = Fallback()
         self._read = functools.cache(functools.partial(_read, atomic, role))
         self.stock: Call = _StockCall(atomic, self._read, on_gpu)
@@ -58,7 +58,7 @@ class NativeFunction:
         self._varying = [at for at, it in enumerate(self._shapes) if not it.is_fully_defined()]
         self._programs: dict[Any, Runner] = {}  # By the shapes of the varying inputs.
         self._lock = threading.RLock()
-        self._expected = policy.TRACED_CALLS if role is Role.EAGER_CODE else 0
+        self._expected = policy.TRACED_CALLS if role.is_guarded else 0
         self._whole: WholeGraph | None = None
         self._is_settled = False  # It will have no more whole programs, and is split if it can be.
         self._partitioned: Partitioned | None = None
@@ -86,7 +86,7 @@ class NativeFunction:
     @functools.cached_property
     def call_on_gpu(self) -> Call:
         """For eager code this is a transaction, and may raise NativeFailure."""
-        if self._role is not Role.EAGER_CODE:
+        if not self._role.is_guarded:
             return self.stock
         return graph_calls.GraphCall(self.function) if self.runs_as_a_graph() else _refuse
 
@@ -159,7 +159,7 @@ class NativeFunction:
 
     def runs_as_a_graph(self) -> bool:
         """Whether on a GPU it would be one call, and not eager ops."""
-        is_possible = self._role is not Role.EAGER_CODE or graph_calls.is_possible(self.function)
+        is_possible = not self._role.is_guarded or graph_calls.is_possible(self.function)
         return is_possible and self._on_gpu is OnGpu.AS_A_GRAPH
 
     def _open_axes(self) -> dict[int, list[int]]:
@@ -243,7 +243,7 @@ def _read(atomic: private.AtomicFunction, role: Role) -> model.Function:
         function = model.read(atomic)
         if chooses_implementations(role) and not ops.gpu():
             library = private.functions(atomic.graph).values()
-            implementations.choose(function, library, role is Role.GRAPH)
+            implementations.choose(function, library, role in (Role.GRAPH, Role.GUARDED_GRAPH))
         return function
 
 

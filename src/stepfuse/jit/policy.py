@@ -30,6 +30,7 @@ _FREE_LOWERING, _FREE_PER_NODE, _EARNED_PER_NODE_AND_CALL = 10_000, 24, 0.125
 MOST_LOWERING = 1 << 30
 RETRY_GROWTH = 4  # How much larger a budget must be than the one that ran out.
 EXACT_SIGNATURES = 3  # Further batch sizes share one program with dynamic dimensions.
+TRACES_TO_TAKE_OVER = 4  # A tf.function with so many is taken to go on retracing.
 MOST_PROGRAMS, MOST_SIGNATURES = 8, 64
 
 # Eager code, in visits of a statement or in eager ops.

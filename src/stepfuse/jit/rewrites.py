@@ -16,6 +16,12 @@ class Role(enum.Enum):
     GRAPH = enum.auto()
     EAGER_CODE = enum.auto()  # Grappler sees only the functions that it calls.
     DATASET_FUNCTION = enum.auto()  # tf.data turns constant folding off.
+    GUARDED_GRAPH = enum.auto()  # The body of a tf.function, traced as eager code is.
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether it has been found hot already, and its guards say which shapes may come."""
+        return self in (Role.EAGER_CODE, Role.GUARDED_GRAPH)
 
 
 def rewrites_in(function: Function, role: Role) -> dict[str, int]:

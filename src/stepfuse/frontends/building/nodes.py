@@ -28,7 +28,9 @@ def creating_ops(stock: Method) -> Method:
     ) -> Any:
         if type(attrs) is recipes.Attributes and compute_device and _is_plain(graph, name):
             return _create(graph, op_type, inputs, name or op_type, attrs)
-        operation = stock(graph, op_type, inputs, dtypes, input_types, name, attrs, op_def, compute_device)
+        operation = stock(
+            graph, op_type, inputs, dtypes, input_types, name, attrs, op_def, compute_device
+        )
         recipes.latest.call = operation.name, attrs, input_types
         return operation
 
@@ -51,7 +53,9 @@ def _prepare(op_type: str, attributes: recipes.Attributes) -> tuple[list[Any], l
     return counts, [(key, value.SerializeToString()) for key, value in attributes.items()]
 
 
-def _create(graph: Any, op_type: str, inputs: Any, name: str, attributes: recipes.Attributes) -> Any:
+def _create(
+    graph: Any, op_type: str, inputs: Any, name: str, attributes: recipes.Attributes
+) -> Any:
     name = name[:-1] if name[-1] == "/" else graph.unique_name(name)
     attributes.prepared = attributes.prepared or _prepare(op_type, attributes)
     controls: Any = ()

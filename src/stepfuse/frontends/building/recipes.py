@@ -103,7 +103,9 @@ def _key(op_type: str, keywords: dict[str, Any]) -> Any:
             key.append(describe(value))
         elif not is_list:
             key.append(_describe_input(value))
-        elif type(value) in (list, tuple) and all(type(it) is private.SymbolicTensor for it in value):
+        elif type(value) in (list, tuple) and all(
+            type(it) is private.SymbolicTensor for it in value
+        ):
             key.append((list, *map(_describe_input, value)))
         else:
             raise Undescribed
@@ -194,7 +196,9 @@ def making_constants(stock: Method) -> Method:
         except Undescribed:
             key = None
         if attributes := _constants.get(key):
-            return private.create_op_internal(graph, "Const", [], attrs=attributes, name=name).outputs[0]
+            return private.create_op_internal(
+                graph, "Const", [], attrs=attributes, name=name
+            ).outputs[0]
         latest.call = None
         tensor = stock(value, dtype, shape, name, *flags, **named)
         if key is not None and latest.call and latest.call[0] == tensor.op.name:

@@ -17,7 +17,7 @@ from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
 from stepfuse.frontends.arguments import NotPlain
-from stepfuse.frontends.keras import calls, creation_trace, prebuilding, hooks, iterators, slices
+from stepfuse.frontends.keras import calls, creation_trace, hooks, iterators, prebuilding, slices
 from stepfuse.frontends.keras.dialect import Dialect
 from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function

@@ -96,6 +96,10 @@ class Site:
         # If it got hot by its ops: whether so many statements have run enough of those.
         self.is_heavy: Callable[[int], bool] | None = None
         self.changing_shapes: dict[Shape, Shape] = {}  # Those that its arguments had, by today's.
+        self.changing_numbers: set[float] = set()  # Of its arguments, those that were others then.
+        # It stands for a tf.function: it must be pure, and mean what it would in a graph.
+        self.stands_for_graph = False
+        self._last_run: Any = None
         self.idle_visits = 0  # In a row, where we leave eager code alone.
         self._nodes, self._local_names, self._need_of = nodes, local_names, need_of
         self._location, self._followers = location, followers
@@ -114,7 +118,7 @@ class Site:
             known.forget_all(generation)
         for trace in known.traces:
             try:
-                result = trace.step(globals_, locals_, trace.execute)
+                result = trace.step(globals_, locals_, self._execute(trace))
             except NotCompiled:
                 self._shorten(known, trace)
                 break
@@ -137,13 +141,28 @@ class Site:
         signals.resume(None)
         return None
 
+    def _execute(self, trace: Trace) -> Callable[[list[Any]], list[Any]]:
+        if not self.stands_for_graph:
+            return trace.execute
+
+        def execute(inputs: list[Any]) -> list[Any]:
+            self._last_run = trace, inputs, (outputs := trace.execute(inputs.copy()))
+            return outputs
+
+        return execute
+
+    def take_last_run(self) -> tuple[Trace, list[Any], list[Any]]:
+        """The trace, its inputs and its outputs, if the site stands for a graph."""
+        run, self._last_run = self._last_run, None
+        return run
+
     def _miss(self, known: _Traces, is_taped: bool, globals_: Any, locals_: Any) -> None:
         if known.trace_count >= MOST_TRACES:
             known.patience -= 1
             if known.patience < 0 or not known.traces:
                 self._decline(GraphBreak("", Reason.UNSTABLE_GUARDS), 0)
                 self._end(known)
-        elif known.wait > 0:
+        elif known.wait > 0 and not self.stands_for_graph:  # There, to wait is to trace.
             known.wait -= 1
         elif _tracing.acquire(blocking=False):
             try:
@@ -161,10 +180,13 @@ class Site:
         def attempt(length: int, generalizes: bool, may_wait: bool = False) -> tracer.Outcome:
             frame = (globals_, locals_, self._local_names, self._need_of, is_taped)
             manner = (known.history, generalizes, known.branches)
-            job = tracer.Job(self._nodes[:length], *frame, *manner, known.forget, may_wait)
+            job = tracer.Job(
+                self._nodes[:length], *frame, *manner, known.forget, may_wait, self.stands_for_graph
+            )
             return tracer.trace_statements(job)
 
         known.history.forecasts = self.changing_shapes
+        known.history.changing_numbers = self.changing_numbers
         is_last = known.trace_count == MOST_TRACES - 1
         generalizes = known.history.shapes_vary() and (is_last or not known.is_exact)
         outcome, exact = attempt(known.limit, generalizes, may_wait=True), None
@@ -202,6 +224,8 @@ class Site:
                 self._end(known)
             return
         known.admit(trace, self.is_heavy and self.is_heavy(trace.length))
+        if self.stands_for_graph:
+            trace.probation = 0
         self._cool(outcome, trace.length)
         leftovers.note_trace(self._location[0], self._lines(self._nodes[: trace.length]))
 

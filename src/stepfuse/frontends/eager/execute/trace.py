@@ -52,6 +52,7 @@ class Trace:
         self.work = graphs.work(graph.get_operations())
         self.hits, self.fallback = 0, Fallback()
         self.use, self.probation = Use(), 0.0  # The matches for which it stays eager.
+        self._role = Role.EAGER_CODE if graph.is_eager else Role.GUARDED_GRAPH
         self._draws = graph.draws
         self._has_draws, self._output_count = bool(graph.draws), len(outputs)
         inputs, outputs = [*inputs, *self._draws.inputs()], [*outputs, *self._draws.outputs()]
@@ -104,7 +105,7 @@ class Trace:
     def program(self, operands: list[tf.Tensor]) -> Call:
         """Native code, or else one graph call on the GPU. Either may raise NativeFailure."""
         manner = OnGpu.OP_BY_OP if self._taped else OnGpu.AS_A_GRAPH
-        native = NativeFunction(self._concrete, role=Role.EAGER_CODE, on_gpu=manner)
+        native = NativeFunction(self._concrete, role=self._role, on_gpu=manner)
         if (program := native.program_for(operands)) is None:
             if not (native.gpu_choice and native.runs_as_a_graph()):
                 raise NotCompiled

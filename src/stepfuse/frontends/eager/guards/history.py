@@ -17,6 +17,7 @@ class History:
     shapes: dict[str, set[Shape]] = field(default_factory=dict)
     pinned: set[str] = field(default_factory=set)  # Objects that package code gets no replica of.
     forecasts: dict[Shape, Shape] = field(default_factory=dict)  # What a shape was a call ago.
+    changing_numbers: set[float] = field(default_factory=set)  # Known to, in the next trace.
     has_forecast: bool = False
 
     def expect_to_vary(self, source: str, shape: Shape) -> None:

@@ -86,7 +86,7 @@ def watched(select: Method) -> Method:
 def _stands_for_eager_code(graph: tf.Graph) -> bool:
     while getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
-    return isinstance(graph, EagerGraph)
+    return isinstance(graph, EagerGraph) and graph.is_eager
 
 
 def _squeezed(tensor: tf.Tensor) -> Any:

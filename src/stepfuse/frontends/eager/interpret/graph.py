@@ -27,6 +27,7 @@ _WORK = {"While": 100, "If": 5, "StridedSlice": 5}  # Indexing runs much Python,
 class EagerGraph(private.FuncGraph):
     def __init__(self) -> None:
         super().__init__("eager")
+        self.is_eager = True  # False if it stands for the body of a tf.function.
         self.draws = Draws(self.placeholder)
 
     def placeholder(self, dtype: Any, shape: Any) -> Any:

@@ -76,6 +76,7 @@ class Recording:
         self.identities = Identities()
         self.dynamic = DynamicDimensions(history, generalizes)
         self._history, self._expect_to_vary = history.values, history.expect_to_vary
+        self._changing_numbers, self._changing = history.changing_numbers, list[str]()
         self._loaded: dict[str, Any] = {}
         self._tensors: dict[int, tuple[Any, str]] = {}
 
@@ -99,7 +100,7 @@ class Recording:
     def require_enclosed(self) -> None:
         """A Python effect is moved out of a trace only to keep a tape or a layer call whole."""
         is_enclosed = private.record.could_possibly_record() or self.diversions.depth
-        if not is_enclosed or flow.current_graph() is not self.graph:
+        if not (is_enclosed and self.graph.is_eager) or flow.current_graph() is not self.graph:
             raise GraphBreak("an object from outside is changed")
 
     def hand_over(self, value: Any) -> None:
@@ -120,7 +121,13 @@ class Recording:
         source = self.guards.let(expression)
         if source not in self._loaded:
             self._loaded[source] = self._proxy(value, source)
+            if type(value) in (int, float) and self._is_changing(value, expression):
+                self._changing.append(source)
         return self._loaded[source]
+
+    def _is_changing(self, number: float, expression: str) -> bool:
+        """Whether it is known to change from call to call, or is computed from one that is."""
+        return number in self._changing_numbers or any(it in expression for it in self._changing)
 
     def is_loaded(self, value: Any) -> bool:
         return any(value is loaded for loaded in self._loaded.values()) and _is_fixed(value)
@@ -275,6 +282,8 @@ class Recording:
     def varies(self, data: Data) -> bool:
         """Whether it keeps changing. An integer may be a size or an axis, so gets more chances."""
         values = self._history.get(data.source, set()) | {_digest(data)}
+        if data.source in self._changing:
+            values |= set(range(_MOST_PINNED_INTEGERS + 1))
         is_float = np.asarray(data.actual).dtype.kind == "f"
         if len(values) <= (1 if is_float else _MOST_PINNED_INTEGERS):
             return False

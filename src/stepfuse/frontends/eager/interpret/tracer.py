@@ -67,6 +67,7 @@ class Job:
     branches: bool  # Whether tensors may decide branches and loops.
     on_death: Callable[[Trace], None]
     may_wait: bool  # For the ledger, if it meets a package.
+    stands_for_graph: bool
 
 
 class _Shorter(BaseException):
@@ -148,7 +149,10 @@ class _Attempt:
         self, job: Job, length: int, is_undisturbed: Callable[[], bool], errands: Errands
     ) -> None:
         self._job, self._length, self._is_undisturbed = job, length, is_undisturbed
-        self._recording = Recording(job.history, job.generalizes, job.branches, job.is_taped)
+        self._recording = Recording(
+            job.history, job.generalizes, job.branches and not job.stands_for_graph, job.is_taped
+        )
+        self._recording.graph.is_eager = not job.stands_for_graph
         self._recording.packages.must_wait = job.may_wait and not ledger.allows_trace()
         self._recording.in_calling_thread = errands.run
         self._interpreter = Interpreter(self._recording, job.globals, job.locals, job.local_names)
@@ -222,6 +226,9 @@ class _Attempt:
         graph = self._recording.graph
         operations = graph.get_operations()
         seeded = graph.draws.seeded
+        if graph.draws and not graph.is_eager:
+            with self._blaming(0):
+                raise GraphBreak("each trace of a tf.function draws from a stream of its own")
         is_dynamic = self._recording.dynamic.sizes  # Any two extents may then fail to match.
         if not seeded or not (is_dynamic or any(map(graphs.can_fail, operations))):
             return

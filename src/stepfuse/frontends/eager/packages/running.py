@@ -239,7 +239,8 @@ class Packages:
 
     def _answer_as_eagerly(self, frame: FrameType) -> Any:
         """To a package, `tf.executing_eagerly()` is true, and `tf.inside_function()` is false."""
-        if frame.f_back is None or not origin.is_package(frame.f_back.f_globals):
+        is_package = frame.f_back is not None and origin.is_package(frame.f_back.f_globals)
+        if not (is_package and self._recording.graph.is_eager):
             return None
         local, graph = private.thread_local_data(private.eager_context()), flow.current_graph()
         before = local.is_eager, private.building_function(graph)
@@ -298,7 +299,8 @@ class Packages:
             del namespace[name]
         self._replaced.clear()
         self._passed.clear()
-        return self.state.restore(defers=not self._recording.flow.is_used)
+        recording = self._recording
+        return self.state.restore(defers=recording.graph.is_eager and not recording.flow.is_used)
 
     def writes(self, spell: Callable[[Any], str]) -> list[str]:
         """Statements that give the real objects the attributes that their replicas were given."""
