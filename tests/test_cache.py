@@ -46,8 +46,8 @@ def run(compiled, empty_cache, monkeypatch, capsys):
 
 @pytest.fixture
 def builds(monkeypatch):
-    started, build = [], toolchain.build
-    monkeypatch.setattr(toolchain, "build", lambda *args: started.append(args) or build(*args))
+    started, build = [], toolchain.Build
+    monkeypatch.setattr(toolchain, "Build", lambda *args: started.append(args) or build(*args))
     return started
 
 
@@ -154,7 +154,7 @@ def test_parts_are_linked(tmp_path):
         "#if SF_PART\nint other(void) { return 42; }\n#else\nint other(void);\n"
         '__attribute__((visibility("default"))) int answer(void) { return other(); }\n#endif\n'
     )
-    assert ctypes.CDLL(toolchain.build(source, 2)).answer() == 42
+    assert ctypes.CDLL(toolchain.Build(source, 2).finish()).answer() == 42
 
 
 def test_a_function_goes_native_at_the_same_call_from_any_cache(compiled, empty_cache, monkeypatch):
@@ -168,3 +168,21 @@ def test_a_function_goes_native_at_the_same_call_from_any_cache(compiled, empty_
                 function(x)
         counts.append(seen.native_calls)
     assert counts[0] == counts[1] < 1000
+
+
+def test_the_compiler_runs_beside_the_script_and_the_switch_falls_on_the_same_call(
+    compiled, empty_cache, monkeypatch
+):
+    def calls_until_native(scale):
+        function, started = tf.function(lambda x: tf.sin(x) * scale + 1), []
+        with compiled(always=False) as seen:
+            while not seen.native_calls:
+                function(tf.ones(3))
+                started.append(bool(loader._early))
+        return started
+
+    loader._close_all()
+    beside = calls_until_native(1.2345)
+    assert sum(beside) > len(beside) / 3 and not loader._early
+    monkeypatch.setattr(loader, "start_early", lambda _: None)
+    assert calls_until_native(2.3456) == [False] * len(beside)

@@ -1,8 +1,12 @@
 """Gets a compilation into the runtime: from the cache, or by way of the C compiler."""
 
+import atexit
+import contextlib
 import os
+import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from stepfuse.backend import cache, core, toolchain
@@ -12,10 +16,12 @@ from stepfuse.diagnostics.reasons import Declined, Reason
 
 # One failure may be one program's fault. After this many it is the compiler's.
 MOST_FAILURES = 3
+_MOST_EARLY = 4
 
 _failures: dict[str | None, list[str]] = {}  # By the value of CC.
 # Equal programs, as of a model that is built again, share the set that the first one filled.
 _shared_sets: dict[str, tuple[int, Path | None]] = {}
+_early: dict[str, "_Job"] = {}  # Started before they were needed.
 _askers: Counter[str] = Counter()  # How many functions have been lowered to each program.
 
 
@@ -66,15 +72,74 @@ def _fill(target: int, key: str, compilation: core.Compilation, failures: list[s
         return entry
     if len(failures) >= MOST_FAILURES:
         raise Declined(Reason.C_COMPILER, failures[0])
-    with tempfile.TemporaryDirectory(prefix="stepfuse-") as scratch:
-        source = Path(scratch, cache.SOURCE)
-        source.write_bytes(compilation.source)
-        toolchain.build(source, compilation.part_count).stat()
-        if (entry := cache.store(key, source.parent)) and not _add(target, entry):
+    with _built(key, compilation) as scratch:
+        if (entry := cache.store(key, Path(scratch))) and not _add(target, entry):
             return entry
-        if problem := _add(target, source.parent):
+        if problem := _add(target, Path(scratch)):
             raise ToolchainError(f"cannot load what the C compiler built ({problem})")
     return None
+
+
+class _Job:
+    """The C compiler, running in a folder of its own."""
+
+    def __init__(self, compilation: core.Compilation) -> None:
+        self.process = os.getpid()
+        self.folder = tempfile.mkdtemp(prefix="stepfuse-")
+        try:
+            (source := Path(self.folder, cache.SOURCE)).write_bytes(compilation.source)
+            self.build = toolchain.Build(source, compilation.part_count)
+        except BaseException:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+
+    def close(self) -> None:
+        """The child of a fork leaves its parent's jobs alone."""
+        if self.process == os.getpid():
+            self.build.abandon()
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def start_early(compilation: core.Compilation) -> None:
+    """Runs the C compiler beside the script, for a program that is likely to be loaded soon."""
+    with contextlib.suppress(ToolchainError, OSError):  # `load` will tell.
+        key = toolchain.key(compilation.source)
+        if key in _early or key in _shared_sets or cache.find(key):
+            return
+        _early[key] = _Job(compilation)
+        for oldest in list(_early)[:-_MOST_EARLY]:
+            _close(oldest)
+
+
+def _close(key: str) -> None:
+    if job := _early.pop(key, None):
+        job.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    for key in list(_early):
+        _close(key)
+
+
+@contextlib.contextmanager
+def _built(key: str, compilation: core.Compilation) -> Iterator[str]:
+    """A folder that holds the library."""
+    if (early := _early.pop(key, None)) and early.process == os.getpid():
+        with contextlib.closing(early):
+            if _succeeds(early):
+                yield early.folder
+                return
+    with contextlib.closing(_Job(compilation)) as job:
+        job.build.finish().stat()
+        yield job.folder
+
+
+def _succeeds(job: _Job) -> bool:
+    """One that has run beside the script may have met a Ctrl-C that the script caught."""
+    with contextlib.suppress(ToolchainError, OSError):
+        return job.build.finish().exists()
+    return False
 
 
 def _add(target: int, folder: Path) -> str:

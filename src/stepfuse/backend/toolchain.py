@@ -70,23 +70,44 @@ def _fingerprint(compiler: tuple[str, ...], flags: tuple[str, ...]) -> bytes:
     return digest.digest()
 
 
-def build(source: Path, part_count: int) -> Path:
-    """Compile the parts side by side, and link them into a library next to `source`."""
-    library = source.with_suffix(".so")
-    if part_count == 1:
-        _run(["-DSF_PART=0", source, "-shared", "-lm", "-o", library])
-        return library
-    objects = [source.with_suffix(f".{part}.o") for part in range(part_count)]
-    _run(*((f"-DSF_PART={part}", "-c", source, "-o", path) for part, path in enumerate(objects)))
-    _run([*objects, "-shared", "-lm", "-o", library])
-    return library
+class Build:
+    """Starts to compile the parts side by side. `finish` links a library next to `source`."""
+
+    def __init__(self, source: Path, part_count: int) -> None:
+        self._library = source.with_suffix(".so")
+        self._objects = [source.with_suffix(f".{part}.o") for part in range(part_count)]
+        self._compilers: list[subprocess.Popen[str]] = []
+        jobs: list[Sequence[str | Path]] = [
+            (f"-DSF_PART={part}", "-c", source, "-o", path)
+            for part, path in enumerate(self._objects)
+        ]
+        if part_count == 1:
+            jobs, self._objects = (
+                [["-DSF_PART=0", source, "-shared", "-lm", "-o", self._library]],
+                [],
+            )
+        try:
+            self._compilers.extend(map(_start, jobs))
+        except BaseException:
+            self.abandon()
+            raise
+
+    def finish(self) -> Path:
+        _wait_for(self._compilers)
+        if self._objects:
+            _wait_for([_start([*self._objects, "-shared", "-lm", "-o", self._library])])
+        return self._library
+
+    def abandon(self) -> None:
+        for compiler in self._compilers:
+            with compiler:
+                compiler.terminate()
 
 
-def _run(*jobs: Sequence[str | Path]) -> None:
+def _wait_for(compilers: Sequence[subprocess.Popen[str]]) -> None:
     """Without a pool of threads, which takes no work once the main thread has ended."""
     with contextlib.ExitStack() as waiting:
-        compilers = [waiting.enter_context(_start(arguments)) for arguments in jobs]
-        for compiler in compilers:
+        for compiler in [*map(waiting.enter_context, compilers)]:
             lines = compiler.communicate()[1].splitlines()
             if code := compiler.returncode:
                 cause = next((line for line in lines if "error" in line), "".join(lines[-1:]))

@@ -76,7 +76,8 @@ _TENSORFLOW = {
     "auto_control_deps": f"{_FRAMEWORK}.auto_control_deps",
     "extract_stack": "tensorflow.python.util.tf_stack:extract_stack",
     "c_api": "tensorflow.python.client.pywrap_tf_session TF_NewOperation TF_AddInput"
-    " TF_AddInputList TF_AddControlInput TF_SetAttrValueProto TF_FinishOperation TF_SetOpStackTrace",
+    " TF_AddInputList TF_AddControlInput TF_SetAttrValueProto TF_FinishOperation"
+    " TF_SetOpStackTrace",
     "FuncGraph": f"{_FRAMEWORK}.func_graph:FuncGraph _create_op_internal(...) _functions"
     " _get_function(...) _add_function_recursive(...) _collections _watched_variables"
     " _distribution_strategy_stack _building_function=",

@@ -21,6 +21,7 @@ _MOST_HUGE_MATMUL_SHARE = 0.9
 
 # A function that has been called n times is taken to have 3n calls still to come.
 PAST_CALL_WEIGHT = 4
+EARLY_SHARE = 0.4  # Of its threshold. From there on, the C compiler runs beside the script.
 # Seeded random streams cannot be taken over later, so such a function is judged at its first
 # call, as if this many were coming. Only so many functions get that benefit of the doubt.
 SEEDED_CALLS, SEEDED_LEAST_OPS, MOST_SEEDED_FUNCTIONS = 5000, 6, 16

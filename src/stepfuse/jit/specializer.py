@@ -1,5 +1,6 @@
 """Chooses the signatures for which one graph is compiled, and compiles each once it is hot."""
 
+import contextlib
 import functools
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ class Variant:
     compilation: core.Compilation | None = None
     binary: Binary | None = None
     decline: Declined | None = None
+    is_started: bool = False  # The C compiler may be running already.
     is_settled: bool = False
 
 
@@ -86,6 +88,16 @@ class Specializer:
             needed = variant.threshold
             if needed is not None and (force or policy.is_profitable(variant.hotness, needed)):
                 self._settle(variant, force)
+            elif needed and variant.hotness >= needed * policy.EARLY_SHARE:
+                self._start_early(variant)
+
+    def _start_early(self, variant: Variant) -> None:
+        """It still goes native at the same call, where it then waits less or not at all."""
+        if variant.compilation and not variant.is_started:
+            variant.is_started = True
+            with contextlib.suppress(Declined):
+                self._require_worthwhile(variant.compilation)
+                loader.start_early(variant.compilation)
 
     def lowered(self, variant: Variant, force: bool = False) -> core.Compilation | None:
         """Its C and its estimates, before any C compiler has run, once hot enough to lower."""

@@ -97,7 +97,7 @@ def _key(op_type: str, keywords: dict[str, Any]) -> Any:
     inputs = _inputs_of(op_type)
     if inputs is None or not inputs.keys() <= keywords.keys():
         raise Undescribed
-    key = [op_type, *keywords]
+    key: list[Any] = [op_type, *keywords]
     for name, value in keywords.items():
         if (is_list := inputs.get(name)) is None:
             key.append(describe(value))

@@ -164,8 +164,8 @@ def _shapes(arguments: _Arguments) -> list[Any]:
 def _body(function: Any) -> Any:
     """For a method, TensorFlow has bound it to a stand-in for the instance."""
     body = function.python_function
-    inner = getattr(body, "__original_wrapped__", None)
-    if type(inner) is MethodType and type(inner.__self__) is private.MethodTarget:
+    inner: Any = getattr(body, "__original_wrapped__", None)
+    if type(getattr(inner, "__self__", None)) is private.MethodTarget:
         return MethodType(inner.__func__, inner.__self__.target)
     return body
 
@@ -192,7 +192,7 @@ def _arguments(function: Any, args: Any, kwargs: Any) -> _Arguments | None:
 
 def _read(value: Any, found: _Arguments) -> tuple[Any, Any]:
     """The value as the function's body gets it, and its part of the key."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _BY_VALUE and value == value:
         found.numbers += [value] * (kind in (int, float))
         return value, value
