@@ -18,8 +18,9 @@ from stepfuse.settings import settings
 
 _MOST_RECIPES = 1 << 14
 _MOST_NUMBERS = 16  # In a list or an array that is known by its value.
+_LONGEST_TEXT = 256
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w.\-/]*", re.ASCII)
-_BY_VALUE = frozenset({type(None), bool, int, str, bytes})
+_BY_VALUE = frozenset({type(None), bool, int})
 
 
 class Undescribed(Exception):
@@ -58,7 +59,7 @@ def is_valid_name(name: str) -> bool:
 def describe(value: Any) -> Any:
     """Equal only for values that TensorFlow treats alike, as an attribute or as a constant."""
     kind = type(value)
-    if kind in _BY_VALUE:
+    if kind in _BY_VALUE or (kind in (str, bytes) and len(value) <= _LONGEST_TEXT):
         return kind, value
     if kind is float:
         return value.hex()
@@ -67,7 +68,7 @@ def describe(value: Any) -> Any:
     if kind in (list, tuple) and len(value) <= _MOST_NUMBERS:
         return kind, *map(describe, value)
     if kind is tf.TensorShape:
-        return kind, None if value.rank is None else tuple(value)
+        return kind, None if value.rank is None else tuple(value.as_list())
     is_array = kind is np.ndarray or issubclass(kind, np.generic)
     if is_array and value.size <= _MOST_NUMBERS and value.dtype.kind in "biuf":
         return kind, value.dtype.str, value.shape, value.tobytes()

@@ -124,4 +124,5 @@ def _retrace(traces: Traces) -> Finding:
             advice = "Give tf.function an input_signature with None for the extents that vary."
         else:
             advice = f"Pass `{argument}` as a tensor: each new Python value is traced anew."
-    return Finding("retrace", traces.stack[0], traces.later_s, True, evidence, advice, "leaves it")
+    outcome = "removes this cost if the function is pure"
+    return Finding("retrace", traces.stack[0], traces.later_s, True, evidence, advice, outcome)

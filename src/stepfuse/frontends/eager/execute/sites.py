@@ -99,7 +99,7 @@ class Site:
         self.changing_numbers: set[float] = set()  # Of its arguments, those that were others then.
         # It stands for a tf.function: it must be pure, and mean what it would in a graph.
         self.stands_for_graph = False
-        self._last_run: Any = None
+        self._last_runs: dict[int, Any] = {}  # By thread.
         self.idle_visits = 0  # In a row, where we leave eager code alone.
         self._nodes, self._local_names, self._need_of = nodes, local_names, need_of
         self._location, self._followers = location, followers
@@ -146,15 +146,15 @@ class Site:
             return trace.execute
 
         def execute(inputs: list[Any]) -> list[Any]:
-            self._last_run = trace, inputs, (outputs := trace.execute(inputs.copy()))
+            outputs = trace.execute(inputs.copy())
+            self._last_runs[threading.get_ident()] = trace, inputs, outputs
             return outputs
 
         return execute
 
     def take_last_run(self) -> tuple[Trace, list[Any], list[Any]]:
         """The trace, its inputs and its outputs, if the site stands for a graph."""
-        run, self._last_run = self._last_run, None
-        return run
+        return self._last_runs.pop(threading.get_ident())
 
     def _miss(self, known: _Traces, is_taped: bool, globals_: Any, locals_: Any) -> None:
         if known.trace_count >= MOST_TRACES:
