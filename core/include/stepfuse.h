@@ -111,10 +111,11 @@ STEPFUSE_API void stepfuse_release_memory(void);
 
 /* ---- The TensorFlow op. ---- */
 
-/* Registers the ops with the libtensorflow_framework at `path`, which is already loaded. Call it
- * once. `abseil` is the mangled namespace of the Abseil in it. Returns NULL, or the name of what is
- * missing. */
-STEPFUSE_API const char *stepfuse_register_ops(const char *path, const char *abseil);
+/* Registers the ops with the libtensorflow_framework at `path`, which is already loaded, as is
+ * TensorFlow's eager extension. Call it once. `abseil` is the mangled namespace of the Abseil in
+ * it. Returns NULL, or the name of what is missing. */
+STEPFUSE_API const char *stepfuse_register_ops(const char *path, const char *extension_path,
+                                               const char *abseil);
 
 /* Whether that library lets the op reach variables without knowing their layout. */
 STEPFUSE_API int32_t stepfuse_exports_variable_api(void);

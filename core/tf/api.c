@@ -22,11 +22,15 @@ const char *api_lookup_all(void *library, const Symbol *symbols)
     return symbols->name;
 }
 
-const char *api_resolve(void *library)
+const char *api_resolve(void *library, void *extension)
 {
 #define AS_SYMBOL(result, name, ...) {"TF_" #name, &tf.name},
     static const Symbol symbols[] = {TENSORFLOW_FUNCTIONS(AS_SYMBOL){0}};
-    return api_lookup_all(library, symbols);
+    for (const Symbol *symbol = symbols; symbol->name; symbol++)
+        if (!api_lookup(library, symbol->name, symbol->target) &&
+            !api_lookup(extension, symbol->name, symbol->target))
+            return symbol->name;
+    return NULL;
 }
 
 /* Below zero for a shape that overflows, over which TensorFlow would end the process. */

@@ -102,8 +102,9 @@ typedef struct {
 /* Looks up a list that ends in a null name. Returns NULL, or the name that is missing. */
 const char *api_lookup_all(void *library, const Symbol *symbols);
 
-/* Fills `tf`. Returns NULL, or the name that is missing. */
-const char *api_resolve(void *library);
+/* Fills `tf`. Returns NULL, or the name that is missing. Some wheels have the functions for strings
+ * only in a library that their eager `extension` loads. */
+const char *api_resolve(void *library, void *extension);
 
 /* NULL when memory runs out, or when the extents describe no tensor that TensorFlow can hold. */
 TF_Tensor *api_new_tensor(TF_DataType dtype, const int64_t *extents, int rank);

@@ -44,12 +44,13 @@ static bool register_probe(const char *name)
     return register_op(name, op, tf.NewKernelBuilder(name, "CPU", NULL, variable_probe, NULL));
 }
 
-const char *stepfuse_register_ops(const char *path, const char *abseil)
+const char *stepfuse_register_ops(const char *path, const char *extension_path, const char *abseil)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
-    if (!library)
-        return "libtensorflow_framework";
-    const char *missing = api_resolve(library);
+    void *extension = dlopen(extension_path, RTLD_NOW | RTLD_NOLOAD);
+    if (!library || !extension)
+        return library ? "the eager extension" : "libtensorflow_framework";
+    const char *missing = api_resolve(library, extension);
     if (missing)
         return missing;
     variable_resolve(library, abseil);

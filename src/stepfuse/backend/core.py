@@ -89,7 +89,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "program_set_take_misses": (c_int64, c_int64, POINTER(Input), c_int32),
     "program_set_watch": (None, c_int64, Watcher),
     "release_memory": (None,),
-    "register_ops": (c_char_p, c_char_p, c_char_p),
+    "register_ops": (c_char_p, c_char_p, c_char_p, c_char_p),
     "exports_variable_api": (c_int32,),
     "prepare_eager_calls": (c_char_p, c_char_p),
     "prepare_call_outs": (None, ctypes.c_void_p, c_char_p),

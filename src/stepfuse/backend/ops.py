@@ -142,7 +142,8 @@ def _register() -> str | None:
     name = tf.sysconfig.get_link_flags()[-1].removeprefix("-l")
     name = name[1:] if name.startswith(":") else f"lib{name}.dylib"
     path = Path(tf.sysconfig.get_lib(), name)
-    if missing := core.function("register_ops")(os.fsencode(path), _abseil_namespace(path)):
+    paths = map(os.fsencode, (path, private.eager_extension.__file__))
+    if missing := core.function("register_ops")(*paths, _abseil_namespace(path)):
         return f"this build of TensorFlow lacks {missing.decode()}"
     if not (_knows_variable_layout() or core.function("exports_variable_api")()):
         return "this build of TensorFlow does not lay out variables as expected"
