@@ -152,7 +152,8 @@ _KERAS = {
     "KerasModel": f"keras:Model {_MODEL} stop_evaluating stop_predicting steps_per_execution"
     " _compile_loss? _compile_metrics? _functional? _outputs_struct?",
     "KerasLayer": "keras.layers:Layer _losses _loss_ids",
-    "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate",
+    "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate _trainable_variables_indices?",
+    "KerasTensor": "keras:KerasTensor _keras_history?",
     "KerasVariable": "keras:Variable _value",
     "IndexLookup": "keras.src.layers.preprocessing.index_lookup:IndexLookup",
     "KerasProgbar": "keras.utils:Progbar _values?",
@@ -193,6 +194,12 @@ SEND_PREFIX, TRACE_LEVEL_SYMBOL = "_send_", "_ZN3tsl8profiler8internal13g_trace_
 TENSOR_ATTACHMENTS = ("_keras_mask", "_keras_logits")  # Keras hangs tensors on tensors as these.
 MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"
 TEXT_OPTIONS = ("_standardize", "_split", "_ngrams", "_output_mode")  # Of a TextVectorization.
+# Attributes of Keras 3's objects that tracing a step does not read, or that others determine.
+KERAS_BOOKKEEPING = re.compile(
+    r"_self_\w+|_stepfuse\w+|_tracker|_auto_config|_called|_losses|_loss_ids|_initial_seed|_nodes"
+    r"|_(in|out)bound_nodes|_initializer|_eval_epoch_iterator"
+    r"|(train|test|predict)_function|stop_\w+|_compile_config|_build_shapes_dict|_initial_epoch"
+)
 # The lists in which layers and metrics keep their parts.
 SUBMETRICS, KERAS_PARTS = ("metrics", "_metrics"), ("_layers", "_metrics", "_variables")
 KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights")

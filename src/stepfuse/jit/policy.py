@@ -50,6 +50,7 @@ TRACED_CALLS = 1 << 40  # Expected of a trace, whose statements were counted bef
 # Keras. A call also spares the Python around the step, which counts as so many calls more.
 METRIC_RESET_CALLS, PREDICT_DATASET_CALLS = 4, 100
 CALLS_TO_TRACE_METRICS = 15
+MOST_SHARED_WEIGHTS = 1 << 21  # Of the models whose steps are kept for others like them.
 MOST_STEPS_PER_CALL = 1024
 FEWEST_BATCHES_TO_REPEAT = 4  # With fewer, reading straight from arrays does not repay its trace.
 

@@ -12,6 +12,7 @@ from stepfuse.frontends.keras.dialect import Dialect
 from stepfuse.frontends.keras.feeds import ArrayFeed, Feed, Shapes
 from stepfuse.frontends.keras.metrics import Metrics
 from stepfuse.frontends.keras.step import Step
+from stepfuse.frontends.keras.traced import Traced
 from stepfuse.jit import policy
 from stepfuse.jit.function import NativeFunction
 
@@ -152,11 +153,14 @@ class StepFunction:
     def _step(self, feed: Feed, shapes: Shapes) -> Step:
         key = feed.layout, feed.declared_shapes if self.traces_declared_shapes else shapes
         if (step := self._by_shapes.get(key)) is None:
-            concrete = self.trace(feed.spec(key[1]))
-            if concrete not in self._by_trace:
-                self._by_trace[concrete] = Step(concrete)
-            step = self._by_shapes[key] = self._by_trace[concrete]
+            step = self._by_shapes[key] = self.step_for(feed.spec(key[1]), key)
         return step
+
+    def step_for(self, spec: Any, _key: Hashable) -> Step:
+        concrete = self.trace(spec)
+        if concrete not in self._by_trace:
+            self._by_trace[concrete] = Step(Traced(concrete))
+        return self._by_trace[concrete]
 
 
 def function_of(model: Any, mode: str) -> StepFunction | None:

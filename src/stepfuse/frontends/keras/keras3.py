@@ -5,7 +5,7 @@ import functools
 import inspect
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import keras
@@ -17,11 +17,21 @@ from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
 from stepfuse.frontends.arguments import NotPlain
-from stepfuse.frontends.keras import calls, creation_trace, hooks, iterators, prebuilding, slices
+from stepfuse.frontends.keras import (
+    calls,
+    creation_trace,
+    hooks,
+    iterators,
+    prebuilding,
+    sharing,
+    slices,
+)
 from stepfuse.frontends.keras.dialect import Dialect
 from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
+from stepfuse.frontends.keras.step import Step
+from stepfuse.frontends.keras.structure import Structure
 
 
 @functools.cache
@@ -54,10 +64,27 @@ def making_function(stock: Method, mode: str) -> Method:
     return hooks.replacing(stock, mode, _our_function)
 
 
-class UpdateFunction(StepFunction):
-    """Takes a tf.data iterator, or a Python iterator of batches."""
-
+class _Keras3Function(StepFunction):
     dialect = DIALECT
+    _one_step: Any  # The tf.function.
+
+    def step_for(self, spec: Any, key: Hashable) -> Step:
+        """An equal model's, unless this one has a trace already, which stock would go on using."""
+
+        def trace() -> tuple[Step, bool]:
+            count = len(traces)
+            return StepFunction.step_for(self, spec, key), len(traces) > count
+
+        model, traces = self.model, private.function_cache(self._one_step)
+        if self.mode != calls.PREDICT:
+            prebuilding.prebuild(model, spec, self.mode == calls.TRAIN)
+        is_ours = len(traces) == len(self._by_trace) and prebuilding.is_a_graph(model)
+        structure = Structure(model) if is_ours else None
+        return sharing.step_for(model, structure, (self.mode, repr(spec)), trace)
+
+
+class UpdateFunction(_Keras3Function):
+    """Takes a tf.data iterator, or a Python iterator of batches."""
 
     def __init__(self, model: Any, mode: str, stock: Any, one_step: Any) -> None:
         super().__init__(model, mode, stock, one_step)
@@ -68,8 +95,6 @@ class UpdateFunction(StepFunction):
         self.fetches_blindly = in_graph and model.steps_per_execution == 1
 
     def trace(self, spec: Any) -> Any:
-        if self.mode != calls.PREDICT:
-            prebuilding.prebuild(self.model, spec, self.mode == calls.TRAIN)
         return creation_trace.concrete_function(self._one_step, spec)
 
     def __call__(self, iterator: Any) -> Any:
@@ -92,11 +117,14 @@ class UpdateFunction(StepFunction):
         return logs
 
 
-class PredictFunction(StepFunction):
+class PredictFunction(_Keras3Function):
     """Takes a list of one batch."""
 
-    dialect = DIALECT
     traces_declared_shapes = False
+
+    @property
+    def _one_step(self) -> Any:
+        return self.__wrapped__
 
     def trace(self, spec: Any) -> Any:
         return self.__wrapped__.get_concrete_function([spec])

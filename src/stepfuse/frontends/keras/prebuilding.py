@@ -4,15 +4,13 @@ TensorFlow traces a function twice if it creates variables. The first trace can 
 none of the user's Python would have run in it.
 """
 
-from types import FunctionType
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.eager import origin
-from stepfuse.frontends.eager.guards.library_state import LibraryState
+from stepfuse.frontends.keras.structure import Structure
 
 
 def prebuild(model: Any, spec: Any, trains: bool) -> None:
@@ -33,6 +31,11 @@ def prebuild(model: Any, spec: Any, trains: bool) -> None:
         model.optimizer.built = True
 
 
+def is_a_graph(model: Any) -> bool:
+    """Whether it is a Functional model, or a Sequential one that has made one."""
+    return _outputs(model) is not None
+
+
 def _outputs(model: Any) -> Any:
     graph = private.functional(model) if isinstance(model, keras.Sequential) else model
     return private.outputs_struct(graph)
@@ -49,18 +52,4 @@ def _is_ready(model: Any, spec: Any) -> bool:
     if type(outputs) is not keras.KerasTensor or type(targets) is not tf.TensorSpec:
         return False
     is_known = None not in outputs.shape[1:] and targets.shape[1:].is_fully_defined()
-    return is_known and targets.shape.rank is not None and _is_all_trusted(model)
-
-
-def _is_all_trusted(model: Any) -> bool:
-    functions: list[FunctionType] = []
-    state = LibraryState(functions.append)
-    try:
-        state.add(model)
-    finally:
-        state.restore_losses()
-    bases = {base for kind in state.classes for base in kind.__mro__}
-    functions += [it for base in bases for it in vars(base).values() if type(it) is FunctionType]
-    namespaces = [*(it.__globals__ for it in functions), *map(origin.namespace_of, bases)]
-    distinct = {id(namespace): namespace for namespace in namespaces}
-    return all(map(origin.is_trusted, distinct.values()))
+    return is_known and targets.shape.rank is not None and Structure(model).is_trusted

@@ -29,14 +29,21 @@ class Step:
 
     made = 0  # Counts traces, since each may have built metrics that a cache must notice.
 
-    def __init__(self, concrete: private.ConcreteFunction) -> None:
+    def __init__(self, direct: Traced) -> None:
         Step.made += 1
-        self.direct = Traced(concrete)
+        self.direct, concrete = direct, direct.concrete
+        self._original: tuple[Step, dict[int, Tensor]] | None = None  # If it is `rebound`.
         count = len(concrete.inputs) - len(concrete.captured_inputs)
         self.specs = [tf.TensorSpec(item.shape, item.dtype) for item in concrete.inputs[:count]]
         self._rows_streams: SeededStreams | None = None  # Those of `_on_rows`, once it is traced.
         # Some metrics, and a form that resets them first.
         self.with_reset: tuple[object, Traced | None] = None, None
+
+    def rebound(self, handles: dict[int, Tensor]) -> "Step":
+        """For a model of the same structure. `handles` has its variables, by the `id` of ours."""
+        other = Step(self.direct.rebound(handles))
+        other._original = self, handles
+        return other
 
     @functools.cached_property
     def returns_rows(self) -> bool:
@@ -121,6 +128,10 @@ class Step:
 
     @functools.cached_property
     def _on_rows(self) -> Traced:
+        if self._original:
+            step, handles = self._original
+            return step._on_rows.rebound(handles)
+
         def step_on_rows(position: Any, table: Any, *arrays: Any) -> Any:
             with tf.device("CPU:0"):  # Were it run on a GPU, only the batch would go there.
                 rows = tf.gather(table, position)

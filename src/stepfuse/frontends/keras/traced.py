@@ -1,5 +1,6 @@
 """A concrete function that Keras's hooks call directly."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,12 @@ class Traced:
         deferred = concrete.graph.deferred_external_captures
         self._captures = None if deferred else concrete.captured_inputs
 
+    def rebound(self, handles: dict[int, Tensor]) -> "Traced":
+        """The same function and programs on other variables, given by the `id` of each old one."""
+        other = copy.copy(self)
+        other._captures = [handles.get(id(tensor), tensor) for tensor in self._captures or ()]
+        return other
+
     def inputs(self, tensors: list[Tensor]) -> list[Tensor]:
         return tensors + (self._captures or self.concrete.captured_inputs)
 
@@ -30,7 +37,7 @@ class Traced:
 
     def inline(self, tensors: list[Tensor]) -> Any:
         """Adds a call of it to the graph that is being traced."""
-        return private.call_flat(self.concrete, tensors, self.concrete.captured_inputs)
+        return private.call_flat(self.concrete, tensors, self.inputs([]))
 
     def is_heavy(self, tensors: list[Tensor]) -> bool:
         """Whether it is compiled, and so long that the Python around it does not matter."""

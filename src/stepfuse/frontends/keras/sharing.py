@@ -1,0 +1,67 @@
+"""Lets a model that is built or loaded again use the traces and programs of the one before it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from stepfuse.backend import ops
+from stepfuse.compat import private
+from stepfuse.frontends.keras.step import Step
+from stepfuse.frontends.keras.structure import Structure
+from stepfuse.jit import policy
+
+_MOST_STEPS = 24
+
+
+@dataclass
+class _Shared:
+    step: Step
+    handles: list[Any]  # Of the model that it was traced for.
+    size: int  # Of their variables, in elements.
+
+
+_shared: dict[Any, _Shared] = {}  # Least recently used first.
+
+
+def step_for(
+    model: Any, structure: Structure | None, call: Any, trace: Callable[[], tuple[Step, bool]]
+) -> Step:
+    """`call` tells the model's steps apart. `trace` gives the step, and whether it is a new one."""
+    size = sum(math.prod(variable.shape) for variable in model.variables)
+    is_plain = structure is not None and structure.is_trusted and structure.is_exact
+    if structure is None or not is_plain or size > policy.MOST_SHARED_WEIGHTS or ops.gpu():
+        return trace()[0]
+    key = structure.key, call, tuple(sorted(tf.config.optimizer.get_experimental_options().items()))
+    if shared := _shared.pop(key, None):
+        _shared[key] = shared
+        return shared.step.rebound(
+            dict(zip(map(id, shared.handles), structure.handles, strict=True))
+        )
+    step, is_new = trace()
+    if is_new and _is_shareable(step, structure.handles):
+        step.direct.concrete.graph.variables = []  # A call in a graph would want them alive.
+        _shared[key] = _Shared(step, structure.handles, size)
+        _trim()
+    return step
+
+
+def _is_shareable(step: Step, handles: list[Any]) -> bool:
+    """Its state must all be in the model's variables."""
+    concrete, known = step.direct.concrete, set(map(id, handles))
+    resources = (it for it in concrete.captured_inputs if private.datatype_enum(it) == tf.resource)
+    is_closed = all(id(handle) in known for handle in resources)
+    has_state = step.direct.native.function.seeded or concrete.graph.deferred_external_captures
+    return is_closed and not has_state
+
+
+def _trim() -> None:
+    """A shared step keeps the variables of its first model alive."""
+    while len(_shared) > _MOST_STEPS or _size() > policy.MOST_SHARED_WEIGHTS:
+        del _shared[next(iter(_shared))]
+
+
+def _size() -> int:
+    return sum({id(it.handles[0]): it.size for it in list(_shared.values()) if it.handles}.values())

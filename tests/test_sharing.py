@@ -1,0 +1,90 @@
+"""A Keras model that is built again uses the traces of the one before, if nothing differs."""
+
+import gc
+import weakref
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+from stepfuse.frontends.keras import sharing
+
+rng = np.random.default_rng(0)
+ROWS, TARGETS = rng.normal(size=(70, 4)).astype("float32"), rng.random((70, 1))
+
+
+@pytest.fixture(autouse=True)
+def nothing_shared(monkeypatch):
+    monkeypatch.setattr(sharing, "_shared", {})
+
+
+def build(seed, change=lambda model: None, mean=0.0, wiring=0):
+    keras.utils.set_random_seed(seed)
+    given = keras.Input((4,))
+    one = layers.Dense(4, "relu", kernel_regularizer="l2")(layers.Normalization(-1, mean, 1)(given))
+    other = layers.Dropout(0.2)(layers.BatchNormalization()(layers.Dense(4, use_bias=False)(given)))
+    difference = one - other if wiring else other - one
+    model = keras.Model(given, layers.Dense(1)(difference))
+    model.compile(keras.optimizers.AdamW(0.01, weight_decay=0.5), "mse", metrics=["mae"])
+    change(model)
+    return model
+
+
+def results(model):
+    logs = model.fit(ROWS, TARGETS, 8, 2, 0, validation_split=0.2, shuffle=False).history
+    return [*logs.values(), model.predict(ROWS, verbose=0), *model.get_weights()], list(logs)
+
+
+def assert_same(got, expected):
+    assert got[1] == expected[1]
+    for one, other in zip(got[0], expected[0], strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-4)
+
+
+def trace_count(model):
+    functions = model.train_function, model.test_function, model.predict_function
+    return sum(function._one_step.experimental_get_tracing_count() for function in functions)
+
+
+def of_kind(model, kind):
+    return next(layer for layer in model.layers if isinstance(layer, kind))
+
+
+def test_an_equal_model_is_not_traced_and_trains_its_own_variables(compiled):
+    expected = [results(build(seed)) for seed in (1, 2, 3)]
+    with compiled():
+        first = build(1)
+        assert_same(results(first), expected[0])
+        weights, alive = first.get_weights(), weakref.ref(first)
+        assert_same(results(second := build(2)), expected[1])
+        for before, after in zip(weights, first.get_weights(), strict=True):
+            np.testing.assert_array_equal(before, after)
+        del first
+        gc.collect()
+        assert alive() is None
+        assert_same(results(third := build(3)), expected[2])
+    assert trace_count(second) == trace_count(third) == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mean": 2.0},
+        {"wiring": 1},
+        {"change": lambda model: setattr(of_kind(model, layers.Dropout), "rate", 0.6)},
+        {"change": lambda model: setattr(of_kind(model, layers.Dense), "trainable", False)},
+        {"change": lambda model: setattr(model.layers[-1], "activation", keras.ops.tanh)},
+        {"change": lambda model: setattr(model.layers[-1], "activation", lambda x: x * 2)},
+        {"change": lambda model: setattr(model.optimizer, "beta_1", 0.1)},
+        {"change": lambda model: model.optimizer.exclude_from_weight_decay(var_names=["kernel"])},
+        {"change": lambda model: model.compile("sgd", "mae", metrics=["mse"])},
+        {"change": lambda model: model.compile(model.optimizer, "mse", 3.0, metrics=["mae"])},
+    ],
+)
+def test_a_model_that_differs_gets_its_own_trace(compiled, options):
+    expected = results(build(2, **options))
+    with compiled():
+        results(build(1))
+        assert_same(results(model := build(2, **options)), expected)
+    assert model.train_function._one_step.experimental_get_tracing_count()
