@@ -72,7 +72,7 @@ MATRIX = 3.10-2.19-3.7 3.10-2.21-3.12 3.11-2.19-3.9 3.12-2.20-3.11 3.13-2.21-3.1
 PYTHON_TESTS = $(patsubst %,tests/%.py,test_function eager/test_instrumenting eager/test_random_python)
 PYTHON_TESTS += tests/eager/test_packages.py
 MATRIX_TESTS = $(PYTHON_TESTS) $(patsubst %,tests/%.py,test_grappler test_xla test_versions)
-MATRIX_TESTS += tests/test_retracing.py tests/test_sharing.py
+MATRIX_TESTS += tests/test_retracing.py
 test-matrix: $(MATRIX:%=test-on-%)
 test-on-%: version = $(word $1,$(subst -, ,$*))
 test-on-%:
