@@ -22,7 +22,9 @@ def nothing_shared(monkeypatch):
 def build(seed, change=lambda model: None, mean=0.0, wiring=0):
     keras.utils.set_random_seed(seed)
     given = keras.Input((4,))
-    one = layers.Dense(4, "relu", kernel_regularizer="l2")(layers.Normalization(None, mean, 1)(given))
+    one = layers.Dense(4, "relu", kernel_regularizer="l2")(
+        layers.Normalization(None, mean, 1)(given)
+    )
     other = layers.Dropout(0.2)(layers.BatchNormalization()(layers.Dense(4, use_bias=False)(given)))
     difference = one - other if wiring else other - one
     model = keras.Model(given, layers.Dense(1)(difference))

@@ -80,7 +80,7 @@ static void test_declines_name_their_node(void)
     stepfuse_compilation_free(result);
     EXPECT(is_declined("", "malformed_graph"));
     EXPECT(is_declined("function\nreturn 1 0:0\n", "malformed_graph"));
-    EXPECT(is_declined("input tensor 19 0\nfunction\nreturn 0\n", "unsupported_dtype"));
+    EXPECT(is_declined("input tensor 11 0\nfunction\nreturn 0\n", "unsupported_dtype"));
     EXPECT(is_declined("input tensor 1 13 1 1 1 1 1 1 1 1 1 1 1 1 1\nfunction\nreturn 0\n",
                        "rank_too_high"));
     EXPECT(is_declined("input tensor 1 1 2\ninput tensor 1 1 3\nfunction\n" INPUT(0)

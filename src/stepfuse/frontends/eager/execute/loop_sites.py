@@ -5,10 +5,10 @@ does all the remaining ones.
 """
 
 import ast
+import contextlib
 import functools
 import inspect
 import sys
-import threading
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -24,7 +24,7 @@ from stepfuse.frontends.eager.control import arrays, whole_loops
 from stepfuse.frontends.eager.control.loops import MOST_ITERATIONS
 from stepfuse.frontends.eager.execute.sites import Site, caller_of
 from stepfuse.frontends.eager.guards import ambient
-from stepfuse.frontends.eager.instrument import census
+from stepfuse.frontends.eager.instrument import census, markers
 from stepfuse.frontends.eager.interpret.tracer import Need
 from stepfuse.frontends.eager.packages import ledger
 from stepfuse.jit import policy
@@ -35,7 +35,6 @@ _NAMES = ("finish", "cond", "body", "values", "is_bare", "limit")
 _GLOBALS: dict[str, Any] = {}
 _HIDDEN = (__name__, census.__name__)
 _CONVERTED = (int, np.ndarray, np.generic)
-_DELAY_INSIDE_A_LOOP = 4  # A loop waits this much longer, since the one around it covers more.
 
 
 @dataclass
@@ -59,12 +58,7 @@ class _Account:
         return self.iterations >= policy.FEWEST_VISITS - 1 and self.ops >= least
 
 
-class _Nesting(threading.local):
-    depth = 0  # Of loops that may yet be traced.
-
-
 _accounts: dict[Any, _Account] = {}
-_nesting = _Nesting()
 
 
 def as_site(stock: Method) -> Method:
@@ -75,11 +69,8 @@ def as_site(stock: Method) -> Method:
             run = _run_for(signature, args, kwargs, sys._getframe(1))
             if run is None:
                 return stock(*args, **kwargs)
-            _nesting.depth += 1
-            try:
+            with contextlib.closing(run):
                 return stock(run.test, run.advance, **run.options)
-            finally:
-                _nesting.depth -= 1
         except BaseException as error:
             _hide_us(error)
             raise
@@ -116,11 +107,17 @@ class _Run:
     def __init__(self, account: _Account, cond: Any, body: Any, options: dict[str, Any]) -> None:
         self.options = options  # The other arguments.
         self._account, self._cond, self._body = account, cond, body
-        self._delay = _DELAY_INSIDE_A_LOOP if _nesting.depth else 1
+        self._delay = markers.MOST_DELAY if markers.while_loops.depth else 1
         self._count = 0  # Of the iterations so far.
         self._next_attempt = 0
         self._goes_on: bool | None = None  # As the native loop has just found.
         self._ops = census.op_count()
+        self._holds_back = True  # The sites inside it wait, since it would cover more.
+        markers.while_loops.depth += 1
+
+    def close(self) -> None:
+        markers.while_loops.depth -= self._holds_back
+        self._holds_back = False
 
     @functools.cached_property
     def _most(self) -> int | None:
@@ -143,6 +140,8 @@ class _Run:
             and (done := self._finish(values))
         ):
             return done[0]
+        if account.is_over or self._count > policy.HOT_VISITS:
+            self.close()
         result = census.run_once(self._body, values)
         self._count += 1
         before, self._ops = self._ops, census.op_count()

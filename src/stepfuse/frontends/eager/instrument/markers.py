@@ -13,6 +13,7 @@ and one that is at rest compares as `bytes` does, with no Python call.
 
 import ast
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -23,7 +24,7 @@ from stepfuse.frontends.eager.instrument import foresight
 from stepfuse.jit import policy
 from stepfuse.settings import settings
 
-_MOST_DELAY = 4  # How many times longer a statement may wait for a statement around it.
+MOST_DELAY = 4  # How many times longer a statement may wait for a statement around it.
 MOST_IDLE_VISITS = 256  # With no eager op that we could compile. Then it goes back to rest.
 
 
@@ -36,7 +37,12 @@ class Progress:
     value: Any  # Of the expression with which the trace ends, if it does.
 
 
+class _WhileLoops(threading.local):
+    depth = 0  # Of the eager `tf.while_loop`s in progress that may yet be traced.
+
+
 covered: dict[FrameType, Progress] = {}
+while_loops = _WhileLoops()
 
 
 @dataclass
@@ -235,11 +241,17 @@ def is_due(
         if to_come < policy.HOT_VISITS:
             return False
         threshold = visits
-    while frame and visits < _MOST_DELAY * threshold:
+    if (
+        while_loops.depth
+        and visits < MOST_DELAY * policy.visits_to_trace()
+        and not policy.is_forced()
+    ):
+        return False
+    while frame and visits < MOST_DELAY * threshold:
         for other in _around(frame):
             if type(other) is LiveMarker and other is not marker and other.site is None:
                 is_outer = marker is None or not other.is_inside(marker)
-                if is_outer and other.visits * _MOST_DELAY > visits:
+                if is_outer and other.visits * MOST_DELAY > visits:
                     return False
         frame = frame.f_back
     return True
