@@ -142,12 +142,14 @@ class _Run:
             return done[0]
         if account.is_over or self._count > policy.HOT_VISITS:
             self.close()
+        # Before the body runs, since it may change a dict among them.
+        shapes = _shapes(values) if self._count in (1, 2) and not account.site else None
         result = census.run_once(self._body, values)
         self._count += 1
         before, self._ops = self._ops, census.op_count()
         account.iterations, account.ops = account.iterations + 1, account.ops + self._ops - before
-        if self._count in (2, 3) and not account.site:
-            account.changes_shape = _shapes(values) != _shapes(result)
+        if shapes is not None:
+            account.changes_shape = shapes != _shapes(result)
         return result
 
     def _finish(self, values: tuple[Any, ...]) -> tuple[Any] | None:

@@ -43,7 +43,7 @@ def _tensors_of(value: Any) -> _Tensors:
 
 def is_memo(mapping: Any) -> bool:
     """Whether the dict's latest key is made of weak references to tensors or arrays."""
-    if not isinstance(mapping, dict) or not dict.__len__(mapping):
+    if not issubclass(type(mapping), dict) or not dict.__len__(mapping):
         return False
     key = next(dict.__reversed__(mapping))
     return type(key) is not str and _tensors_of(key).has_weak_reference

@@ -289,7 +289,7 @@ class Reach:
         listed = (
             source if is_plain else guards.let(f"{guards.constant(objects.items_of)}({source})")
         )
-        if not items and isinstance(container, dict):
+        if not items and issubclass(type(container), dict):
             self.sizes.append((container, f"not {listed}"))
         elif len(items) > _MANY_ITEMS and all(map(_is_lasting, items)):
             guards.require(
