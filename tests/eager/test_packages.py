@@ -183,6 +183,9 @@ EFFECTS = {
     "a list": "log.append(len(log))",
     "an array": "array[0] += 1",
     "a class": "type(state).count += 1",
+    "a byte array": "raw[0] += 1",
+    "an array of objects": "things[0] += 1",
+    "a context variable": "depth.set(depth.get() + 1)",
     "an iterator": "next(numbers)",
     "a file": "file.write('a')",
     "printing": "print('a', file=file)",
@@ -200,7 +203,9 @@ EFFECTS = {
 @pytest.mark.parametrize("effect", EFFECTS)
 def test_each_effect_of_a_package_happens_once(with_package, effect):
     package = f"""
-        import io, itertools
+        import contextvars, io, itertools
+        raw, things = bytearray(1), np.zeros(1, object)
+        depth = contextvars.ContextVar("depth", default=0)
         class State:
             count = 0
         state, count, log, array = State(), 0, [], np.zeros(2)
@@ -227,7 +232,7 @@ def test_each_effect_of_a_package_happens_once(with_package, effect):
     """
     script = """
         seen += [lib.state.count, lib.State.count, lib.count, lib.log, lib.array]
-        seen += [next(lib.numbers), lib.file.getvalue()]
+        seen += [next(lib.numbers), lib.file.getvalue(), lib.raw[0], lib.things[0], lib.depth.get()]
     """
     with_package(package, LOOP + textwrap.dedent(script), least=0, declines=True)
 
@@ -322,6 +327,34 @@ def test_no_symbolic_tensor_outlives_the_trace(with_package):
             seen.append([x.numpy()[rows], int(getter.end)])
     """
     with_package(package, script, least=3)
+
+
+def test_a_trace_keeps_no_model_alive(with_package):
+    package = """
+        class Block(keras.layers.Layer):
+            def __init__(self):
+                super().__init__()
+                self.inner, self.config = keras.layers.Dense(3), types.SimpleNamespace(scale=2.0)
+            def call(self, h):
+                return tf.tanh(self.inner(h) * self.config.scale)
+        class Plain(tf.Module):
+            def __init__(self):
+                self.w = tf.Variable(tf.ones(3))
+            def __call__(self, h):
+                return tf.tanh(h * self.w) + 1
+    """
+    script = """
+        import gc, weakref
+        block, plain = lib.Block(), lib.Plain()
+        for step in range(6):
+            y = block(plain(x))
+            seen.append(y)
+        alive = [weakref.ref(it) for it in (block, block.inner.kernel, plain, plain.w)]
+        del block, plain
+        gc.collect(), gc.collect()
+        seen.append([it() is None for it in alive])
+    """
+    with_package("import keras, types\n" + textwrap.dedent(package), script, least=3)
 
 
 def test_a_package_calls_the_user_back(with_package):

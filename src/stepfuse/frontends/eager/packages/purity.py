@@ -6,6 +6,7 @@ cannot see or undo: C functions, files, clocks, settings and random state.
 
 import re
 import sys
+import weakref
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -24,7 +25,7 @@ _PURE_MODULES = re.compile(
     r"_?(abc|ast|bisect|cmath|collections|contextlib|contextvars|copy|copyreg|dataclasses|decimal"
     r"|enum|fractions|functools|heapq|inspect|itertools|keyword|math|numbers|operator|re|string"
     r"|struct|textwrap|types|typing|weakref|weakrefset|builtins|posixpath|json)(\.\w+)*"
-    r"|(wrapt|six|optree|tree|ml_dtypes|opt_einsum|packaging|typing_extensions)(\.\w+)*"
+    r"|namedtuple_\w+|(wrapt|_wrappers|six|optree|tree|ml_dtypes|opt_einsum|packaging|typing_extensions)(\.\w+)*"
     r"|numpy(?!\.random|.*npyio|\.testing|.*memmap|.*_ufunc_config|.*arrayprint)(\.\w+)*"
     r"|tensorflow\.python\.(ops|module|types|trackable|autograph|util|platform\.tf_logging$)"
     r"(?!.*(summary|logging|io_ops|script|variable_scope|data_flow|lookup|collective))(\.\w+)*"
@@ -32,7 +33,7 @@ _PURE_MODULES = re.compile(
     r"|tensorflow\.python\.eager\.(backprop|forwardprop|record|polymorphic_function\.\w+)"
     r"|tensorflow\.python\.distribute\.(distribute_lib|reduce_util)"
     r"|(tf_)?keras\.src\.(ops|activations|losses|metrics|random|layers|regularizers|constraints"
-    r"|initializers|optimizers|tree|backend|backend_config|legacy\.backend|utils\.tf_utils"
+    r"|initializers|optimizers|tree|backend(?!.*(trainer|distribut|export))|backend_config|legacy\.backend|utils\.tf_utils"
     r"|engine\.(base_layer|keras_tensor|input_spec))(\.\w+)*"
 )
 _IMPURE_NAMES = re.compile(
@@ -40,18 +41,19 @@ _IMPURE_NAMES = re.compile(
     r"|open|input|exec|eval|breakpoint|globals|exit|quit|help|__import__|dump|fromfile|tofile"
     r"|init_scope|device|colocate_with|is_symbolic_tensor|get_value"
     r"|get_collection.*|run_functions_eagerly|stack_?trace|currentframe"
-    r"|warn(ing)?|error|info|fatal|log_\w+_n|experimental_enable.*"
+    r"|adapt|quantize|finalize_state|warn(ing)?|error|info|fatal|log_\w+_n|experimental_enable.*"
 )
 _REACHES_OUTSIDE = re.compile(r"\.io\b|gfile|summary|server|client|profiler|callbacks")
 _PURE_ANYWAY = {
     "builtins.set", "builtins.set_shape", "sys.exc_info", "sys.intern", "sys.getrecursionlimit",
-    "_thread._local", "_thread.get_ident", "threading.get_ident", "os.getenv",
+    "_thread._local", "_thread.get_ident", "threading.get_ident",
     *map(".".join, private.ASKS_IF_EAGER),
 }  # fmt: skip
 _PURE_METHODS = re.compile(
     r"__\w+__|set_shape|reset_states?|call|get_layer|(train|test|predict)_step|compute_\w+"
     r"|get_metrics_result|_flatten\w*|_assert_\w+|_undeduplicated_weights"
 )
+_HIDE_CHANGES = (bytearray, memoryview, np.ndarray, *weakref.ProxyTypes)
 _OF_C = (WrapperDescriptorType, MethodDescriptorType, BuiltinFunctionType)
 # Of arrays and tensors, which no holder's class shows to us.
 WRITING_METHODS = frozenset({"tofile", "dump"})
@@ -88,7 +90,7 @@ def is_proxy_class(kind: type) -> bool:
 
 def is_plain_class(kind: type) -> bool:
     """Whether all that its instances can do is either Python that we watch, or harmless."""
-    return all(map(_is_plain_base, kind.__mro__))
+    return not issubclass(kind, _HIDE_CHANGES) and all(map(_is_plain_base, kind.__mro__))
 
 
 def _is_plain_base(base: type) -> bool:

@@ -8,11 +8,8 @@ import re
 import threading
 import uuid
 import weakref
-from collections import defaultdict
-from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
-    CellType,
     CodeType,
     FunctionType,
     MappingProxyType,
@@ -37,6 +34,7 @@ from stepfuse.frontends.eager.guards.values import (
     is_numeric,
 )
 from stepfuse.frontends.eager.packages import memos, objects, purity, snapshots
+from stepfuse.frontends.eager.packages.functions import Functions
 from stepfuse.frontends.eager.packages.state import State
 
 _ATOMS = (type(None), type(...), type(NotImplemented), bool, str, bytes)
@@ -74,7 +72,7 @@ class Reach:
         self.state = State()
         self.namespaces: dict[int, dict[str, Any]] = {}  # Whose functions are watched, not guarded.
         self.classes: set[type] = set()
-        self.closures: dict[int, list[Callable[[], Any]]] = defaultdict(list)  # By code.
+        self.functions = Functions(self, recording)
         self.cached: set[int] = set()  # The code of functions that remember their results.
         self.sizes: list[tuple[Any, str]] = []  # Guards for empty dicts, unless they are memos.
         self._recording, self._guards = recording, recording.guards
@@ -133,21 +131,21 @@ class Reach:
     def _first(self, value: Any, source: str, copies: bool) -> Any:
         kind = type(value)
         if kind is FunctionType:
-            return self._function(value, source, copies)
+            return self.functions.reach(value, source, copies)
         if kind in _PARTS or kind is functools.partial:
             return self._by_parts(value, source, copies)
         if issubclass(kind, objects.TRACKED):
             return self._tracked(value, source, copies)
         if memos.is_memo(value):
             self.state.memos.add(value, dict.keys(value))
-            return self._pin(value, source)
+            return self.pin(value, source)
         if objects.container_base(kind) or (copies and _can_replicate(value)):
             return self._object(value, source, copies)
-        self._pin(value, source)
+        self.pin(value, source)
         self._search(value, source)
         return value
 
-    def _pin(self, value: Any, source: str) -> Any:
+    def pin(self, value: Any, source: str) -> Any:
         self._guards.require_identical(source, value)
         return self.state.note(value, value, source)
 
@@ -155,20 +153,20 @@ class Reach:
         """Goes on from a pinned object, unless it is one whose effects could not be undone."""
         kind = type(value)
         if issubclass(kind, type):
-            self._require_harmless(purity.is_harmless_class(value), value)
+            self.require_harmless(purity.is_harmless_class(value), value)
             self.add_class(value)
         elif issubclass(kind, ModuleType):
             self._module(value)
         elif issubclass(kind, _UNCHANGING) or kind.__module__ in ("typing", "types"):
-            self._require_harmless(not hasattr(kind, "__next__"), kind)
+            self.require_harmless(not hasattr(kind, "__next__"), kind)
             if issubclass(kind, (enum.Enum, SimpleNamespace)):
-                self._attributes(value, source, False)
+                self.attributes(value, source, False)
         elif issubclass(kind, weakref.ref):
             self.pinned(weakref.ref.__call__(value), f"{source}()")
         elif issubclass(kind, threading.local):
             self._thread_local(value, source)
         elif kind is contextvars.ContextVar:
-            self.pinned(value.get(None), f"{source}.get(None)")
+            self.pinned(self.state.keep(value).items[0], f"{source}.get(None)")
         elif purity.is_proxy_class(kind):
             for name in _OF_WRAPT:
                 self.pinned(getattr(value, name, None), f"getattr({source}, {name!r}, None)")
@@ -179,10 +177,10 @@ class Reach:
         elif callable(value) and kind.__module__ in ("builtins", "numpy"):
             self._written_in_c(value, source)
         else:
-            self._require_harmless(_is_plain(kind), kind)
-            self._attributes(value, source, False)
+            self.require_harmless(_is_plain(kind), kind)
+            self.attributes(value, source, False)
 
-    def _require_harmless(self, is_harmless: bool, value: Any) -> None:
+    def require_harmless(self, is_harmless: bool, value: Any) -> None:
         if not is_harmless:
             name = getattr(value, "__qualname__", type(value).__name__)
             raise GraphBreak(f"a package uses {name}, whose effects a trace cannot follow")
@@ -194,13 +192,13 @@ class Reach:
         ):
             self.pinned(owner, f"{source}.__self__")
         else:
-            self._require_harmless(purity.is_harmless(function), function)
+            self.require_harmless(purity.is_harmless(function), function)
 
     def _library_object(self, value: Any, source: str) -> None:
         self._recording.library.add(value)
         if type(value) is private.Decorated:
-            self._attributes(value, source, False)
-        self._require_harmless(not isinstance(value, tf.GradientTape), type(value))
+            self.attributes(value, source, False)
+        self.require_harmless(not isinstance(value, tf.GradientTape), type(value))
         self.add_class(type(value))
 
     def _module(self, module: ModuleType) -> None:
@@ -223,7 +221,7 @@ class Reach:
 
     def _library_method(self, _name: str, member: Any) -> Any:
         if type(member) is FunctionType:
-            self._require_harmless(purity.is_harmless_method(member), member)
+            self.require_harmless(purity.is_harmless_method(member), member)
         return member
 
     def _foreign_class(self, kind: type, is_watched: bool) -> None:
@@ -238,7 +236,8 @@ class Reach:
             return value
         return self.member(value, f"{members}[{name!r}]", is_watched)
 
-    def _attributes(self, value: Any, source: str, copies: bool, stand_in: Any = None) -> None:
+    def attributes(self, value: Any, source: str, copies: bool, stand_in: Any = None) -> None:
+        """Reaches each one once it is named."""
         guards, kind = self._guards, type(value)
         self.add_class(kind)
         snapshot = self.state.keep(value if stand_in is None else stand_in)
@@ -262,7 +261,7 @@ class Reach:
     def _object(self, value: Any, source: str, copies: bool) -> Any:
         """A container, or an object that can be replicated."""
         kind, base = type(value), objects.container_base(type(value))
-        self._require_harmless(_is_plain(kind), kind)
+        self.require_harmless(_is_plain(kind), kind)
         self._guards.require_type(source, value)
         copies = copies and _has_plain_keys(value) and not hasattr(kind, "__del__")
         if copies and base in (tuple, frozenset):
@@ -278,7 +277,7 @@ class Reach:
         if kind is base:
             self.state.keep(stand_in)
         else:
-            self._attributes(value, source, copies, stand_in)
+            self.attributes(value, source, copies, stand_in)
         return stand_in
 
     def _items(self, container: Any, source: str, copies: bool) -> list[Any]:
@@ -331,79 +330,6 @@ class Reach:
         vars(local).update(own)
         self.state.keep(vars(local))
         self.add_class(type(local))
-
-    def _function(self, function: FunctionType, source: str, copies: bool) -> Any:
-        namespace = function.__globals__
-        if origin.is_users(function):
-            return self._users_function(function, source, copies)
-        is_trusted = origin.is_trusted(namespace)
-        wraps_foreign = not origin.is_trusted(origin.namespace_of(function))
-        is_made = origin.is_made_by_a_call(function)
-        if is_trusted and not wraps_foreign:
-            self._require_harmless(purity.is_harmless(function), function)
-        if copies and (is_made or (wraps_foreign and function.__closure__)):
-            return self._closure(function, source)
-        self._pin(function, source)
-        search = functools.partial(self._search_function, function, source)
-        if not is_trusted:
-            self.closures[id(function.__code__)].append(search)
-        elif wraps_foreign or is_made:
-            search()
-        if not is_trusted and vars(function):
-            self._attributes(function, source, False)
-        return function
-
-    def _search_function(self, function: FunctionType, source: str) -> None:
-        for at, cell in enumerate(function.__closure__ or ()):
-            for item in self.state.keep(cell).items:
-                self.pinned(item, f"{source}.__closure__[{at}].cell_contents")
-        for name in ("__defaults__", "__kwdefaults__"):
-            if defaults := getattr(function, name):
-                self.pinned(defaults, f"{source}.{name}")
-
-    def _closure(self, function: FunctionType, source: str) -> Any:
-        """A function that is made anew for each call, as the body of a loop often is."""
-        guards, originals = self._guards, function.__closure__ or ()
-        guards.require(f"{source}.__code__ is {guards.constant(function.__code__)}")
-        guards.require(f"{source}.__globals__ is {guards.constant(function.__globals__)}")
-        fresh = [at for at, cell in enumerate(originals) if id(cell) not in self.state.found]
-        for at in fresh:
-            self.state.note(originals[at], CellType(), f"{source}.__closure__[{at}]")
-        cells = tuple(self.state.found[id(cell)].stand_in for cell in originals)
-        replica = self._like(function, function.__code__, cells, source)
-        self.closures.setdefault(id(function.__code__), [])
-        for at, cell in enumerate(originals):
-            path = f"{source}.__closure__[{at}]"
-            if at not in fresh:
-                guards.require(f"{path} is {self.state.found[id(cell)].source}")
-                continue
-            for item in snapshots.cell_items(cell):
-                cells[at].cell_contents = self.replicated(item, f"{path}.cell_contents")
-            self.state.keep(cells[at])
-        return replica
-
-    def _like(self, function: FunctionType, code: CodeType, cells: Any, source: str) -> Any:
-        replica = FunctionType(code, function.__globals__, function.__name__, None, cells)
-        replica.__qualname__, replica.__module__ = function.__qualname__, function.__module__
-        self.state.note(function, replica, source)
-        for name in ("__defaults__", "__kwdefaults__"):
-            setattr(replica, name, self.replicated(getattr(function, name), f"{source}.{name}"))
-        vars(replica).update(vars(function))
-        self._attributes(function, source, True, replica)
-        return replica
-
-    def _users_function(self, function: FunctionType, source: str, copies: bool) -> Any:
-        """Its calls go to the interpreter, which guards all that it reads."""
-        diversions = self._recording.diversions
-        if copies:
-            self._guards.require_type(source, function)
-            code = diversions.code_of(function)
-            self._guards.require(f"{source}.__code__ is {self._guards.constant(code)}")
-            function = self._like(function, code, function.__closure__, source)
-        else:
-            self._pin(function, source)
-        diversions.divert(function)
-        return function
 
 
 def _is_constant(value: Any) -> bool:

@@ -96,7 +96,7 @@ class Packages:
         if id(code) in reach.cached:
             raise GraphBreak(f"{code.co_name} would remember its result")
         self.start()
-        if searches := reach.closures.get(id(code)):
+        if searches := reach.functions.closures.get(id(code)):
             while searches:
                 searches.pop()()
         elif searches is None and id(code) not in self._made:
@@ -163,7 +163,7 @@ class Packages:
         """A cell from outside is checked afterwards. The trace's own must be of this graph."""
         graph, cells = self._made.get(id(frame.f_code), (None, ()))
         is_own = graph is self._graphs[-1] and line.bound_cells.issubset(cells)
-        is_outside = graph is None and id(frame.f_code) in self.reach.closures
+        is_outside = graph is None and id(frame.f_code) in self.reach.functions.closures
         if not (is_own or is_outside or (graph is not None and len(self._graphs) == 1)):
             raise GraphBreak(f"{frame.f_code.co_name} rebinds `{min(line.bound_cells)}`")
 

@@ -1,5 +1,6 @@
 """Copies of Python state, to see what package code has changed and to put it back."""
 
+import contextvars
 from collections.abc import Container, Iterable
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -77,6 +78,8 @@ class Snapshot:
 def _items_of(value: Any) -> list[Any]:
     if type(value) is np.ndarray:
         return [value.copy()]
+    if type(value) is contextvars.ContextVar:
+        return [value.get(None)]
     return cell_items(value) if type(value) is CellType else objects.items_of(value)
 
 

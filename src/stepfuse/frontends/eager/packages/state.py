@@ -124,7 +124,7 @@ class State:
     def _is_replica(self, value: Any) -> bool:
         """Of a package's object, which only package code reads."""
         found = self.original(value)
-        return bool(found and found.actual is not value and origin.is_package_class(type(value)))
+        return bool(found and found.actual is not value and origin.is_entrance(value))
 
     def deferred_writes(self) -> Iterator[tuple[Found, str, Any]]:
         for snapshot in list(self._snapshots.values()):
