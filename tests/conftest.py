@@ -114,6 +114,8 @@ def compiled():
     @contextlib.contextmanager
     def block(*, always=True, native=True, declines=False):
         seen = Observed()
+        if sharing := sys.modules.get("stepfuse.frontends.keras.sharing"):
+            sharing._shared.clear()  # An earlier test's model may be like this one's.
         settings.always = always
         stepfuse.enable()
         try:

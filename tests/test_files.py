@@ -181,6 +181,27 @@ def test_a_row_with_too_many_fields_raises_at_stocks_batch(name, shards, agree):
     assert any(type(each[0]) is str and "Expect 3 fields" in each[1] for each in found)
 
 
+def test_an_error_near_the_end_is_not_hidden_by_a_cache(tmp_path, agree):
+    (path := tmp_path / "rows.csv").write_text("\n".join([*lines(), "1,2,3,4", "5,6,seven"]))
+
+    def make():
+        return tf.data.TextLineDataset(str(path)).map(from_line).cache().batch(32).prefetch(4)
+
+    found = agree(make, use=read_through)
+    assert sum(type(each[0]) is str for each in found) == 1
+
+
+def test_a_parallel_map_above_a_cache_is_copied_once_that_is_full(shards, compiled):
+    with compiled(native=False):
+        rows = text_rows(shards).map(from_line).cache()
+        dataset = rows.map(lambda _, n: n * 2, num_parallel_calls=2).batch(64)
+        first = iter(dataset)
+        expected = read(first)
+        second = iter(dataset)
+        assert type(first) is not DirectIterator and type(second) is DirectIterator
+        assert_same(read(second), expected)
+
+
 def read_through(iterator):
     return read(iterator, 200)
 

@@ -8,15 +8,8 @@ import numpy as np
 import pytest
 from keras import layers
 
-from stepfuse.frontends.keras import sharing
-
 rng = np.random.default_rng(0)
 ROWS, TARGETS = rng.normal(size=(70, 4)).astype("float32"), rng.random((70, 1))
-
-
-@pytest.fixture(autouse=True)
-def nothing_shared(monkeypatch):
-    monkeypatch.setattr(sharing, "_shared", {})
 
 
 def build(seed, change=lambda model: None, mean=0.0, wiring=0):

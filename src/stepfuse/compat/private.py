@@ -194,6 +194,7 @@ SEND_PREFIX, TRACE_LEVEL_SYMBOL = "_send_", "_ZN3tsl8profiler8internal13g_trace_
 TENSOR_ATTACHMENTS = ("_keras_mask", "_keras_logits")  # Keras hangs tensors on tensors as these.
 MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"
 TEXT_OPTIONS = ("_standardize", "_split", "_ngrams", "_output_mode")  # Of a TextVectorization.
+KERAS_NAMES = ("name", "_name", "path", "_path", "_parent_path")
 # Attributes of Keras 3's objects that tracing a step does not read, or that others determine.
 KERAS_BOOKKEEPING = re.compile(
     r"_self_\w+|_stepfuse\w+|_tracker|_auto_config|_called|_losses|_loss_ids|_initial_seed|_nodes"

@@ -21,7 +21,6 @@ from stepfuse.frontends.eager.packages import objects, snapshots
 _ATOMS = frozenset({type(None), bool, int, str, bytes})
 _AS_THEY_ARE = (enum.Enum, tf.DType, np.dtype, ModuleType, BuiltinFunctionType)
 _NO_PART_OF_A_STEP = (keras.Initializer, keras.callbacks.Callback, inspect.Signature)
-_NAMES = ("name", "_name", "path", "_path", "_parent_path")
 _NAMED = (keras.Operation, keras.KerasTensor, keras.Optimizer, keras.random.SeedGenerator)
 _LARGEST_ARRAY = 1 << 16
 _SETTINGS = (keras.config.floatx, keras.config.epsilon, keras.config.image_data_format)
@@ -127,9 +126,8 @@ class Structure:
     def _attributes(self, value: Any) -> dict[str, Any]:
         shows_name = isinstance(value, (keras.Metric, keras.Loss)) or not self._has_plain_ends
         is_named = isinstance(value, _NAMED)
-        unread = (
-            _NAMES if isinstance(value, keras.Variable) or (is_named and not shows_name) else ()
-        )
+        is_unread = isinstance(value, keras.Variable) or (is_named and not shows_name)
+        unread = private.KERAS_NAMES if is_unread else ()
         return {
             name: _by_position(item, private.trainable_variables_indices(value))
             for name, item in sorted(vars(value).items())

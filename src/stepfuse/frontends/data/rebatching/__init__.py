@@ -24,7 +24,7 @@ from stepfuse.frontends.data.iterator import (
     is_dense,
     without_tuning,
 )
-from stepfuse.frontends.data.rebatching import rewriting
+from stepfuse.frontends.data.rebatching import caches, rewriting
 
 _MOST_AHEAD, _MOST_BYTES_AHEAD = (
     32,
@@ -44,7 +44,9 @@ def iterating(stock: Method) -> Method:
 
 
 class _Plan:
-    def __init__(self, dataset: tf.data.Dataset, recipe: recipes.Recipe, variant: Any) -> None:
+    def __init__(
+        self, dataset: tf.data.Dataset, recipe: recipes.Recipe, variant: Any, fills: bool
+    ) -> None:
         self.has_failed = False
         stages = recipes.stages(recipe)
         self.shuffles = [stage.shuffle for stage in stages if stage.shuffle]
@@ -53,11 +55,11 @@ class _Plan:
         specs = tf.nest.flatten(dataset.element_spec)
         self.types = [spec.dtype.as_datatype_enum for spec in specs], [None] * len(specs)
         rewritten = tf.data.experimental.from_variant(variant, dataset.element_spec)
-        if not rewriting.shows_how_far_it_was_read(recipe):
+        if not (fills or rewriting.shows_how_far_it_was_read(recipe)):
             rewritten = rewritten.prefetch(_elements_ahead(specs))
-        elif recipe.op != "prefetch_dataset":
+        elif not fills and recipe.op != "prefetch_dataset":
             rewritten = rewritten.prefetch(1)
-        self.is_tuned = rewriting.needs_tuning(variant)
+        self.is_tuned = not fills and rewriting.needs_tuning(variant)  # Tuning adds a prefetch.
         self.dataset = rewritten if self.is_tuned else without_tuning(rewritten)
 
 
@@ -68,14 +70,20 @@ def _elements_ahead(specs: list[tf.TensorSpec]) -> int:
 
 
 def _plan_of(dataset: tf.data.Dataset) -> _Plan | None:
-    if "_stepfuse_rebatched" not in vars(dataset):
-        dataset._stepfuse_rebatched = None
-        variant = private.variant_tensor(dataset)
-        if is_dense(dataset) and recipes.is_replayable(variant) and variant.device == ops.host():
-            rewritten = rewriting.rewritten(variant)
-            if rewritten is not variant:
-                dataset._stepfuse_rebatched = _Plan(dataset, recipes.recipe_of(variant), rewritten)
-    return dataset._stepfuse_rebatched
+    variant = private.variant_tensor(dataset)
+    plans = vars(dataset).setdefault("_stepfuse_rebatched", {})  # By whether a cache is to fill.
+    if False in plans:
+        return plans[False]
+    is_plain = is_dense(dataset) and recipes.is_replayable(variant) and variant.device == ops.host()
+    fills = is_plain and caches.is_filling(recipes.recipe_of(variant))
+    if fills not in plans:
+        plans[fills] = None
+        rewritten = (
+            (caches.for_filling if fills else rewriting.rewritten)(variant) if is_plain else None
+        )
+        if rewritten is not None and rewritten is not variant:
+            plans[fills] = _Plan(dataset, recipes.recipe_of(variant), rewritten, fills)
+    return plans[fills]
 
 
 class _Reading:
