@@ -147,7 +147,7 @@ def _site(history: _History, arguments: _Arguments) -> Site:
         site = history.site = Site(
             [_CALL], _NAMES, lambda *_: Need.NONE, caller_of(sys._getframe())
         )
-        site.is_heavy, site.stands_for_graph = lambda _: True, True
+        site.stands_for_graph = site.pays_at_once = True
     earlier, history.latest = history.latest, (_shapes(arguments), arguments.numbers)
     shapes, numbers = (
         zip(*pair, strict=False) for pair in zip(history.latest, earlier, strict=True)

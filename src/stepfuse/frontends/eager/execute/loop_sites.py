@@ -157,6 +157,7 @@ class _Run:
         account = self._account
         location = caller_of(sys._getframe())
         account.site = account.site or Site([_CALL], _NAMES, lambda *_: Need.NONE, location)
+        account.site.pays_at_once = True
         is_single = len(values) == 1 and not self.options.get("return_same_structure")
         left = MOST_ITERATIONS if self._most is None else self._most - self._count
         call = {

@@ -99,6 +99,7 @@ class Site:
         self.changing_numbers: set[float] = set()  # Of its arguments, those that were others then.
         # It stands for a tf.function: it must be pure, and mean what it would in a graph.
         self.stands_for_graph = False
+        self.pays_at_once = False  # One call of a trace may repay it, so it is not on probation.
         self._last_runs: dict[int, Any] = {}  # By thread.
         self.idle_visits = 0  # In a row, where we leave eager code alone.
         self._nodes, self._local_names, self._need_of = nodes, local_names, need_of
@@ -224,8 +225,8 @@ class Site:
                 self._end(known)
             return
         known.admit(trace, self.is_heavy and self.is_heavy(trace.length))
-        if self.stands_for_graph:
-            trace.probation = 0
+        if self.pays_at_once:
+            trace.probation, known.wait = 0, min(known.wait, policy.FEWEST_VISITS)
         self._cool(outcome, trace.length)
         leftovers.note_trace(self._location[0], self._lines(self._nodes[: trace.length]))
 
