@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -23,6 +24,8 @@ from stepfuse.user_code import is_user_file
 
 _LOOKS_AT_EVERY_OP = 256  # The first ones, so that a short script loses no iterations.
 _MOST_STRIDE = 61
+# Code that has been seen so often and is still eager will stay so, and is looked at less.
+_LOOKS_AT_A_PLACE, _LONGER_STRIDE, _PLACES = 100, 8, 1 << 16
 _MOST_SECONDS_PER_OP = 5e-4  # A longer time between two looks has gone to something else.
 _USER = "the user"
 
@@ -33,6 +36,9 @@ class _Count(threading.local):
     looks = 0
     total = 0  # Of the ops before this stride.
     last_look = 0.0
+
+    def __init__(self) -> None:
+        self.places: Counter[int] = Counter()  # How often each stack has been seen, by its hash.
 
 
 _count = _Count()
@@ -89,6 +95,10 @@ def _look(count: _Count) -> None:
     if not (settings.enabled and ambient.current()):
         return
     users, packages = _frames(sys._getframe(2))
+    place = hash(tuple((id(frame.f_code), frame.f_lineno) for frame in (*users, *packages)))
+    count.places[place % _PLACES] += 1
+    if count.places[place % _PLACES] > _LOOKS_AT_A_PLACE and not is_thorough:
+        count.left = count.stride = count.stride * _LONGER_STRIDE - count.looks % _LONGER_STRIDE
     for frame in users:
         if not _stir(frame, ops):
             promotion.count_ops(frame, ops)
@@ -127,6 +137,9 @@ def _owner_of(frame: FrameType) -> str:
 def _stir(frame: FrameType, ops: int) -> bool:
     """False if the frame's code is not instrumented."""
     switches = markers.switches_at(frame)
+    at_line = [it for it in switches or () if isinstance(it, markers.Marker)]
+    if at_line and all(marker.is_retired for marker in at_line):
+        return True  # Its gates may close again.
     for switch in switches or ():
         switch.stir()
         switch.count_ops(ops)

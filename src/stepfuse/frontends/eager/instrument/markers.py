@@ -137,6 +137,10 @@ class Marker(Switch):
         """Of so many statements, or of the rest of the block."""
         return sum(marker.ops for marker in self.block.markers[self.position :][:length])
 
+    @property
+    def is_retired(self) -> bool:
+        return self.site is _never
+
     def is_inside(self, other: "Marker") -> bool:
         node = self.block.nodes[self.position]
         return any(part is node for part in ast.walk(other.block.nodes[other.position]))
