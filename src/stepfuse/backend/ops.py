@@ -98,7 +98,9 @@ def _context_for_call_outs() -> tuple[Any, bytes]:
     """The runtime borrows both for good."""
     handle, device = private.context_handle(private.eager_context()), host().encode()
     unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(handle, b"TFE_Context")
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))(handle)  # Some releases give it none.
+    address = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(handle, name)
     core.function("prepare_call_outs")(address, device)
     return handle, device
 
