@@ -357,6 +357,29 @@ def test_a_trace_keeps_no_model_alive(with_package):
     with_package("import keras, types\n" + textwrap.dedent(package), script, least=3)
 
 
+def test_nothing_symbolic_is_remembered_of_a_real_tensor(with_package):
+    package = """
+        import weakref
+        class Key(weakref.ref):
+            __hash__, __eq__ = lambda self: id(self()), lambda self, other: self() is other()
+        point = tf.constant(0.5)
+        memo = {Key(point): {}}
+        def f(h):
+            notes = memo[Key(point)]
+            if "y" not in notes:
+                notes["y"] = tf.tanh(point * 2)
+            return h * notes["y"] + 1
+    """
+    script = """
+        for step in range(6):
+            [notes] = lib.memo.values()
+            notes.clear()
+            y = lib.f(x)
+            seen.append([y, notes["y"].numpy()])
+    """
+    with_package(package, script, least=0)
+
+
 def test_a_package_calls_the_user_back(with_package):
     package = """
         import inspect

@@ -53,11 +53,32 @@ class Memos:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, dict[int, Any]]] = {}  # Each, and the keys that it had.
 
+        self._entries: list[tuple[Any, Any, Any]] = []  # The memo, key and value of each old one,
+        self._notes: list[tuple[dict[Any, Any], dict[Any, Any]]] = []  # and the dicts in those.
+
     def __contains__(self, mapping: Any) -> bool:
         return id(mapping) in self._known
 
     def add(self, mapping: Any, keys: Iterable[Any]) -> None:
-        self._known.setdefault(id(mapping), (mapping, {id(key): key for key in keys}))
+        """`keys` are those that it had before the trace."""
+        if id(mapping) in self._known:
+            return
+        self._known[id(mapping)] = mapping, (old := {id(key): key for key in keys})
+        for key, value in list(dict.items(mapping)) if old else ():
+            self._entries.append((mapping, key, value))
+            parts = (value, *gc.get_referents(value))
+            self._notes += [(part, part.copy()) for part in parts if type(part) is dict]
+
+    def restore_old_entries(self) -> bool:
+        """Whether the trace had added to what is remembered of a real tensor."""
+        replaced = [it for it in self._entries if dict.get(it[0], it[1], it[2]) is not it[2]]
+        changed = [(notes, old) for notes, old in self._notes if notes.keys() != old.keys()]
+        for mapping, key, value in replaced:
+            dict.__setitem__(mapping, key, value)
+        for notes, old in changed:
+            notes.clear()
+            notes.update(old)
+        return bool(replaced or changed)
 
     def _added(self) -> list[tuple[Any, Any, Any]]:
         return [

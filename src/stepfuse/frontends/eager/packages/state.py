@@ -138,7 +138,7 @@ class State:
 
         `defers`: replicas keep their new attributes, which the real objects get after each call.
         """
-        changes = []
+        changes = ["what it remembers of a tensor"] * self.memos.restore_old_entries()
         for (_, name), (namespace, old) in self._globals.items():
             if not is_same(namespace.get(name, ABSENT), old):
                 changes.append(f"the global `{name}`")
