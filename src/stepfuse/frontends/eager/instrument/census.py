@@ -25,7 +25,7 @@ from stepfuse.user_code import is_user_file
 _LOOKS_AT_EVERY_OP = 256  # The first ones, so that a short script loses no iterations.
 _MOST_STRIDE = 61
 # Code that has been seen so often and is still eager will stay so, and is looked at less.
-_LOOKS_AT_A_PLACE, _LONGER_STRIDE, _PLACES = 100, 8, 1 << 16
+_LOOKS_AT_A_PLACE, _LONGER_STRIDE, _MOST_PLACES = 100, 8, 1 << 12
 _MOST_SECONDS_PER_OP = 5e-4  # A longer time between two looks has gone to something else.
 _USER = "the user"
 
@@ -38,7 +38,7 @@ class _Count(threading.local):
     last_look = 0.0
 
     def __init__(self) -> None:
-        self.places: Counter[int] = Counter()  # How often each stack has been seen, by its hash.
+        self.places: Counter[Any] = Counter()  # How often each stack has been seen.
 
 
 _count = _Count()
@@ -95,18 +95,21 @@ def _look(count: _Count) -> None:
     if not (settings.enabled and ambient.current()):
         return
     users, packages = _frames(sys._getframe(2))
-    place = hash(tuple((id(frame.f_code), frame.f_lineno) for frame in (*users, *packages)))
-    count.places[place % _PLACES] += 1
-    if count.places[place % _PLACES] > _LOOKS_AT_A_PLACE and not is_thorough:
+    place = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in (*users, *packages))
+    if len(count.places) >= _MOST_PLACES:
+        count.places.clear()
+    count.places[place] += 1
+    if count.places[place] > _LOOKS_AT_A_PLACE and not is_thorough:
         count.left = count.stride = count.stride * _LONGER_STRIDE - count.looks % _LONGER_STRIDE
     for frame in users:
         if not _stir(frame, ops):
             promotion.count_ops(frame, ops)
     _count_in_packages([frame for frame in packages if not _stir(frame, ops)], ops)
     if users:
-        stack = [(frame.f_code.co_filename, frame.f_lineno) for frame in users]
         seconds = min(count.last_look - before, ops * _MOST_SECONDS_PER_OP)
-        leftovers.add([*stack], (stack[0][0], users[0].f_code.co_firstlineno), seconds)
+        leftovers.add(
+            [*place[: len(users)]], (place[0][0], users[0].f_code.co_firstlineno), seconds
+        )
 
 
 def _frames(frame: FrameType | None) -> tuple[list[FrameType], list[FrameType]]:
