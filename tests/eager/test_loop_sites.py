@@ -60,6 +60,21 @@ def test_each_effect_happens_in_each_iteration(agree, statement):
     agree(script, least=0)
 
 
+def test_reading_a_cleared_element_again_raises(agree):
+    script = """
+        def body(i, rows):
+            w.assign_add(tf.tanh(rows.read(i % 4)))
+            return i + 1, rows
+        rows = tf.TensorArray("float32", 4).unstack(x)
+        try:
+            tf.while_loop(lambda i, _: i < 9, body, (tf.constant(0), rows))
+        except tf.errors.InvalidArgumentError:
+            seen.append("raised")
+        seen.append(w)
+    """
+    assert agree(script, least=0).seen[0] == "raised"
+
+
 def test_a_shape_may_grow(agree):
     script = (
         "tf.while_loop(lambda h: tf.size(h) < 40, lambda h: [tf.concat([h, h[-1:] + 1], 0)], [w])"

@@ -1,11 +1,13 @@
 """A TensorArray that behaves in a trace as it does eagerly."""
 
+import sys
 from typing import Any
 
 import tensorflow as tf
 
 from stepfuse.compat import private
 from stepfuse.frontends.eager.graph_break import GraphBreak
+from stepfuse.frontends.eager.guards.values import is_library_module
 from stepfuse.frontends.eager.interpret.recording import Recording
 
 METHODS = ("read", "write", "stack", "unstack", "concat", "size")
@@ -13,6 +15,8 @@ METHODS = ("read", "write", "stack", "unstack", "concat", "size")
 
 class EagerArray(tf.TensorArray):
     """Eagerly a write changes the array itself, and by default a read clears the element."""
+
+    is_from_outside = False
 
     def __init__(
         self,
@@ -43,6 +47,10 @@ class EagerArray(tf.TensorArray):
         return self._become(self._implementation.unstack(value))
 
     def read(self, index: Any, name: Any = None) -> Any:
+        # TensorFlow's own loops read each element once, from arrays that no one else has.
+        is_tensorflows = is_library_module(sys._getframe(1).f_globals.get("__name__"))
+        if self._clears and self.is_from_outside and not is_tensorflows:
+            raise GraphBreak("a read would clear part of a TensorArray from outside")
         self._has_cleared = self._clears
         return super().read(_position(index))
 
@@ -123,6 +131,7 @@ def loaded(recording: Recording, array: tf.TensorArray, source: str) -> Any:
         size = len(real) if rows.shape[0] else tf.shape(rows)[0]
         made = EagerArray(recording, rows.dtype, size, is_dynamic, clears, **named)
         made.set_flow(private.implementation(made).unstack(rows).flow)
+    made.is_from_outside = True
     return made
 
 
