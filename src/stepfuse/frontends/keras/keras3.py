@@ -31,7 +31,6 @@ from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleB
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
 from stepfuse.frontends.keras.step import Step
-from stepfuse.frontends.keras.structure import Structure
 
 
 @functools.cache
@@ -78,9 +77,9 @@ class _Keras3Function(StepFunction):
         model, traces = self.model, private.function_cache(self._one_step)
         if self.mode != calls.PREDICT:
             prebuilding.prebuild(model, spec, self.mode == calls.TRAIN)
-        is_ours = len(traces) == len(self._by_trace) and prebuilding.is_a_graph(model)
-        structure = Structure(model) if is_ours else None
-        return sharing.step_for(model, structure, (self.mode, repr(spec)), trace)
+        if len(traces) != len(self._by_trace) or not prebuilding.is_a_graph(model):
+            return trace()[0]
+        return sharing.step_for(model, (self.mode, repr(spec)), trace)
 
 
 class UpdateFunction(_Keras3Function):

@@ -26,13 +26,13 @@ class _Shared:
 _shared: dict[Any, _Shared] = {}  # Least recently used first.
 
 
-def step_for(
-    model: Any, structure: Structure | None, call: Any, trace: Callable[[], tuple[Step, bool]]
-) -> Step:
+def step_for(model: Any, call: Any, trace: Callable[[], tuple[Step, bool]]) -> Step:
     """`call` tells the model's steps apart. `trace` gives the step, and whether it is a new one."""
     size = sum(math.prod(variable.shape) for variable in model.variables)
-    is_plain = structure is not None and structure.is_trusted and structure.is_exact
-    if structure is None or not is_plain or size > policy.MOST_SHARED_WEIGHTS or ops.gpu():
+    if size > policy.MOST_SHARED_WEIGHTS or ops.gpu():
+        return trace()[0]
+    structure = Structure(model)
+    if not (structure.is_trusted and structure.is_exact):
         return trace()[0]
     key = structure.key, call, tuple(sorted(tf.config.optimizer.get_experimental_options().items()))
     if shared := _shared.pop(key, None):

@@ -20,6 +20,7 @@ from stepfuse.frontends.eager.guards.values import (
     is_library_object,
 )
 from stepfuse.frontends.eager.guards.writer import Guards
+from stepfuse.frontends.eager.packages.objects import are_same, is_same
 
 # Classes that never change, or whose state has no bearing on a step.
 _OPAQUE = frozenset({
@@ -54,12 +55,6 @@ def _contents(value: Any) -> Any:
     if isinstance(value, dict):
         return dict(value)
     return list(value) if isinstance(value, _CONTAINERS) else dict(vars(value))
-
-
-def _same(before: Any, after: Any) -> bool:
-    if before is after:
-        return True
-    return type(before) is type(after) and type(before) in (int, float, str) and before == after
 
 
 class LibraryState:
@@ -166,7 +161,7 @@ class LibraryState:
                 continue
             after = _contents(value)
             if isinstance(before, list):
-                if len(before) != len(after) or not all(map(_same, before, after)):
+                if not are_same(before, after):
                     changes.append(f"a {type(value).__name__}")
                     value.clear()
                     (value.update if isinstance(value, set) else value.extend)(before)
@@ -174,7 +169,7 @@ class LibraryState:
             mapping = value if isinstance(value, dict) else vars(value)
             for key in [*before, *(key for key in after if key not in before)]:
                 is_named = isinstance(value, dict) or key in self.names
-                if not is_named or _same(before.get(key, _ABSENT), after.get(key, _ABSENT)):
+                if not is_named or is_same(before.get(key, _ABSENT), after.get(key, _ABSENT)):
                     continue
                 if _is_scratch(value, key, after.get(key)):
                     self._scratch.add((id(value), key))

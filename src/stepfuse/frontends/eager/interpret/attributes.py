@@ -19,7 +19,7 @@ from stepfuse.frontends.eager.guards.values import (
     is_library_object,
 )
 from stepfuse.frontends.eager.guards.values import opened as opened_container
-from stepfuse.frontends.eager.interpret import assignments, custom_gradients, package_calls
+from stepfuse.frontends.eager.interpret import assignments, custom_gradients
 from stepfuse.frontends.eager.interpret.recording import Recording
 from stepfuse.frontends.eager.random import numpy_draws
 
@@ -88,7 +88,7 @@ def get(recording: Recording, owner: Any, name: str) -> Any:
 def _of_package_object(recording: Recording, owner: Any, name: str) -> Any:
     recording.packages.use([name])
     try:
-        return package_calls.taken(recording, getattr(owner, name))
+        return recording.take(getattr(owner, name))
     except AttributeError:
         raise Missing(name) from None
 

@@ -120,8 +120,7 @@ def library(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     result = function(*args, **kwargs)
     if getattr(function, "__name__", "") in ("shape", "int_shape") and not tf.is_tensor(result):
         return _eager_shape(result, *args, *kwargs.values())
-    if type(result) in (list, dict) and not recording.holds(result):
-        recording.own(result)
+    recording.take(result)
     return None if isinstance(result, tf.Operation) else result  # Eager code gets no Operation.
 
 

@@ -23,13 +23,7 @@ def call(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any])
     positional = [given(recording, value) for value in args]
     named = {name: given(recording, value) for name, value in kwargs.items()}
     recording.packages.start()
-    return taken(recording, function(*positional, **named))
-
-
-def taken(recording: Recording, value: Any) -> Any:
-    """What package code has returned. The user's code may change a container that is new."""
-    is_new = type(value) in (list, dict) and not recording.holds(value)
-    return recording.own(value) if is_new else value
+    return recording.take(function(*positional, **named))
 
 
 def given(recording: Recording, value: Any) -> Any:

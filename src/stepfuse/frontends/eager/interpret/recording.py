@@ -112,6 +112,11 @@ class Recording:
         elif type(value) is tf.GradientTape and self.homes[id(value)] is not flow.current_graph():
             raise GraphBreak("a tape is used in a loop or a branch")
 
+    def take(self, value: Any) -> Any:
+        """What library or package code has returned. The trace may change a new container."""
+        is_new = type(value) in (list, dict) and not self.holds(value)
+        return self.own(value) if is_new else value
+
     def holds(self, value: Any) -> bool:
         """Whether library or package code has been given this object from outside."""
         return self.library.holds(value) or self.packages.state.holds(value)

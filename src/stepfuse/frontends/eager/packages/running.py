@@ -17,7 +17,7 @@ from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.control import flow
 from stepfuse.frontends.eager.graph_break import GraphBreak, TraceLater
 from stepfuse.frontends.eager.guards import library_code
-from stepfuse.frontends.eager.guards.values import Proxy, is_keras_object
+from stepfuse.frontends.eager.guards.values import Proxy, is_keras_object, is_library_object
 from stepfuse.frontends.eager.packages import lines, objects, purity, snapshots
 from stepfuse.frontends.eager.packages.reach import Reach
 
@@ -342,4 +342,4 @@ def _is_foreign(value: Any) -> bool:
         kind, (np.generic, threading.local)
     ):
         return False
-    return not any(origin.package_of(base.__module__) in private.LIBRARIES for base in kind.__mro__)
+    return not is_library_object(value)
