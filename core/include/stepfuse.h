@@ -156,6 +156,22 @@ STEPFUSE_API void stepfuse_prepare_call_outs(void *context, const char *device);
  * new list of them. If a run fails, it returns an int: how many runs finished before that one. */
 STEPFUSE_API void *stepfuse_call_eagerly(StepfuseEagerCall *request, void *inputs);
 
+/* The backward pass of one result. Each `void *` is a Python object. */
+typedef struct {
+    void *in_python;     /* takes the last three arguments of stepfuse_run_backward */
+    void *is_unrecorded; /* tells whether no tape is recording */
+    void *run;           /* NULL, or a call like stepfuse_call_eagerly that takes the operands */
+    void *operands;      /* a list, with room for the gradient and the saved tensors */
+    void *no_gradients;  /* a list with None for each saved tensor */
+    const int32_t *operand_places; /* of the gradient and each saved tensor, or -1 if unused */
+    const int32_t *output_places;  /* among the gradients */
+} StepfuseBackward;
+
+/* Both need the GIL, and return a list with the gradient of each saved tensor. */
+STEPFUSE_API void *stepfuse_run_backward(const StepfuseBackward *pass, void *saved, void *seen,
+                                         void *gradient);
+STEPFUSE_API void *stepfuse_pass_backward(void *gradient); /* of an identity */
+
 /* Needs the GIL. Takes an eager handle, and returns a count that goes up with each other way to
  * reach its variable, such as a dataset or a running op. Zero if it has no value. */
 STEPFUSE_API int64_t stepfuse_variable_references(void *tensor);

@@ -1,6 +1,10 @@
 """Runs and layer calls under tapes that Python holds."""
 
+import textwrap
+
 import pytest
+
+from stepfuse.frontends.eager.execute import taped
 
 MODEL = """
     layers = [keras.Input([3]), keras.layers.Dense(4, "tanh"), keras.layers.Dense(2)]
@@ -171,3 +175,53 @@ def test_paused_tape_records_nothing(agree):
         seen.append(tape.gradient(loss, w))
     """
     agree(script, least=8)
+
+
+EPISODES = """
+for episode in range(6):
+    terms = []
+    with tf.GradientTape({options}) as tape:
+        tape.watch(model.trainable_variables[0].value)
+        for step in range(20 + episode):
+            action = model(x * w)
+            term = tf.reduce_sum(tf.sin(action) * action) / 7
+            terms.extend([term])
+        loss = sum(terms)
+    seen.append([loss, tape.gradient(loss, [w, *model.trainable_variables, terms[3]])])
+"""
+
+
+@pytest.mark.parametrize("options", ["", "persistent=True", "watch_accessed_variables=False"])
+def test_an_episode_runs_backward_without_python_for_each_step(agree, monkeypatch, options):
+    calls, run = [], taped._Piece._run
+    monkeypatch.setattr(taped._Piece, "_run", lambda *args: calls.append(0) or run(*args))
+    agree(textwrap.dedent(MODEL) + EPISODES.format(options=options), least=300)
+    assert 0 < len(calls) <= 12
+
+
+def test_a_variable_that_is_watched_late_has_no_earlier_gradient(agree):
+    script = """
+    fixed = tf.Variable([1.0, 2.0, 3.0], trainable=False)
+    for i in range(12):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sin(x * w * fixed))
+            seen.extend([i])
+            tape.watch(fixed)
+        seen.append(tape.gradient(loss, [w, fixed]))
+    """
+    agree(script, least=8)
+
+
+def test_sums_of_lists_of_any_length_share_a_program(agree):
+    script = """
+    for i in range(24):
+        terms = [*tf.unstack(tf.tile(x, [5 + i, 1]) * float(i))]
+        seen.extend([i])
+        total = sum(terms)
+        seen.extend([total])
+    terms[-1] = tf.constant(2.0)
+    for i in range(4):
+        total = sum(terms)
+        seen.extend([total])
+    """
+    agree(script, least=20)

@@ -6,7 +6,7 @@ import itertools
 import os
 import platform
 from collections.abc import Callable
-from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, py_object
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -65,7 +65,7 @@ Processor = _structure(vector_bytes=c_int32, core_count=c_int32, identity=c_uint
 Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 12)
 EagerCall = _structure(
     program_set=c_int64,
-    context=ctypes.py_object,
+    context=py_object,
     device=c_char_p,
     output_count=c_int32,
     counter=c_int32,
@@ -73,6 +73,11 @@ EagerCall = _structure(
     streams=ctypes.c_void_p,
     first_stream=c_int32,
     found_program_set=ctypes.c_void_p,
+)
+Backward = _structure(
+    **dict.fromkeys(("in_python", "is_unrecorded", "run", "operands", "no_gradients"), py_object),
+    operand_places=POINTER(c_int32),
+    output_places=POINTER(c_int32),
 )
 EAGER_STREAMS = 256
 FOLDING, FUSING = 1, 2  # The kinds of Grappler's rewrites.
@@ -97,12 +102,13 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "streams_offered": (ctypes.c_void_p, c_int64),
     "streams_free": (None, ctypes.c_void_p),
     "native_calls": (c_int64,),
-    "call_eagerly": (ctypes.py_object, ctypes.c_void_p, ctypes.py_object),
-    "variable_references": (c_int64, ctypes.py_object),
-    "watch_dict": (c_int32, ctypes.py_object),
+    "call_eagerly": (py_object, ctypes.c_void_p, py_object),
+    "run_backward": (py_object, POINTER(Backward), py_object, py_object, py_object),
+    "pass_backward": (py_object, py_object),
+    "variable_references": (c_int64, py_object),
+    "watch_dict": (c_int32, py_object),
     "changed_dict": (c_int32,),
 }
-_NEED_THE_GIL = ("call_eagerly", "variable_references", "watch_dict", "changed_dict")
 
 
 @functools.cache
@@ -115,7 +121,8 @@ def _library() -> ctypes.CDLL:
 @functools.cache
 def function(name: str) -> Any:
     """The C function `stepfuse_<name>`."""
-    prototype = ctypes.PYFUNCTYPE if name in _NEED_THE_GIL else ctypes.CFUNCTYPE
+    needs_gil = py_object in _PROTOTYPES[name] or name == "changed_dict"
+    prototype = ctypes.PYFUNCTYPE if needs_gil else ctypes.CFUNCTYPE
     return prototype(*_PROTOTYPES[name])((f"stepfuse_{name}", _library()))
 
 

@@ -16,7 +16,7 @@ from stepfuse.diagnostics.reasons import Declined, Reason
 
 # One failure may be one program's fault. After this many it is the compiler's.
 MOST_FAILURES = 3
-_MOST_EARLY = 4
+_MOST_EARLY = 12
 
 _failures: dict[str | None, list[str]] = {}  # By the value of CC.
 # Equal programs, as of a model that is built again, share the set that the first one filled.

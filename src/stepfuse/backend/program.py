@@ -111,6 +111,10 @@ class Runner:
         """A copy with new random streams of its own, which `tf.random.set_seed` leaves alone."""
         return None
 
+    def direct(self) -> tuple[RawCall, list[Tensor], list[int]] | None:
+        """If a run is just one call: that call, its first operands, and the inputs that follow."""
+        return None
+
 
 class Program(Runner):
     """A whole graph as native code, for inputs of certain dtypes and shapes.
@@ -156,6 +160,9 @@ class Program(Runner):
         streams = Streams(core.function("streams_new")(self._key, array, len(seeds) // 2))
         fresh._once = direct_call(binary.program_set, len(binary.function.results), streams, 0)
         return fresh
+
+    def direct(self) -> tuple[RawCall, list[Tensor], list[int]] | None:
+        return None if self._aliases else (self._once, self._constants, self._passed)
 
     def _arrange(self, inputs: Tensors) -> list[Tensor]:
         for index, first in self._aliases:

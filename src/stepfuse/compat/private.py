@@ -41,14 +41,16 @@ _TENSORFLOW = {
     "DType": "tensorflow:DType _handle_data _is_ref_dtype",
     "OpError": "tensorflow:errors.OpError _message=",
     "eager_extension": "tensorflow.python._pywrap_tfe",
-    "pywrap_tfe": "tensorflow.python.pywrap_tfe TFE_Py_Execute TFE_Py_TapeSetIsEmpty",
+    "pywrap_tfe": "tensorflow.python.pywrap_tfe TFE_Py_Execute TFE_Py_TapeSetIsEmpty"
+    " TFE_Py_TapeSetRecordOperation TFE_Py_TapeVariableAccessed",
     "eager_execute": f"{_EAGER}.execute:execute",
     "traceback_utils": "tensorflow.python.util.traceback_utils",
     "is_op_determinism_enabled": f"{_FRAMEWORK}.config:is_op_determinism_enabled",
     "random_seed": f"{_FRAMEWORK}.random_seed",
     "gen_math_ops": f"{_OPS}.gen_math_ops mean",
     "gen_random_ops": f"{_OPS}.gen_random_ops",
-    "ResourceVariable": f"{_OPS}.resource_variable_ops:ResourceVariable _trainable _lazy_read(...)",
+    "ResourceVariable": f"{_OPS}.resource_variable_ops:ResourceVariable _trainable _lazy_read(...)"
+    " _unique_id?",
     "BaseVariable": f"{_OPS}.resource_variable_ops:BaseResourceVariable variable_handle:_handle?",
     "UnreadVariable": f"{_OPS}.resource_variable_ops:_UnreadVariable",
     "variable_accessed": f"{_OPS}.resource_variable_ops:variable_accessed",
@@ -59,6 +61,7 @@ _TENSORFLOW = {
     "ListWrapper": f"{TRACKING}.data_structures:ListWrapper _storage",
     "DictWrapper": f"{TRACKING}.data_structures:_DictWrapper",
     "TupleWrapper": f"{TRACKING}.data_structures:_TupleWrapper",
+    "v1_api": "tensorflow._api.v2.compat.v1 while_loop",
     "while_loop_module": f"{_OPS}.while_loop while_loop",
     # Gradients.
     "GradientTape": "tensorflow:GradientTape _tape _watched_variables= _watch_accessed_variables",
@@ -152,7 +155,7 @@ _KERAS = {
     "KerasModel": f"keras:Model {_MODEL} stop_evaluating stop_predicting steps_per_execution"
     " _compile_loss? _compile_metrics? _functional? _outputs_struct?",
     "KerasLayer": "keras.layers:Layer _losses _loss_ids",
-    "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate _trainable_variables_indices?",
+    "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate",
     "KerasTensor": "keras:KerasTensor _keras_history?",
     "KerasVariable": "keras:Variable _value",
     "IndexLookup": "keras.src.layers.preprocessing.index_lookup:IndexLookup",
@@ -194,6 +197,7 @@ SEND_PREFIX, TRACE_LEVEL_SYMBOL = "_send_", "_ZN3tsl8profiler8internal13g_trace_
 TENSOR_ATTACHMENTS = ("_keras_mask", "_keras_logits")  # Keras hangs tensors on tensors as these.
 MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"
 TEXT_OPTIONS = ("_standardize", "_split", "_ngrams", "_output_mode")  # Of a TextVectorization.
+KERAS_2_COUNTS = "_obj_reference_counts_dict"  # Of a layer's attributes, for deleting them.
 KERAS_NAMES = ("name", "_name", "path", "_path", "_parent_path")
 # Attributes of Keras 3's objects that tracing a step does not read, or that others determine.
 KERAS_BOOKKEEPING = re.compile(

@@ -115,6 +115,12 @@ class NativeFunction:
             self._is_settled = True
         return None
 
+    def start_early(self, inputs: Tensors) -> None:
+        """Runs the C compiler beside the script, for a call with such inputs that is to come."""
+        with self._lock, report.catching_faults():
+            self._whole = self._whole or self._new_whole(inputs)
+            self._whole.start_early(inputs)
+
     def clearly_on_gpu(self, inputs: Tensors) -> Choice | None:
         """As `gpu_choice`, after judging a clear case. Of `inputs`, only the variables count."""
         if not ops.gpu():

@@ -89,9 +89,9 @@ class Specializer:
             if needed is not None and (force or policy.is_profitable(variant.hotness, needed)):
                 self._settle(variant, force)
             elif needed and variant.hotness >= needed * policy.EARLY_SHARE:
-                self._start_early(variant)
+                self.start_early(variant)
 
-    def _start_early(self, variant: Variant) -> None:
+    def start_early(self, variant: Variant) -> None:
         """It still goes native at the same call, where it then waits less or not at all."""
         if variant.compilation and not variant.is_started:
             variant.is_started = True

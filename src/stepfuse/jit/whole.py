@@ -1,5 +1,6 @@
 """The programs that each run a whole function, one for each kind of call."""
 
+import contextlib
 import functools
 from collections.abc import Collection
 from typing import Any
@@ -75,6 +76,12 @@ class WholeGraph:
                 location = self._specializer.function.location()
                 report.decline(self.decline.reason, location, self.decline.detail)
         return None
+
+    def start_early(self, inputs: Tensors) -> None:
+        if not (self._unsupported_ops or self.decline or ops.gpu()):
+            with contextlib.suppress(Declined):
+                self._specializer.lowered(variant := self._variant_for(inputs), force=True)
+                self._specializer.start_early(variant)
 
     def note_false_failure(self, key: Any, is_hopeless: bool) -> None:
         """TensorFlow ran what the program refused. A variable may have changed its shape, so such

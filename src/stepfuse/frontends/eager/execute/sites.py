@@ -3,7 +3,7 @@
 import ast
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -13,6 +13,7 @@ from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager import syntax
 from stepfuse.frontends.eager.execute import validation
+from stepfuse.frontends.eager.execute.spares import Spares
 from stepfuse.frontends.eager.execute.trace import NotCompiled, StaysEager, Trace, Use
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards import ambient, library_code
@@ -26,6 +27,7 @@ from stepfuse.jit import policy
 from stepfuse.user_code import is_user_file
 
 MOST_TRACES = 8
+_MOST_MODELS = 64  # That are alive at once, and share a site's traces.
 _PATIENCE = 200  # With no trace left, this many more misses than hits end a site.
 
 # How many statements a trace did, the locals that it bound, and its value.
@@ -52,12 +54,16 @@ class _Traces:
     is_exact: bool = False  # A trace with dynamic dimensions has failed.
     branches: bool = True  # False once traces with branches or loops have mostly failed.
     is_over: bool = False
+    misses: int = 0  # In a row.
+    has_lent: bool = False  # A trace has outlived its model, and may serve the next one.
     hot: int = policy.HOT_VISITS  # `forget` may be called at exit, when globals are gone.
 
     def forget(self, trace: Trace) -> None:
         if trace in self.traces:
             self.traces = [other for other in self.traces if other is not trace]
-            self.trace_count -= trace.hits >= self.hot  # A well-used trace frees its quota.
+            self.has_lent |= trace.template is not None
+            # A well-used trace frees its quota.
+            self.trace_count -= trace.hits >= self.hot and not trace.is_copy
 
     def forget_all(self, generation: int) -> None:
         self.generation = generation
@@ -105,6 +111,7 @@ class Site:
         self._nodes, self._local_names, self._need_of = nodes, local_names, need_of
         self._location, self._followers = location, followers
         self._by_ambient: dict[Any, _Traces] = {}
+        self.spares = Spares()
 
     def attempt(self, globals_: Any, locals_: Any, may_trace: bool = True) -> _Done | None:
         """Run natively if we can. After that, the caller must call `signals.resume`."""
@@ -117,30 +124,45 @@ class Site:
             known = self._by_ambient[surroundings] = _Traces(len(self._nodes), generation)
         if known.generation != generation:
             known.forget_all(generation)
-        for trace in known.traces:
+        for trace in self._candidates(known, surroundings, globals_, locals_):
             try:
                 result = trace.step(globals_, locals_, self._execute(trace))
             except NotCompiled:
                 self._shorten(known, trace)
                 break
             except StaysEager:
+                known.misses = 0
                 if trace.has_flow and known.branches and trace.fallback.is_hopeless:
                     known.branches, known.traces = False, []
+                    self.spares.clear()
                 break
             except BaseException:
                 signals.resume(None)
                 raise
             if result:
-                trace.hits += 1
+                trace.hits, known.misses = trace.hits + 1, 0
                 if trace.is_in_debt:
                     ledger.credit(trace.work)
                 known.patience += known.patience < _PATIENCE
                 return trace.length, result[0], result[1]
         else:
             if may_trace and not known.is_over:
-                self._miss(known, surroundings[0], globals_, locals_)
+                self._miss(known, surroundings, globals_, locals_)
         signals.resume(None)
         return None
+
+    def _candidates(
+        self, known: _Traces, surroundings: Any, globals_: Any, locals_: Any
+    ) -> Iterator[Trace]:
+        """The site's traces. After those, one that was made for another model of the same build."""
+        yield from known.traces
+        known.misses += 1
+        is_due = known.misses <= policy.FEWEST_VISITS or known.misses.bit_count() == 1
+        if is_due and not known.is_over and len(known.traces) < _MOST_MODELS:
+            key = surroundings, known.generation
+            if trace := self.spares.rebound(key, globals_, locals_, known.forget):
+                known.traces = [trace, *known.traces]
+                yield trace
 
     def _execute(self, trace: Trace) -> Callable[[list[Any]], list[Any]]:
         if not self.stands_for_graph:
@@ -157,17 +179,18 @@ class Site:
         """The trace, its inputs and its outputs, if the site stands for a graph."""
         return self._last_runs.pop(threading.get_ident())
 
-    def _miss(self, known: _Traces, is_taped: bool, globals_: Any, locals_: Any) -> None:
+    def _miss(self, known: _Traces, surroundings: Any, globals_: Any, locals_: Any) -> None:
         if known.trace_count >= MOST_TRACES:
             known.patience -= 1
-            if known.patience < 0 or not known.traces:
+            if known.patience < 0 or not (known.traces or known.has_lent):
                 self._decline(GraphBreak("", Reason.UNSTABLE_GUARDS), 0)
                 self._end(known)
         elif known.wait > 0 and not self.stands_for_graph:  # There, to wait is to trace.
             known.wait -= 1
         elif _tracing.acquire(blocking=False):
             try:
-                self._trace(known, is_taped, globals_, locals_)
+                self._trace(known, surroundings[0], globals_, locals_)
+                self.spares.keep((surroundings, known.generation), known.traces)
             finally:
                 _tracing.release()
 
@@ -221,7 +244,7 @@ class Site:
         known.wait = policy.threshold(min(2**known.trace_count, 16))
         self._limit(known, outcome)
         if trace is None or trace.work < policy.LEAST_TRACED_OPS:
-            if not known.traces:
+            if not (known.traces or known.has_lent):
                 self._end(known)
             return
         known.admit(trace, self.is_heavy and self.is_heavy(trace.length))
@@ -250,6 +273,7 @@ class Site:
     def _shorten(self, known: _Traces, trace: Trace) -> None:
         """Try again without the second half, which may hold what the compiler lacks."""
         known.traces = [other for other in known.traces if other is not trace]
+        self.spares.clear()
         known.limit, known.wait = trace.length // 2, 0
         if not known.limit:
             self._end(known)

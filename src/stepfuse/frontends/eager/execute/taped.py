@@ -2,15 +2,18 @@
 
 Each output is recorded as one op of the inputs and earlier outputs that it is computed from, so
 gradients with respect to intermediate names, and `None` for unconnected ones, are as on stock.
-The backward pass recomputes from those saved values. What was read from a variable is saved too.
+The backward pass recomputes from those saved values. What was read from a variable is saved too,
+and is an op of its own only where a higher derivative may pass through it.
 """
 
+import contextlib
 import functools
 from collections.abc import Sequence, Set
 from typing import Any
 
 import tensorflow as tf
 
+from stepfuse.backend import backward
 from stepfuse.compat import private
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.execute import tapes
@@ -21,6 +24,7 @@ from stepfuse.jit.function import NativeFunction
 from stepfuse.jit.rewrites import Role
 
 _OP_NAME = "StepfuseRun"
+_MOST_STARTED_EARLY = 2
 
 
 class Taped:
@@ -45,10 +49,23 @@ class Taped:
         recorded.sort(key=lambda tensor: private.id(tensor.op))
         self._pieces = [_Piece(tensor, indices) for tensor in recorded]
         self._partial_pieces = [_Piece(it, indices, recomputed) for it in recorded if recomputed]
+        reads = _hidden_reads(graph, saved[len(outputs) :], indices)
+        self._sources = [reads.get(index, index) for index in range(len(given) + len(saved))]
+        self._first_order_pieces = [it for it in self._pieces if it.index not in reads]
         self.concrete = graphs.as_function(graph, inputs, saved)
 
     def record(self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> None:
-        _record(self._pieces, [*inputs, *outputs])
+        values = [*inputs, *outputs]
+        if tapes.is_first_order():
+            _record(self._first_order_pieces, values, [values[at] for at in self._sources])
+        else:
+            _record(self._pieces, values, values)
+
+    def start_backward(self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> None:
+        """Has the C compiler build the last results' backward passes beside the script."""
+        values = [*inputs, *outputs]
+        for piece in [it for it in self._pieces if not it.is_read][-_MOST_STARTED_EARLY:]:
+            piece.start(values)
 
     def record_backward(
         self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor], seen: list[int]
@@ -60,15 +77,27 @@ class Taped:
             self.record(inputs, outputs)
         if late:
             with tapes.paused([tape for tape in recording if tape in seen]):
-                _record(self._partial_pieces, [*inputs, *outputs])
+                _record(self._partial_pieces, values := [*inputs, *outputs], values)
 
 
-def _record(pieces: list["_Piece"], values: list[Any]) -> None:
-    recording = tapes.current()
+def _record(pieces: list["_Piece"], values: list[Any], sources: list[Any]) -> None:
+    """The gradient for each value goes to its source."""
+    recording, record = tapes.current(), private.pywrap_tfe.TFE_Py_TapeSetRecordOperation
     for piece in pieces:
-        saved = [values[index] for index in piece.needs]
-        backward = functools.partial(piece.backward, saved, recording)
-        private.record.record_operation(_OP_NAME, [values[piece.index]], saved, backward)
+        function = piece.function
+        if not piece.is_read:
+            function = functools.partial(*function.parts, piece.pick(values), recording)
+        record(_OP_NAME, [values[piece.index]], piece.pick(sources), function, None)
+
+
+def _hidden_reads(graph: Any, hidden: list[Any], indices: dict[int, int]) -> dict[int, int]:
+    """For each of these that is read from a trainable variable, the index of its handle."""
+    handles = graph.trainable_handles
+    return {
+        indices[id(tensor)]: indices[id(tensor.op.inputs[0])]
+        for tensor in hidden
+        if tensor.op.type == "ReadVariableOp" and id(tensor.op.inputs[0]) in handles
+    }
 
 
 class _Piece:
@@ -80,11 +109,20 @@ class _Piece:
         inputs = {id(t): t for op in self._operations for t in op.inputs if id(t) in indices}
         self._inputs = list(inputs.values())
         self.index, self.needs = indices[id(output)], [indices[key] for key in inputs]
-        self._is_read = output.op.type == "ReadVariableOp"
+        self.is_read = output.op.type == "ReadVariableOp"
+        self.function: Any = backward.identity() if self.is_read else backward.Backward(self._run)
 
-    def backward(self, saved: list[tf.Tensor], seen: list[int], gradient: Any) -> list[Any]:
-        if self._is_read:
-            return [gradient]
+    def pick(self, values: list[Any]) -> list[Any]:
+        return [values[index] for index in self.needs]
+
+    def start(self, values: list[Any]) -> None:
+        with contextlib.suppress(Exception, GraphBreak):  # It may have no gradient, and need none.
+            taped, native, _ = self._derivative
+            if taped.concrete.outputs:
+                given = [values[self.index], *self.pick(values)]
+                native.start_early([*given, *taped.concrete.captured_inputs])
+
+    def _run(self, saved: list[tf.Tensor], seen: list[int], gradient: Any) -> list[Any]:
         taped, native, structure = self._derivative
         inputs = [tf.convert_to_tensor(gradient), *saved]
         if not taped.concrete.outputs:
@@ -94,6 +132,8 @@ class _Piece:
             outputs = native(inputs)
             if private.record.could_possibly_record():
                 taped.record_backward(inputs, outputs, seen)
+            elif max(structure) == 1 and (program := native.program_for(inputs)):
+                self.function.use(program, taped.concrete.captured_inputs, structure)
         else:  # A graph is being traced, as by `tape.jacobian`.
             outputs = taped.concrete(*inputs)
         flat = iter(outputs)

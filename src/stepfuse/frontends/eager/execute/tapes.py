@@ -18,7 +18,7 @@ class _Recording(threading.local):
 class _NumberedTape(private.tape_stack.Tape):
     """An address would not do for a name, since a later tape may take it over."""
 
-    __slots__ = ("number",)
+    __slots__ = ("is_plain", "number")
 
 
 _recording = _Recording()
@@ -26,9 +26,9 @@ _counter = itertools.count()
 
 
 def numbering(push_new: Method) -> Method:
-    def push_new_tape(*args: Any, **kwargs: Any) -> Any:
-        tape = _NumberedTape(private.tape(push_new(*args, **kwargs)))
-        tape.number = next(_counter)
+    def push_new_tape(persistent: bool = False, watch_accessed_variables: bool = True) -> Any:
+        tape = _NumberedTape(private.tape(push_new(persistent, watch_accessed_variables)))
+        tape.number, tape.is_plain = next(_counter), watch_accessed_variables and not persistent
         _recording.tapes[tape.number] = tape
         return tape
 
@@ -59,6 +59,11 @@ def _number_of(tape: Any) -> int:
 def current() -> list[int]:
     """Their numbers. To hold a tape would be to hold all that is recorded on it."""
     return [*_recording.tapes]
+
+
+def is_first_order() -> bool:
+    """Whether one tape is recording, which watches every variable and cannot record itself."""
+    return [getattr(tape, "is_plain", False) for tape in _recording.tapes.values()] == [True]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """One finished trace, ready to stand in for its statements."""
 
-import weakref
+import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,11 +12,12 @@ import tensorflow as tf
 from stepfuse.backend import ops, signals
 from stepfuse.backend.fallback import Fallback
 from stepfuse.backend.tensors import Call, Tensor
-from stepfuse.compat import private
 from stepfuse.devices.placement import OnGpu
 from stepfuse.frontends.eager.execute.taped import Taped
+from stepfuse.frontends.eager.guards.rebinding import Template
 from stepfuse.frontends.eager.interpret import graph as graphs
 from stepfuse.graph import model
+from stepfuse.jit import policy
 from stepfuse.jit.function import NativeFunction
 from stepfuse.jit.rewrites import Role
 
@@ -43,16 +45,18 @@ class Trace:
     step: Any
     is_in_debt: bool  # It has gone through a package, which the ledger has charged for.
     has_flow: bool  # It has branches or loops, so it can fail where eager code does not.
+    template: Template | None = None  # Of `step`, if other models may stand in for its own.
+    is_copy = False
     tensor_indices: list[int]  # The outputs that stand for tensors, and not for sizes or checks.
 
     def __init__(
         self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], length: int, taped: bool
     ) -> None:
         self.length = length  # In statements.
-        self.work = graphs.work(graph.get_operations())
+        self.work = graphs.work(graph.get_operations()) + graph.spared_ops
         self.hits, self.fallback = 0, Fallback()
         self.use, self.probation = Use(), 0.0  # The matches for which it stays eager.
-        self._role = Role.EAGER_CODE if graph.is_eager else Role.GUARDED_GRAPH
+        role = Role.EAGER_CODE if graph.is_eager else Role.GUARDED_GRAPH
         self._draws = graph.draws
         self._has_draws, self._output_count = bool(graph.draws), len(outputs)
         inputs, outputs = [*inputs, *self._draws.inputs()], [*outputs, *self._draws.outputs()]
@@ -61,14 +65,23 @@ class Trace:
             self._taped.concrete if self._taped else graphs.as_function(graph, inputs, outputs)
         )
         self._captures = list(self._concrete.captured_inputs)
-        self._variables = [weakref.ref(v) for v in graph.variables if v.trainable]
+        manner = OnGpu.OP_BY_OP if taped else OnGpu.AS_A_GRAPH
+        self._native = NativeFunction(self._concrete, role=role, on_gpu=manner)
         self.is_dynamic = not all(tensor.shape.is_fully_defined() for tensor in inputs)
         self._program: Call | None = None  # Of any shapes that the guards let through.
+
+    def blank(self) -> "Trace":
+        """A copy that shares the program, for a `step` of its own."""
+        blank = copy.copy(self)
+        blank.step, blank.hits, blank.fallback, blank.is_copy = None, 0, Fallback(), True
+        return blank
 
     def execute(self, inputs: list[tf.Tensor]) -> list[Any]:
         """Defers signals. Whoever binds the results, or meets an exception, resumes them."""
         self.use.matches += 1
         if self.use.matches <= self.probation:
+            if self.use.matches == math.ceil(self.probation * policy.EARLY_SHARE):
+                self._native.start_early(self.operands(inputs))
             raise StaysEager
         program = self._program or self.program(self.operands(inputs))
         signals.defer()
@@ -79,9 +92,9 @@ class Trace:
         if outputs is None:
             raise StaysEager  # Nothing has changed, and eager code now raises TensorFlow's error.
         if self._taped:
-            for variable in self._variables:
-                private.variable_accessed(variable())
             self._taped.record(inputs, outputs)
+            if not (self.hits or self.is_copy):
+                self._taped.start_backward(inputs, outputs)
         return outputs
 
     def _run(self, program: Call, inputs: list[Tensor], drawn: list[Tensor]) -> Any:
@@ -104,8 +117,7 @@ class Trace:
 
     def program(self, operands: list[tf.Tensor]) -> Call:
         """Native code, or else one graph call on the GPU. Either may raise NativeFailure."""
-        manner = OnGpu.OP_BY_OP if self._taped else OnGpu.AS_A_GRAPH
-        native = NativeFunction(self._concrete, role=self._role, on_gpu=manner)
+        native = self._native
         if (program := native.program_for(operands)) is None:
             if not (native.gpu_choice and native.runs_as_a_graph()):
                 raise NotCompiled

@@ -7,7 +7,7 @@ appears in the code that ran.
 import functools
 import threading
 from collections.abc import Callable, Iterable
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -19,8 +19,8 @@ from stepfuse.frontends.eager.guards.values import (
     is_library_class,
     is_library_object,
 )
-from stepfuse.frontends.eager.guards.writer import Guards
-from stepfuse.frontends.eager.packages.objects import are_same, is_same
+from stepfuse.frontends.eager.guards.writer import Guards, OnDeath
+from stepfuse.frontends.eager.packages.objects import are_same, attributes_of, is_same
 
 # Classes that never change, or whose state has no bearing on a step.
 _OPAQUE = frozenset({
@@ -37,7 +37,7 @@ def class_names(value: Any) -> set[str]:
     return {kind.__name__ for kind in type(value).__mro__ if is_library_class(kind)}
 
 
-def _is_opaque(value: Any) -> bool:
+def is_opaque(value: Any) -> bool:
     if not is_library_object(value) or not hasattr(value, "__dict__"):
         return True
     return isinstance(value, (tf.Tensor, tf.Variable)) or any(
@@ -71,6 +71,24 @@ class LibraryState:
         self._set_aside: dict[int, tuple[Any, list[Any]]] = {}  # Each layer, and its old losses.
         self._thread_locals: list[Any] = []
 
+    @classmethod
+    def alike(
+        cls, names: set[str], parts: list[Any], handed: list[Any], scratch: list[tuple[Any, str]]
+    ) -> "LibraryState":
+        """Of other objects, as if the same code had run on them. See `places`."""
+        state = cls(lambda _function: None)
+        state.names = names
+        for place in handed:
+            state.add(parts[place])
+        state.restore_losses()
+        state._scratch = {(id(parts[place]), name) for place, name in scratch}
+        return state
+
+    def places(self, place_of: Callable[[Any], Any]) -> tuple[list[Any], list[tuple[Any, str]]]:
+        """Of the objects that were handed over, and of those with attributes that need no guard."""
+        scratch = [(place_of(self._copies[key][0]), name) for key, name in self._scratch]
+        return [*map(place_of, self._roots.values())], [it for it in scratch if it[0] is not None]
+
     def identities(self) -> list[int]:
         return list(self._copies)
 
@@ -86,13 +104,11 @@ class LibraryState:
         return id(value) in self._set_aside
 
     def may_read(self, owner: Any, name: str) -> bool:
-        """A plain tf.Module finds its variables by looking through every attribute."""
-        searches = private.MODULE_SEARCH in self.names and "Layer" not in class_names(owner)
-        return searches or name in self.names
+        return _may_read(self.names, owner, name)
 
     def add(self, value: Any) -> None:
         """Library code is about to be handed this object."""
-        if not _is_opaque(value):
+        if not is_opaque(value):
             self._roots[id(value)] = value
             self._visit(value)
 
@@ -107,7 +123,7 @@ class LibraryState:
         elif isinstance(value, (MethodType, functools.partial)):
             for part in _parts(value):
                 self._visit(part)
-        elif isinstance(value, _CONTAINERS) or not _is_opaque(value):
+        elif isinstance(value, _CONTAINERS) or not is_opaque(value):
             self._visit_class(type(value))
             self._copies[id(value)] = value, (contents := _contents(value))
             if _has_loss_list(value):
@@ -181,9 +197,11 @@ class LibraryState:
                     del mapping[key]
         return changes
 
-    def guard(self, guards: Guards) -> None:
+    def checker(self, guards: Guards, on_death: OnDeath) -> Callable[[], Any]:
+        """Tells whether all is as it was. `guards` are new ones."""
         for root in self._roots.values():
             self._guard_object(root, guards)
+        return functools.partial(guards.function(["return True"], on_death), None, None, None)
 
     def _guard_object(self, value: Any, guards: Guards) -> None:
         if id(value) in self._guarded or not self.holds(value):
@@ -235,6 +253,41 @@ class LibraryState:
             for key in value if isinstance(value, dict) else range(len(value)):
                 self._guard(value[key], f"{source}[{guards.weak(key)}]", guards)
             self._guarded.remove(id(value))
+
+
+def read_attributes(names: set[str], value: Any) -> dict[str, Any]:
+    """Those on which a trace of code with these names can depend."""
+    if type(value) is private.ResourceVariable:
+        return {"name": value.name}
+    cleared = (private.SPELLED["losses"], private.SPELLED["loss_ids"])
+    return _read_members(names, type(value)) | {
+        name: item
+        for name, item in sorted(attributes_of(value).items())
+        if _may_read(names, value, name)
+        and not _is_scratch(value, name, item)
+        and name != private.KERAS_2_COUNTS
+        and not (name in cleared and _has_loss_list(value))
+    }
+
+
+def _read_members(names: set[str], kind: type) -> dict[str, Any]:
+    """Of the classes that a script may change."""
+    members = {}
+    for depth, base in enumerate(_user_classes(kind)):
+        for name in sorted(names.intersection(vars(base))):
+            member = vars(base)[name]
+            if type(member) is property:
+                member = member.fget, member.fset
+            elif type(member) in (staticmethod, classmethod):
+                member = type(member), member.__func__
+            if type(member) is not GetSetDescriptorType:
+                members[f"{depth}.{name}"] = member
+    return members
+
+
+def _may_read(names: set[str], owner: Any, name: str) -> bool:
+    """A plain tf.Module finds its variables by looking through every attribute."""
+    return name in names or (private.MODULE_SEARCH in names and "Layer" not in class_names(owner))
 
 
 def _is_scratch(owner: Any, name: Any, written: Any) -> bool:

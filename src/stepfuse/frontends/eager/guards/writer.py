@@ -6,7 +6,8 @@ import math
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,16 @@ from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.history import LEAST_DYNAMIC_SIZE
 
 _LARGEST_PINNED_ARRAY = 1 << 16
+
+OnDeath = Callable[[Any], None]
+
+
+class Pin(NamedTuple):
+    """What is at `source` must be one certain object, which the guards call `local`."""
+
+    source: str
+    local: str
+    value: Callable[[], Any]
 
 
 class Guards:
@@ -23,6 +34,8 @@ class Guards:
     """
 
     def __init__(self) -> None:
+        self.pins: dict[str, Pin] = {}  # By line.
+        self.strings: set[str] = set()  # Those that the traced code has had in hand.
         self._lines: dict[str, None] = {}
         self._constants: dict[str, Any] = {}
         self._referents: dict[str, Any] = {}
@@ -54,6 +67,8 @@ class Guards:
 
     def constant(self, value: Any) -> str:
         """An expression for this very object, which the guards keep alive."""
+        if type(value) is str:
+            self.strings.add(value)
         if value is None or type(value) in (bool, int, str):
             return f"({value!r})"
         if type(value) is float and math.isfinite(value):
@@ -122,8 +137,15 @@ class Guards:
         elif isinstance(value, (np.ndarray, np.generic)):
             self.require_type(name, value)
             self.require_equal(name, value)
-        else:
+        elif id(value) in self._spellings or not type(value).__weakrefoffset__:
             self.require_same(name, self.weak(value))
+        else:
+            self.pin(name, value)
+
+    def pin(self, source: str, value: Any) -> None:
+        if source != (local := self.referent(value)):
+            line = f"if not ({source} is {local}): return"
+            self._lines[line], self.pins[line] = None, Pin(source, local, weakref.ref(value))
 
     def require_same(self, name: str, other: str) -> None:
         if name != other:
@@ -152,16 +174,38 @@ class Guards:
             return f"repr({name}) == {repr(value)!r}"
         return f"{name} == {self.constant(value)}"
 
-    def function(self, ending: Sequence[str], on_death: Callable[[Any], None]) -> Any:
+    @property
+    def has_effects(self) -> bool:
+        return self._effects > 0
+
+    def lines(self) -> list[str]:
+        return list(self._lines)
+
+    def objects(self) -> dict[str, Any]:
+        """What each name that is no local stands for."""
+        return self._constants | self._referents
+
+    def function(self, ending: Sequence[str], on_death: OnDeath, **more: Any) -> Any:
         """`step(G, L, execute)`: None if a guard fails, and otherwise what `ending` returns."""
-        lines = ["def step(G, L, execute, undo=None):", " try:", "  pass"]
-        lines += [f"  {line}" for line in self._lines]
-        lines += [" except Exception: return", *(f" {line}" for line in ending)]
-        references = {name: weakref.ref(value, on_death) for name, value in self._referents.items()}
-        namespace = self._constants | references
-        exec(compile("\n".join(lines), __file__ + ".generated", "exec"), namespace)
-        step = namespace.pop("step")
-        return functools.partial(_all_or_nothing, step) if self._effects else step
+        namespace = {name: binding(name, value, on_death) for name, value in self.objects().items()}
+        return function_from(compiled(self.lines(), ending), namespace | more, self.has_effects)
+
+
+def binding(name: str, value: Any, on_death: OnDeath | None = None) -> Any:
+    return weakref.ref(value, on_death) if name.startswith("w") else value
+
+
+def compiled(guards: Sequence[str], ending: Sequence[str]) -> CodeType:
+    lines = ["def step(G, L, execute, undo=None):", " try:", "  pass"]
+    lines += [f"  {line}" for line in guards]
+    lines += [" except Exception: return", *(f" {line}" for line in ending)]
+    return compile("\n".join(lines), __file__ + ".generated", "exec")
+
+
+def function_from(code: CodeType, namespace: dict[str, Any], has_effects: bool) -> Any:
+    exec(code, namespace)
+    step = namespace.pop("step")
+    return functools.partial(_all_or_nothing, step) if has_effects else step
 
 
 def _all_or_nothing(step: Callable[..., Any], *arguments: Any) -> Any:

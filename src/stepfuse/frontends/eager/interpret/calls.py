@@ -28,7 +28,7 @@ from stepfuse.frontends.eager.guards.values import (
     opened,
     short_range,
 )
-from stepfuse.frontends.eager.interpret import attributes
+from stepfuse.frontends.eager.interpret import attributes, stacks
 from stepfuse.frontends.eager.interpret.recording import Recording
 
 _PURE_MODULES = re.compile(
@@ -86,6 +86,8 @@ def call(recording: Recording, function: Any, args: Any, kwargs: dict[str, Any])
         return _numeric(recording, function, args, kwargs)
     if special := next((way for known, way in _SPECIAL if known is function), None):
         return special(recording, *args, **kwargs)
+    if function is sum and len(args) == 1 and not kwargs and stacks.is_long(recording, args[0]):
+        return stacks.summed(recording, args[0])
     if _is_one_of(function, _STRUCTURAL):
         count = len(args) if function is zip else 1  # Of arguments that are walked.
         result = function(*map(iterable, args[:count]), *args[count:], **kwargs)

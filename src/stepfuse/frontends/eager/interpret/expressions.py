@@ -46,7 +46,9 @@ class Expressions:
         method = getattr(self, f"_{type(node).__name__}", None)
         if method is None:
             raise GraphBreak(f"Python's {type(node).__name__} is not traced")
-        return method(node, scope)
+        if type(value := method(node, scope)) is str:
+            self.recording.guards.strings.add(value)
+        return value
 
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         if isinstance(target, ast.Name):

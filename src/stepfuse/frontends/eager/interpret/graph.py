@@ -29,6 +29,8 @@ class EagerGraph(private.FuncGraph):
         super().__init__("eager")
         self.is_eager = True  # False if it stands for the body of a tf.function.
         self.draws = Draws(self.placeholder)
+        self.trainable_handles: set[int] = set()  # Their placeholders, by identity.
+        self.spared_ops = 0  # Eager code runs so many more than the graph holds.
 
     def placeholder(self, dtype: Any, shape: Any) -> Any:
         with self.as_default(), self.control_dependencies(None):

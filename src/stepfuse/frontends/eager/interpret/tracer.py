@@ -24,8 +24,9 @@ from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager.control import connections
 from stepfuse.frontends.eager.execute.trace import Trace
 from stepfuse.frontends.eager.graph_break import GraphBreak, TraceAgain, TraceLater
-from stepfuse.frontends.eager.guards import ambient, library_code
+from stepfuse.frontends.eager.guards import ambient, library_code, rebinding
 from stepfuse.frontends.eager.guards.history import History
+from stepfuse.frontends.eager.guards.writer import Guards, OnDeath
 from stepfuse.frontends.eager.interpret import assignments
 from stepfuse.frontends.eager.interpret import graph as graphs
 from stepfuse.frontends.eager.interpret.errands import Errands
@@ -280,18 +281,37 @@ class _Attempt:
         _guard_surroundings(recording)
         graphs.keep_checks(recording.graph, results.outputs)
         if job.is_taped or _may_know_variables(recording):
-            recording.variables.pin()
+            recording.inputs.update(recording.variables.as_pinned_inputs(recording.graph))
         else:
             recording.inputs.update(recording.variables.as_inputs(recording.graph))
         inputs = [*recording.inputs.values()]
         trace = Trace(recording.graph, inputs, results.outputs, self._length, job.is_taped)
-        trace.use.referents = recording.guards.referents()
         trace.is_in_debt = recording.packages.is_running
         trace.has_flow = recording.flow.is_used
         trace.tensor_indices, on_death = results.tensor_indices, job.on_death
         call = f"o = execute([{', '.join(recording.inputs)}])"
-        trace.step = recording.guards.function([call, *ending], lambda _: on_death(trace))
+        ending = [*_watching(recording), call, *ending]
+        _finish_guards(recording, trace, ending, lambda _: on_death(trace))
         return trace
+
+
+def _watching(recording: Recording) -> list[str]:
+    """Statements that show a tape the variables that eager code would read."""
+    guards, variables = recording.guards, recording.graph.variables if recording.is_taped else ()
+    watch = guards.constant(private.pywrap_tfe.TFE_Py_TapeVariableAccessed)
+    return [f"{watch}({guards.weak(variable)})" for variable in variables if variable.trainable]
+
+
+def _finish_guards(recording: Recording, trace: Trace, ending: list[str], forget: OnDeath) -> None:
+    guards, library, of_library = recording.guards, recording.library, Guards()
+    check = {rebinding.LIBRARY_HOLDS: library.checker(of_library, forget)}
+    if library.identities():
+        guards.require(f"{rebinding.LIBRARY_HOLDS}()")
+    trace.step = guards.function(ending, forget, **check)
+    trace.use.referents = guards.referents() | of_library.referents()
+    if (recording.is_taped or library.instances) and not _knows_identities(recording):
+        template = rebinding.Template(guards, ending, library, recording.packages.is_running)
+        trace.template = template or None
 
 
 @contextlib.contextmanager
@@ -315,13 +335,16 @@ def _undone(recording: Recording) -> Iterator[None]:
 
 def _may_know_variables(recording: Recording) -> bool:
     """Whether code may have told them apart by more than the places where it found them."""
-    has_identities = recording.packages.state.are_used(private.VARIABLE_IDENTITIES)
-    return bool(has_identities or recording.library.instances or recording.watch.traced_functions)
+    return _knows_identities(recording) or bool(recording.library.instances)
+
+
+def _knows_identities(recording: Recording) -> bool:
+    has_asked = recording.packages.state.are_used(private.VARIABLE_IDENTITIES)
+    return bool(has_asked or recording.watch.traced_functions)
 
 
 def _guard_surroundings(recording: Recording) -> None:
     guards, watch, library = recording.guards, recording.watch, recording.library
-    library.guard(guards)
     library_code.watch(watch.namespaces.values(), library.classes, library.names)
     if recording.flow.lists_variables:
         connections.require_watched(recording)

@@ -7,6 +7,7 @@ import itertools
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType
@@ -213,15 +214,17 @@ class Diversions:
             return
         code = self._originals[function] = function.__code__
         original = FunctionType(code, function.__globals__, closure=function.__closure__)
+        # The collector does not look into code, so it could not break a cycle through that.
+        thread, weak_self = self._thread, weakref.ref(self)
 
         def arrive(arguments: dict[str, Any], args: Any, kwargs: Any) -> Any:
-            if threading.get_ident() != self._thread:
+            if threading.get_ident() != thread or (diversions := weak_self()) is None:
                 return original(*args, **kwargs)
-            self.depth += 1
+            diversions.depth += 1
             try:
-                return self._interpret(function, arguments)
+                return diversions._interpret(function, arguments)
             finally:
-                self.depth -= 1
+                diversions.depth -= 1
 
         function.__code__ = self._forwarders[function] = _forwarder(code, arrive)
         self._watch.allow(function.__code__)
