@@ -6,6 +6,7 @@ import weakref
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 rng = np.random.default_rng(0)
@@ -83,3 +84,22 @@ def test_a_model_that_differs_gets_its_own_trace(compiled, options):
         results(build(1))
         assert_same(results(model := build(2, **options)), expected)
     assert model.train_function._one_step.experimental_get_tracing_count()
+
+
+def test_an_error_names_the_layers_of_the_model_that_raised_it(compiled):
+    def fitted(name, ids):
+        model = keras.Sequential(
+            [keras.Input((), dtype="int32"), layers.Embedding(4, 1, name=name)]
+        )
+        model.compile("sgd", "mse")
+        model.fit(np.array(ids), np.zeros(len(ids)), 2, verbose=0, shuffle=False)
+        return model
+
+    with compiled(native=False):
+        fitted("table_71", [0, 1, 2, 3])
+        assert not fitted(
+            "table_72", [0, 1, 2, 3]
+        ).train_function._one_step.experimental_get_tracing_count()
+        with pytest.raises(tf.errors.InvalidArgumentError, match="table_73") as raised:
+            fitted("table_73", [0, 1, 2, 9])
+    assert "table_71" not in str(raised.value)

@@ -128,3 +128,26 @@ kernel = tfp.mcmc.TransformedTransitionKernel(kernel, tfp.bijectors.Softplus())
 seen.append(tfp.mcmc.sample_chain(9, tf.ones(2), kernel=kernel, trace_fn=None, seed=[1, 2]))
 """
     agree(TFP + script, least=2, declines=True)
+
+
+@pytest.mark.parametrize("between", ["pass", "rows.write(ids[i], total)"])
+def test_an_element_that_a_trace_has_cleared_cannot_be_read(agree, between):
+    script = f"""
+    def f(ids):
+        rows, total, i = tf.TensorArray("float32", 4).unstack(x), x[0] * 0, tf.constant(0)
+        while i < 3:
+            total += tf.tanh(rows.read(ids[i]))
+            {between}
+            i += 1
+        return total
+    for step in range(14):
+        ids = tf.constant([0, 1, 0] if step == 12 else [0, 1, 3])
+        try:
+            y = f(ids)
+            seen.append(y)
+        except tf.errors.InvalidArgumentError:
+            seen.append("raised")
+    """
+    done = agree(script, least=8)
+    assert done.native_calls < 20
+    assert isinstance(done.seen[12], str) == (between == "pass")

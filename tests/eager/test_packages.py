@@ -456,3 +456,33 @@ def test_failed_traces_are_rationed(with_package, monkeypatch):
     calls = "".join(f"    y{n} = lib.f(x)\n    seen.append(y{n})\n" for n in range(8))
     with_package(package, "for step in range(4):\n" + calls, least=0, always=False)
     assert 1 <= len(charges) <= 3
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "v = tf.get_static_value(h)\n    if v is not None and v.max() > 50: raise ValueError",
+        "v = known(h)\n    if v is not None:\n        top = v.max()\n        assert top <= 50",
+    ],
+)
+def test_a_check_of_static_values_is_made_when_hot(with_package, check):
+    package = "def known(h):\n    return tf.get_static_value(h)\n"
+    package += f"def f(h):\n    h = tf.abs(tf.sin(h)) + h\n    {check}\n    return tf.tanh(h) * 2"
+    script = """
+    for step in range(12):
+        try:
+            y = lib.f(x + (100.0 if step == 10 else float(step)))
+            seen.append(y)
+        except (ValueError, AssertionError):
+            seen.append("raised")
+    """
+    assert with_package(package, script, least=0).seen[10] == "raised"
+
+
+def test_a_static_value_that_is_only_a_shortcut_is_traced(with_package):
+    package = """
+    def f(h):
+        known = tf.get_static_value(tf.reduce_sum(h))
+        return tf.tanh(h) * (tf.reduce_sum(h) if known is None else known)
+    """
+    with_package(package, LOOP, least=4)

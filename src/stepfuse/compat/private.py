@@ -215,6 +215,8 @@ TENSOR_ARRAYS, SHOULD_USE = f"{_OPS}.tensor_array_ops", "tensorflow.python.util.
 ASKS_IF_EAGER = {(f"{_EAGER}.context", f"executing_eagerly{it}") for it in ("", "_v1")} | {
     (f"{_FRAMEWORK}.ops", "inside_function")
 }
+STATIC_VALUE = (f"{_FRAMEWORK}.tensor_util", "constant_value")
+API_WRAPPERS = ("tensorflow.python.util.dispatch", "tensorflow.python.util.traceback_utils")
 VARIABLE_IDENTITIES = ("_unique_id", "_shared_name")
 OP_CREATION = (f"{_FRAMEWORK}.ops", "_init")
 TRACKING_PREFIX = ("_self_unconditional", "_self_name_based", "_self_saveable")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -37,15 +38,29 @@ def step_for(model: Any, call: Any, trace: Callable[[], tuple[Step, bool]]) -> S
     key = structure.key, call, tuple(sorted(tf.config.optimizer.get_experimental_options().items()))
     if shared := _shared.pop(key, None):
         _shared[key] = shared
-        return shared.step.rebound(
-            dict(zip(map(id, shared.handles), structure.handles, strict=True))
-        )
+        handles = dict(zip(map(id, shared.handles), structure.handles, strict=True))
+        return shared.step.rebound(handles, partial(_own_error, trace, structure.variables))
     step, is_new = trace()
     if is_new and _is_shareable(step, structure.handles):
         step.direct.concrete.graph.variables = []  # A call in a graph would want them alive.
         _shared[key] = _Shared(step, structure.handles, size)
         _trim()
     return step
+
+
+def _own_error(
+    trace: Callable[[], tuple[Step, bool]], variables: list[Any], batch: list[Any]
+) -> Exception | None:
+    """What the model's own trace raises for a batch. That names its layers, and not the first's."""
+    values = [variable.numpy() for variable in variables]
+    try:
+        trace()[0].direct(batch)
+    except tf.errors.OpError as error:
+        return error
+    finally:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+    return None
 
 
 def _is_shareable(step: Step, handles: list[Any]) -> bool:

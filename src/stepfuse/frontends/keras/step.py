@@ -20,6 +20,8 @@ from stepfuse.jit.streams import SeededStreams
 # Operations and bytes in one native call, during which Ctrl-C has to wait.
 WORK_PER_CALL = 2e9
 
+_ErrorFor = Callable[[list[Tensor]], Exception | None]
+
 
 class Step:
     """A function from one batch to its logs or predictions.
@@ -33,16 +35,17 @@ class Step:
         Step.made += 1
         self.direct, concrete = direct, direct.concrete
         self._original: tuple[Step, dict[int, Tensor]] | None = None  # If it is `rebound`.
+        self._own_error: _ErrorFor = lambda _batch: None
         count = len(concrete.inputs) - len(concrete.captured_inputs)
         self.specs = [tf.TensorSpec(item.shape, item.dtype) for item in concrete.inputs[:count]]
         self._rows_streams: SeededStreams | None = None  # Those of `_on_rows`, once it is traced.
         # Some metrics, and a form that resets them first.
         self.with_reset: tuple[object, Traced | None] = None, None
 
-    def rebound(self, handles: dict[int, Tensor]) -> "Step":
+    def rebound(self, handles: dict[int, Tensor], own_error: _ErrorFor) -> "Step":
         """For a model of the same structure. `handles` has its variables, by the `id` of ours."""
         other = Step(self.direct.rebound(handles))
-        other._original = self, handles
+        other._original, other._own_error = (self, handles), own_error
         return other
 
     @functools.cached_property
@@ -56,6 +59,14 @@ class Step:
         )
 
     def run(self, batch: list[Tensor]) -> list[Tensor]:
+        try:
+            return self._run(batch)
+        except tf.errors.OpError:
+            if (error := self._own_error(batch)) is None:
+                raise
+        raise error
+
+    def _run(self, batch: list[Tensor]) -> list[Tensor]:
         """Seeded draws have to go on in the form that made the first of them."""
         if not (self._rows_streams and self._rows_streams.are_ours):
             return self.direct(batch)

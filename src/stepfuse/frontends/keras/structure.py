@@ -20,8 +20,8 @@ class Structure:
         outline = Outline(_attributes)
         outline.add(model)
         parts = outline.parts
-        variables = (part for part in parts if type(part) is private.ResourceVariable)
-        self.handles = [variable.handle for variable in variables]  # Equal ones share the order.
+        self.variables = [part for part in parts if type(part) is private.ResourceVariable]
+        self.handles = [it.handle for it in self.variables]  # Equal ones share the order.
         self.is_trusted = _is_trusted(parts)  # It holds none of the user's code, and no package's.
         self.is_exact = outline.is_exact
         # Only the names of metrics and of a model's ends show in what a step takes or gives.

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from stepfuse.compat import private
+from stepfuse.frontends.eager.control.flow import require
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.guards.values import is_library_module
 from stepfuse.frontends.eager.interpret.recording import Recording
@@ -30,9 +31,20 @@ class EagerArray(tf.TensorArray):
         super().__init__(dtype, size, dynamic_size, **options)
         self._recording = recording
         self._clears, self._has_cleared = clear_after_read is None or bool(clear_after_read), False
+        # The cleared elements lie within these bounds.
+        self._cleared: tuple[Any, ...] = tf.constant(1), tf.constant(0)
 
     def set_flow(self, flow: Any) -> None:
         private.set_flow(private.implementation(self), flow)
+
+    @property
+    def state(self) -> list[Any]:
+        """The tensors that a branch or a loop has to carry."""
+        return [self.flow, *self._cleared]
+
+    def set_state(self, flow: Any, lowest: Any, highest: Any) -> None:
+        self.set_flow(flow)
+        self._cleared = lowest, highest
 
     def moved(self, flow: Any) -> "EagerArray":
         """Makes it a variable of the current loop, with these contents."""
@@ -41,7 +53,11 @@ class EagerArray(tf.TensorArray):
         return self._recording.own(self)
 
     def write(self, index: Any, value: Any, name: Any = None) -> "EagerArray":
-        return self._become(self._implementation.write(_position(index), value))
+        index = _position(index)
+        if self._has_cleared and not self.is_from_outside:
+            lowest, highest = self._cleared
+            self._cleared = lowest, tf.where(tf.equal(index, highest), highest - 1, highest)
+        return self._become(self._implementation.write(index, value))
 
     def unstack(self, value: Any, name: Any = None) -> "EagerArray":
         return self._become(self._implementation.unstack(value))
@@ -49,10 +65,20 @@ class EagerArray(tf.TensorArray):
     def read(self, index: Any, name: Any = None) -> Any:
         # TensorFlow's own loops read each element once, from arrays that no one else has.
         is_tensorflows = is_library_module(sys._getframe(1).f_globals.get("__name__"))
-        if self._clears and self.is_from_outside and not is_tensorflows:
-            raise GraphBreak("a read would clear part of a TensorArray from outside")
+        if self._clears and not is_tensorflows:
+            self._clear(_position(index))
         self._has_cleared = self._clears
         return super().read(_position(index))
+
+    def _clear(self, index: Any) -> None:
+        """The trace fails where the element may be cleared already, since that raises eagerly."""
+        if self.is_from_outside:
+            raise GraphBreak("a read would clear part of a TensorArray from outside")
+        self._recording.require_owned(self)
+        lowest, highest = self._cleared
+        require((index < lowest) | (index > highest))
+        bounds = tf.minimum(lowest, index), tf.maximum(highest, index)
+        self._cleared = tuple(tf.where(lowest > highest, index, bound) for bound in bounds)
 
     def stack(self, name: Any = None) -> Any:
         self._require_whole()

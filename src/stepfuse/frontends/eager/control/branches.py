@@ -88,12 +88,12 @@ def _no_name(name: str) -> Any:
 
 
 def _contents(mutable: Any) -> Any:
-    return [mutable.flow] if type(mutable) is EagerArray else mutable.copy()
+    return mutable.state if type(mutable) is EagerArray else mutable.copy()
 
 
 def _fill(mutable: Any, contents: Any) -> None:
     if type(mutable) is EagerArray:
-        mutable.set_flow(*contents)
+        mutable.set_state(*contents)
     elif type(mutable) is list:
         mutable[:] = contents
     else:

@@ -15,6 +15,7 @@ from stepfuse.frontends.eager.control.carried import Undecided
 from stepfuse.frontends.eager.graph_break import GraphBreak
 from stepfuse.frontends.eager.interpret import graph as graphs
 from stepfuse.frontends.eager.interpret.recording import Recording
+from stepfuse.frontends.eager.packages.objects import are_same
 
 MOST_ITERATIONS = 100_000  # Ctrl-C cannot stop a native loop, so a longer one runs eagerly.
 
@@ -27,15 +28,15 @@ class Loop:
     ) -> None:
         self._recording, self._state, self._iteration = recording, state, iteration
         self._before = state.copy()
-        self._flows = [(array, array.flow) for array in arrays.made_by(recording)]
-        self._arrays: list[arrays.EagerArray] = []  # Those that an iteration writes to.
+        self._states = [(array, array.state) for array in arrays.made_by(recording)]
+        self._arrays: list[arrays.EagerArray] = []  # Those that an iteration changes.
         self._leaves: dict[str, list[Any]] = {}  # Of each name that is carried,
         self._moving: dict[str, list[int]] = {}  # and the indices of those that change.
 
     def roll(self, goes_on: Flag) -> None:
         """Builds the graph's loop. Call this once one iteration has been traced."""
         self._recording.flow.begin()
-        self._arrays = [array for array, old in self._flows if array.flow is not old]
+        self._arrays = [array for array, old in self._states if not are_same(array.state, old)]
         for name, value in self._state.items():
             if name not in self._before or not carried.is_same(value, self._before[name]):
                 self._plan(name, value)
@@ -74,7 +75,7 @@ class Loop:
                 leaves[index] = carried.like(self._recording, leaves[index], tensors)
             self._state[name] = tf.nest.pack_sequence_as(entry[name], leaves)
         for array in self._arrays:
-            array.set_flow(next(tensors))
+            array.set_state(*(next(tensors) for _ in array.state))
             self._recording.homes[id(array)] = flow.current_graph()
 
     def _leave(self, entry: dict[str, Any], goes_on: Flag) -> list[Any]:
@@ -83,8 +84,8 @@ class Loop:
             is_free = name in self._moving or type(entry.get(name)) is Undecided
             if not is_free and not (name in entry and carried.is_same(value, entry[name])):
                 raise GraphBreak(f"`{name}` changes only in later iterations of a loop")
-        flows = [array.flow for array in self._arrays]
-        return carried.tensors_of(self._recording, [goes_on, *moved]) + flows
+        states = [tensor for array in self._arrays for tensor in array.state]
+        return carried.tensors_of(self._recording, [goes_on, *moved]) + states
 
     def _moved(self, name: str, first: Any) -> list[Any]:
         tf.nest.assert_same_structure(first, self._state[name])

@@ -18,7 +18,7 @@ from stepfuse.frontends.eager.control import flow
 from stepfuse.frontends.eager.graph_break import GraphBreak, TraceLater
 from stepfuse.frontends.eager.guards import library_code
 from stepfuse.frontends.eager.guards.values import Proxy, is_keras_object, is_library_object
-from stepfuse.frontends.eager.packages import lines, objects, purity, snapshots
+from stepfuse.frontends.eager.packages import lines, objects, purity, snapshots, static_values
 from stepfuse.frontends.eager.packages.reach import Reach
 
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
@@ -78,6 +78,8 @@ class Packages:
         self.state.activate({*code.co_names, *(it for it in code.co_consts if type(it) is str)})
         if (module, code.co_name) in private.ASKS_IF_EAGER:
             self.special[id(code)] = self._answer_as_eagerly
+        elif (module, code.co_name) == private.STATIC_VALUE:
+            self.special[id(code)] = self._require_no_check
         elif (module, code.co_name) == private.OP_CREATION:
             self.special[id(code)] = self._count_op
         elif module == private.TENSOR_ARRAYS and code.co_name in _WRITES_ARRAY:
@@ -255,6 +257,12 @@ class Packages:
 
         return follow
 
+    def _require_no_check(self, frame: FrameType) -> None:
+        if self.is_running and self._recording.graph.is_eager:
+            tensor = frame.f_locals[frame.f_code.co_varnames[0]]
+            if static_values.decides_an_error(frame) and _is_computed(tensor):
+                raise GraphBreak("a package checks the value of a tensor")
+
     def _require_result_used(self, frame: FrameType) -> None:
         """Eagerly a write changes the TensorArray itself, and in a graph it gives a new one."""
         caller = frame.f_back
@@ -329,6 +337,10 @@ class Packages:
                 guards.require(f"not {count}({source})")
         classes = [it for it in self.reach.classes if origin.is_package(origin.namespace_of(it))]
         library_code.watch_foreign(self.reach.namespaces.values(), classes)
+
+
+def _is_computed(value: Any) -> bool:
+    return tf.is_symbolic_tensor(value) and tf.get_static_value(value) is None
 
 
 def _is_missing_attribute(error: BaseException) -> bool:
