@@ -103,3 +103,60 @@ def test_an_error_names_the_layers_of_the_model_that_raised_it(compiled):
         with pytest.raises(tf.errors.InvalidArgumentError, match="table_73") as raised:
             fitted("table_73", [0, 1, 2, 9])
     assert "table_71" not in str(raised.value)
+
+
+@pytest.mark.parametrize("patched", [(False, True), (True, False), (True, True)])
+def test_a_replaced_library_function_is_called_for_each_model(compiled, monkeypatch, patched):
+    calls, stock = [], keras.src.ops.matmul
+
+    def doubled(*operands):
+        calls.append(0)
+        return 2 * stock(*operands)
+
+    def predictions():
+        for is_patched in patched:
+            model, count = build(1), len(calls)
+            monkeypatch.setattr(keras.src.ops, "matmul", doubled if is_patched else stock)
+            yield model.predict(ROWS[:8], verbose=0)
+            assert (len(calls) > count) == is_patched
+
+    expected = [*predictions()]
+    with compiled():
+        np.testing.assert_allclose([*predictions()], expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_short_last_batch_is_not_traced_again(compiled):
+    expected = results(build(4, mean=0.25))
+    with compiled():
+        assert_same(results(model := build(4, mean=0.25)), expected)
+    assert trace_count(model) == 3
+
+
+OPTIMIZERS = {
+    "Adam": {"amsgrad": True, "learning_rate": keras.optimizers.schedules.CosineDecay(0.01, 20)},
+    "Adafactor": {"learning_rate": 0.01},
+    "Nadam": {"use_ema": True},
+    "SGD": {"momentum": 0.5},
+    "Muon": {"exclude_layers": ["second"]},
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_update_is_traced_once_for_variables_of_one_shape(compiled, name):
+    def fitted():
+        keras.utils.set_random_seed(0)
+        dense = [layers.Dense(4, "tanh", name=it) for it in ("first", "second", "third")]
+        model = keras.Sequential([keras.Input((4,)), *dense])
+        model.compile(getattr(keras.optimizers, name)(**OPTIMIZERS[name]), "mse")
+        return model, [model.fit(ROWS[:64], ROWS[:64], 8, 2, 0).history["loss"], *model.weights]
+
+    if not hasattr(keras.optimizers, name):
+        pytest.skip("this Keras is older")
+    expected = fitted()[1]
+    with compiled():
+        model, got = fitted()
+    assert_same((got, ()), (expected, ()))
+    [step] = model.train_function._by_trace.values()
+    calls = [op for op in step.direct.concrete.graph.get_operations() if op.type.endswith("Call")]
+    counts = len(calls), len({op.get_attr("f").name for op in calls})
+    assert counts in ([(0, 0), (6, 3)] if name == "Muon" else [(6, 2)])  # Some go by its name.

@@ -205,3 +205,19 @@ def test_a_new_variable_reuses_the_trace_unless_it_is_another_name_for_an_old_on
             seen.append([p.numpy(), w.numpy()])
     """
     agree(script, least=25)
+
+
+def test_a_warning_is_shown_as_often_as_on_stock(agree):
+    script = """
+    import warnings
+    given = keras.Input([3], name="a")
+    model = keras.Model({"a": given}, tf.keras.layers.Dense(2)(given))
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("ignore")
+        for i in range(20):
+            if i == 12:
+                warnings.simplefilter("always", UserWarning)
+            y = tf.sin(model({"a": x, "b": x}))
+    seen += [y, len(shown)]
+    """
+    assert agree(script, least=6).seen[1] >= 8

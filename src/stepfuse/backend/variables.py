@@ -31,7 +31,7 @@ def dtype_of(handle: tf.Tensor) -> int:
     return private.handle_data(handle).shape_and_type[0].dtype
 
 
-def _values_of(handles: Tensors) -> list[Tensor]:
+def values_of(handles: Tensors) -> list[Tensor]:
     """In one op, if they share a device. Nothing is copied until a variable is written."""
     if len(devices := {handle.device for handle in handles}) != 1:
         return [*map(value_of, handles)]
@@ -42,7 +42,7 @@ def _values_of(handles: Tensors) -> list[Tensor]:
 @contextlib.contextmanager
 def undone_on_error(handles: Tensors) -> Iterator[None]:
     """If TensorFlow raises in the block, these variables get back the values that they had."""
-    before = _values_of(handles)
+    before = values_of(handles)
     try:
         yield
     except tf.errors.OpError:

@@ -148,6 +148,8 @@ PATCHES = {
         keras:utils.FeatureSpace.adapt keras.adapting:in_large_batches
         keras:layers.Normalization.adapt keras.adapting:with_arrays
         KerasVariable.assign keras.keras3:assigning_arrays
+        KerasLayer.get_weights keras.keras3:getting_at_once
+        KerasOptimizer.update_step+ keras.updates:once_for_each_shape
         KerasOptimizer._backend_apply_gradients keras.creation_trace:skipping_update
     """,
     "tf_keras": _for_keras("tf_keras", "Keras2Model", "keras2")

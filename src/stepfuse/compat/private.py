@@ -155,7 +155,8 @@ _KERAS = {
     "KerasModel": f"keras:Model {_MODEL} stop_evaluating stop_predicting steps_per_execution"
     " _compile_loss? _compile_metrics? _functional? _outputs_struct?",
     "KerasLayer": "keras.layers:Layer _losses _loss_ids",
-    "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate",
+    "KerasOptimizer": "keras.optimizers:Optimizer _learning_rate _get_variable_index(...)"
+    " optimized_variables:_trainable_variables",
     "KerasTensor": "keras:KerasTensor _keras_history?",
     "KerasVariable": "keras:Variable _value",
     "IndexLookup": "keras.src.layers.preprocessing.index_lookup:IndexLookup",
@@ -209,6 +210,10 @@ KERAS_BOOKKEEPING = re.compile(
 SUBMETRICS, KERAS_PARTS = ("metrics", "_metrics"), ("_layers", "_metrics", "_variables")
 KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights")
 # Modules and functions, as they appear in a stack.
+OPTIMIZERS = "keras.src.optimizers."
+LAYER_CODE = re.compile(  # The modules whose functions Keras's steps call.
+    r"keras\.(?!src\.(applications|datasets|legacy)\b)|tensorflow$|tensorflow\._api\.v2\.(?!compat)"
+)
 KERAS_SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
 VARIABLE_OPS = f"{_OPS}.gen_resource_variable_ops"
 TENSOR_ARRAYS, SHOULD_USE = f"{_OPS}.tensor_array_ops", "tensorflow.python.util.tf_should_use"
@@ -223,6 +228,8 @@ TRACKING_PREFIX = ("_self_unconditional", "_self_name_based", "_self_saveable")
 FUNCTION_CALL = (f"{_FUNCTIONS}.polymorphic_function", "__call__")
 SEED_REQUEST = (f"{_FRAMEWORK}.random_seed", "get_seed")
 EFFECTS = {
+    ("warnings", "_showwarnmsg"): "a warning is shown",
+    ("_py_warnings", "_showwarnmsg"): "a warning is shown",
     ("tensorflow.python.platform.tf_logging", "error"): "TensorFlow logs an error",
     ("keras.src.utils.naming", "auto_name"): "a Keras object is created",
     ("tf_keras.src.backend", "unique_object_name"): "a Keras object is created",

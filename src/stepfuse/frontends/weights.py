@@ -31,6 +31,17 @@ def reading_directly(stock: Method) -> Method:
     return numpy
 
 
+def arrays_of(held: list[Any]) -> list[Any] | None:
+    """The values of all these variables, read by one op. None unless they are plain ones."""
+    if held and _is_plain(*held):
+        with contextlib.suppress(Exception):
+            values = variables.values_of([variable.handle for variable in held])
+            for variable in held if private.record.could_possibly_record() else ():
+                private.variable_accessed(variable)
+            return [value.numpy() for value in values]
+    return None
+
+
 def assigned(variable: tf.Variable, array: Any) -> Any:
     """Assigns an array of floats that has the variable's shape, and returns it as a tensor.
 
@@ -42,10 +53,11 @@ def assigned(variable: tf.Variable, array: Any) -> Any:
         return None
     value = snapshot(array, variable.dtype.as_numpy_dtype)
     variables.assign(variable.handle, value)
-    private.variable_accessed(variable)
+    if private.record.could_possibly_record():
+        private.variable_accessed(variable)
     return value
 
 
-def _is_plain(variable: tf.Variable) -> bool:
-    is_resource = type(variable) is private.ResourceVariable
+def _is_plain(*given: Any) -> bool:
+    is_resource = {*map(type, given)} == {private.ResourceVariable}
     return settings.enabled and is_resource and bool(ambient.current())

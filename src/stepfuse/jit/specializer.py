@@ -149,7 +149,7 @@ class Specializer:
                 return
             variant.compilation = compilation
             share = loader.share_of_cost(compilation)
-            is_first_call = self._target is None and len(self._variants) == 1
+            is_first_call = self._target is None and len(self._variants) == self.binary_count + 1
             is_for_xla = bool(ops.gpu()) and uses_xla(self.function)
             spared = policy.preparation(len(export.origins), is_for_xla) if is_first_call else 0.0
             variant.threshold = policy.calls_to_break_even(compilation, self.saving, spared, share)

@@ -29,23 +29,28 @@ def concrete_function(function: Any, spec: Any) -> Any:
 
 def skipping_update(stock: Method) -> Method:
     def apply_gradients(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_in_creation_trace() and _runs_only_keras(self):
+        if _is_in_creation_trace() and runs_only_keras(self):
             return None
         return stock(self, *args, **kwargs)
 
     return apply_gradients
 
 
-def _is_in_creation_trace() -> bool:
+def is_in_step() -> bool:
+    """Whether the current graph is that of a model's step, and not of a function inside it."""
     if (function := _tracing.get()) is None or tf.executing_eagerly():
         return False
-    is_first = private.no_variable_creation_config(function) is None
-    # A nested function's trace is kept, so it must be the function's own graph.
-    is_own = getattr(tf.compat.v1.get_default_graph(), "name", None) == function.__name__
-    return is_first and is_own and bool(private.created_variables(function))
+    return getattr(tf.compat.v1.get_default_graph(), "name", None) == function.__name__
 
 
-def _runs_only_keras(optimizer: Any) -> bool:
+def _is_in_creation_trace() -> bool:
+    """A nested function's trace is kept."""
+    function = _tracing.get()
+    is_first = is_in_step() and private.no_variable_creation_config(function) is None
+    return is_first and bool(private.created_variables(function))
+
+
+def runs_only_keras(optimizer: Any) -> bool:
     """Keras 3's optimizers and schedules change no Python state as they are traced."""
     replaced = [name for name, value in vars(optimizer).items() if inspect.isroutine(value)]
     kinds = type(optimizer), type(private.learning_rate(optimizer))

@@ -38,6 +38,7 @@ class StepFunction:
         self.mode = mode
         self.dispatch_cache: dict[Hashable, Any] = {}
         self._by_shapes: dict[tuple[str, Shapes], Step] = {}
+        self._general: set[tuple[str, Shapes]] = set()  # Declared shapes that serve any batch.
         self._by_trace: dict[Any, Step] = {}
         self._metrics: Metrics | None = None
         self._expected = 0
@@ -153,8 +154,19 @@ class StepFunction:
     def _step(self, feed: Feed, shapes: Shapes) -> Step:
         key = feed.layout, feed.declared_shapes if self.traces_declared_shapes else shapes
         if (step := self._by_shapes.get(key)) is None:
-            step = self._by_shapes[key] = self.step_for(feed.spec(key[1]), key)
+            general = feed.layout, feed.declared_shapes
+            is_covered = key != general and (
+                general in self._general or self.serves_any_batch(feed)
+            )
+            if is_covered:
+                self._general.add(general)
+                step = self._step(feed, feed.declared_shapes)
+            step = self._by_shapes[key] = step or self.step_for(feed.spec(key[1]), key)
         return step
+
+    def serves_any_batch(self, _feed: Feed) -> bool:
+        """Whether the trace for the feed's declared shapes may stand for those of its batches."""
+        return False
 
     def step_for(self, spec: Any, _key: Hashable) -> Step:
         concrete = self.trace(spec)

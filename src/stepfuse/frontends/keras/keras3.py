@@ -12,6 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from stepfuse.backend import ops
 from stepfuse.backend.tensors import is_plain, snapshot
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
@@ -25,12 +26,14 @@ from stepfuse.frontends.keras import (
     prebuilding,
     sharing,
     slices,
+    updates,
 )
 from stepfuse.frontends.keras.dialect import Dialect
 from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
 from stepfuse.frontends.keras.step import Step
+from stepfuse.frontends.keras.structure import Structure
 
 
 @functools.cache
@@ -67,6 +70,16 @@ class _Keras3Function(StepFunction):
     dialect = DIALECT
     _one_step: Any  # The tf.function.
 
+    def serves_any_batch(self, feed: Feed) -> bool:
+        """Keras traces again for a short batch, which only the script's own code could notice."""
+        later_axes = (shapes[1:] for shapes in feed.declared_shapes if type(shapes) is tuple)
+        is_batch = sum(None not in axes for axes in later_axes) == len(feed.declared_shapes)
+        has_two_sizes = type(feed) is DatasetFeed or (type(feed) is ArrayFeed and feed.full_batches)
+        if not (is_batch and has_two_sizes and prebuilding.is_a_graph(self.model)) or ops.gpu():
+            return False
+        takes_any = all(tensor.shape[:1] == (None,) for tensor in self.model.inputs)
+        return takes_any and Structure(self.model).is_trusted
+
     def step_for(self, spec: Any, key: Hashable) -> Step:
         """An equal model's, unless this one has a trace already, which stock would go on using."""
 
@@ -94,7 +107,8 @@ class UpdateFunction(_Keras3Function):
         self.fetches_blindly = in_graph and model.steps_per_execution == 1
 
     def trace(self, spec: Any) -> Any:
-        return creation_trace.concrete_function(self._one_step, spec)
+        with updates.remembering():
+            return creation_trace.concrete_function(self._one_step, spec)
 
     def __call__(self, iterator: Any) -> Any:
         if isinstance(iterator, Feed):
@@ -226,6 +240,14 @@ def assigning_arrays(stock: Method) -> Method:
         return stock(self, value) if tensor is None else tensor
 
     return assign
+
+
+def getting_at_once(stock: Method) -> Method:
+    def get_weights(self: Any) -> Any:
+        held = [private.value(it) if type(it) is keras.Variable else None for it in self.weights]
+        return weights.arrays_of(held) or stock(self)
+
+    return get_weights
 
 
 def reading_slices(stock: Method) -> Method:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from stepfuse.backend import ops
 from stepfuse.compat import private
+from stepfuse.frontends.keras.library_functions import LibraryFunctions
 from stepfuse.frontends.keras.step import Step
 from stepfuse.frontends.keras.structure import Structure
 from stepfuse.jit import policy
@@ -22,6 +23,7 @@ class _Shared:
     step: Step
     handles: list[Any]  # Of the model that it was traced for.
     size: int  # Of their variables, in elements.
+    functions: LibraryFunctions  # As it was traced.
 
 
 _shared: dict[Any, _Shared] = {}  # Least recently used first.
@@ -36,16 +38,22 @@ def step_for(model: Any, call: Any, trace: Callable[[], tuple[Step, bool]]) -> S
     if not (structure.is_trusted and structure.is_exact):
         return trace()[0]
     key = structure.key, call, tuple(sorted(tf.config.optimizer.get_experimental_options().items()))
-    if shared := _shared.pop(key, None):
+    shared = _shared.pop(key, None)
+    if shared and shared.functions.are_current() and shared.functions.are_the_libraries_own:
         _shared[key] = shared
         handles = dict(zip(map(id, shared.handles), structure.handles, strict=True))
         return shared.step.rebound(handles, partial(_own_error, trace, structure.variables))
     step, is_new = trace()
     if is_new and _is_shareable(step, structure.handles):
         step.direct.concrete.graph.variables = []  # A call in a graph would want them alive.
-        _shared[key] = _Shared(step, structure.handles, size)
+        _shared[key] = _Shared(step, structure.handles, size, _current_functions())
         _trim()
     return step
+
+
+def _current_functions() -> LibraryFunctions:
+    latest = [shared.functions for shared in _shared.values()][-1:]
+    return latest[0] if latest and latest[0].are_current() else LibraryFunctions()
 
 
 def _own_error(

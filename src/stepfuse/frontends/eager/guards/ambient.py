@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ _KERAS_2_STATE = private.module_name("keras2_calls")
 _KERAS_SCOPES = (
     "stateless_scope", "symbolic_scope", "autocast_scope", "distribution", "remat_scope_stack",
 )  # fmt: skip
+_LOUD, _USUAL = ("always", "error"), (Warning, UserWarning, RuntimeWarning)
 _FIRST_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _GLOBAL_STEP = tf.compat.v1.GraphKeys.GLOBAL_STEP
 _default_graph = private.framework_ops.get_default_graph
@@ -23,6 +25,11 @@ _default_graph = private.framework_ops.get_default_graph
 _monitoring = getattr(sys, "monitoring", None)
 _debugger = _monitoring and functools.partial(_monitoring.get_tool, _monitoring.DEBUGGER_ID)
 _is_taped = private.record.could_possibly_record
+
+
+def repeats_warnings() -> bool:
+    """Whether the latest filter shows or raises a library's warning every time."""
+    return any(it[0] in _LOUD and it[2] in _USUAL for it in warnings.filters[:1])
 
 
 def current() -> tuple[Any, ...] | None:

@@ -364,6 +364,10 @@ def _guard_surroundings(recording: Recording) -> None:
         for name in sorted(recording.library.names.intersection(namespace)):
             if name.isupper():
                 guards.require_identical(f"{guards.constant(namespace)}[{name!r}]", namespace[name])
+    if "warn" in library.names:
+        guards.require(
+            f"{guards.constant(ambient.repeats_warnings)}() is {ambient.repeats_warnings()}"
+        )
     if "global_seed_generator" in watch.functions:
         source = f"{guards.constant(ambient.keras_state)}().get('global_seed_generator')"
         guards.require_identical(source, ambient.keras_state().get("global_seed_generator"))
