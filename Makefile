@@ -78,7 +78,7 @@ test-on-%: version = $(word $1,$(subst -, ,$*))
 test-on-%:
 	micromamba create --quiet --yes --prefix $(abspath build-matrix/$*) --channel conda-forge \
 	    python=$(call version,1) pip
-	build-matrix/$*/bin/python $(INSTALL) ".[cpu]" pytest ipython \
+	build-matrix/$*/bin/python $(INSTALL) ".[cpu]" pytest \
 	    "tensorflow-cpu==$(call version,2).*" "keras==$(call version,3).*"
 	build-matrix/$*/bin/python -m pytest --quiet -o pythonpath=tests $(MATRIX_TESTS)
 

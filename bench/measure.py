@@ -34,6 +34,7 @@ class Result:
     compile_s: float = 0.0
     native_calls: int = 0
     findings: list[Finding] = field(default_factory=list)
+    promised_s: float = 0.0  # What `why` says that `run` would save.
 
     @property
     def further_epoch_s(self) -> float:
@@ -82,10 +83,11 @@ class Measurement:
                 pair["cold"] = run_once(command, folder, fused=True)
                 if row.has_warm_target or "warm" in forms:
                     pair["warm"] = run_once(command, folder, fused=True)
-            if "why" in forms and row.diagnosis:
+            if "promise" in forms or ("why" in forms and row.diagnosis):
                 pair["why"] = _watch(command, folder)
-                if row.diagnosis.fix and (finding := row.diagnosis.among(pair["why"].findings)):
-                    pair["fixed"] = run_edited(command, [row.diagnosis.edit_for(finding)])
+            known = row.diagnosis if "why" in forms else None
+            if known and known.fix and (finding := known.among(pair["why"].findings)):
+                pair["fixed"] = run_edited(command, [known.edit_for(finding)])
         for peer, command in row.peers().items():
             if peer in forms and (peer in row.peer_targets or not self.pairs):
                 self._add_peer(pair, peer, command)
@@ -163,7 +165,8 @@ def run_edited(command: list[str], edits: Iterable[tuple[str, str]], fused: bool
 def _watch(command: list[str], folder: Path) -> Result:
     report = folder / "why.json"
     ran = python("-m", "stepfuse", "why", "--json", report, *command)
-    return _result(*ran, findings=json.loads(report.read_text())["findings"])
+    content = json.loads(report.read_text())
+    return _result(*ran, findings=content["findings"], promised_s=content["stepfuse_run_seconds"])
 
 
 def _result(output: str, wall_s: float, **reported: Any) -> Result:

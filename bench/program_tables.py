@@ -87,3 +87,19 @@ def _speed_ups(comparisons: list[Comparison]) -> Line:
         for heading, figure in SPEED_UPS.items()
         if (ratios := [each.speed_up(figure) for each in comparisons if each.has(figure)])
     }
+
+
+def print_promises(measurements: list[Measurement]) -> None:
+    lines = []
+    for measurement in measurements:
+        saved = measurement.median("stock") - measurement.median("cold")
+        first = measurement.pairs[0]["why"].findings[:1]
+        lines.append(
+            {
+                "program": f"`{measurement.row.name}`",
+                "first finding": "".join(f"{it['kind']}, line {it['line']}" for it in first),
+                "promised, s": f"{measurement.median('why', 'promised_s'):.1f}",
+                "saved, s": f"{saved:.1f}",
+            }
+        )
+    print_table(lines)

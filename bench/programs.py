@@ -25,9 +25,11 @@ def main() -> int:
     if options.list:
         print(*(program.name for program in programs), sep="\n")
         return 0
-    forms = ["run", *["warm"] * options.warm, *["jax"] * options.jax]
+    forms = ["run", *["warm"] * options.warm, *["jax"] * options.jax, *["promise"] * options.why]
     measurements, problems = measure(programs, options.pairs, forms)
     program_tables.print_all(measurements)
+    if options.why:
+        program_tables.print_promises(measurements)
     print("\n- ".join(["Wrong:", *problems]) if problems else "All values agree.")
     return int(bool(problems))
 
@@ -39,6 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--folder", type=Path, action="append", help="run its scripts instead; may be repeated")
     add("--pairs", type=int, default=1, help="alternating runs; the median counts")
     add("--warm", action="store_true", help="run again from the cache that the first run left")
+    add("--why", action="store_true", help="hold what `stepfuse why` promises against the saving")
     add("--no-jax", dest="jax", action="store_false", help="leave out Keras on JAX")
     add("--tolerance", type=float, default=PROGRAM_TOLERANCE, help="relative, on the values")
     add("--list", action="store_true", help="print the programs' names, and stop")

@@ -46,7 +46,8 @@ def test_module_runs_as_under_python(python, stepfuse_run, tmp_path):
     (tmp_path / "module.py").write_text(FACTS.format(ending="sys.exit(3)"))
     stock, ours = python("-m", "module", "-x"), stepfuse_run("-m", "module", "-x")
     assert (ours.stdout, ours.returncode) == (stock.stdout, 3)
-    assert ours.report == {"native_calls": 0, "compile_s": 0, "declined": []}
+    assert ours.report.pop("seconds")["native"] == 0
+    assert ours.report == {"native_calls": 0, "compile_s": 0, "declined": [], "costs": []}
 
 
 def test_missing_script(stepfuse_run):
@@ -222,3 +223,34 @@ def test_declarations_match_tensorflow_headers(tmp_path):
     words = [*toolchain.command(), "-fsyntax-only", *folders, source]
     checked = subprocess.run(words, capture_output=True, text=True, check=False)
     assert checked.returncode == 0, checked.stderr
+
+
+def test_the_runs_own_time_is_accounted_for(stepfuse_run, tmp_path, empty_cache):
+    text = """import time, keras, numpy as np, tensorflow as tf
+model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(np.ones((4000, 3)), np.ones(4000), 2, verbose=0)
+time.sleep(0.5)
+end, x = time.monotonic() + 0.5, tf.ones(3)
+while time.monotonic() < end:
+    x = tf.sin(x) * x.numpy()[0]
+"""
+    (tmp_path / "train.py").write_text(text)
+    ended = stepfuse_run("--explain", "train.py")
+    seconds, costs = ended.report["seconds"], ended.report["costs"]
+    assert set(seconds) > {
+        "native",
+        "tensorflow",
+        "eager",
+        "tracing",
+        "compiling",
+        "input",
+        "python",
+    }
+    assert min(seconds["tracing"], seconds["compiling"]) > 0
+    by_place = {(cost["kind"], cost["line"]): cost for cost in costs}
+    assert by_place["python", 5]["seconds"] == pytest.approx(0.5, abs=0.2)
+    assert "has to run as Python" in by_place["eager", 8]["reason"]
+    assert "train.py:4: compiled" in ended.stderr
+    assert "s eager: this statement has to run as Python" in ended.stderr
+    assert all(decline["line"] for decline in ended.report["declined"])

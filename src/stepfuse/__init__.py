@@ -22,7 +22,7 @@ def enable() -> None:
 
 def disable() -> None:
     """Leave everything to TensorFlow from now on."""
-    settings.enabled = False
+    settings.enabled = settings.rehearses = False
 
 
 # Finalizers run later still, when nothing can be imported and a new thread would never start.
@@ -41,7 +41,10 @@ def disabled() -> Iterator[None]:
 
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext stepfuse`."""
+    from stepfuse.cli import magic
+
     enable()
+    magic.register(shell)
     loading.instrument_cells(shell)
 
 

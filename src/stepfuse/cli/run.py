@@ -10,6 +10,7 @@ from pathlib import Path
 import stepfuse
 from stepfuse.cli import script
 from stepfuse.diagnostics import explain, report
+from stepfuse.diagnostics.accounts import Accounts
 from stepfuse.settings import settings
 
 
@@ -40,19 +41,23 @@ def main(options: argparse.Namespace) -> int:
     settings.always, settings.device = options.always, options.device
     settings.verify, settings.explain = options.verify, options.explain
     stepfuse.enable()
+    accounts = Accounts() if options.explain or report_path else None
+    if accounts:
+        accounts.sampler.start()
     # The script's threads and exit handlers may go on training after its last line.
-    atexit.register(_conclude, os.getpid(), report_path)
+    atexit.register(_conclude, os.getpid(), report_path, accounts)
     return script.run(options)
 
 
-def _conclude(process: int, report_path: Path | None) -> None:
+def _conclude(process: int, report_path: Path | None, accounts: Accounts | None) -> None:
     if os.getpid() != process:
         return
-    report.finish()
-    if report_path:
-        _write_report(report_path)
-    if settings.explain:
-        explain.print_explanation()
+    if accounts:
+        times = accounts.close()
+        if report_path:
+            _write_report(report_path, times)
+        if settings.explain:
+            explain.print_explanation(times)
     if settings.verify:
         explain.print_verdicts()
 
@@ -64,8 +69,8 @@ def _has_gpu() -> bool:
     return probed.returncode == 0
 
 
-def _write_report(path: Path) -> None:
+def _write_report(path: Path, times: report.Times) -> None:
     try:
-        report.write(path)
+        report.write(path, times)
     except OSError as error:
         report.warn(f"cannot write the report: {error}")

@@ -28,10 +28,18 @@ def run(options: argparse.Namespace) -> int:
     if not options.module and not os.access(target, os.R_OK):
         report.warn(f"cannot open {target}")
         return 2
+    if is_notebook := not options.module and target.lower().endswith(".ipynb"):
+        from stepfuse.cli import notebook  # Here, so that no script pays for the imports.
+
+        if (cells := notebook.read(Path(target))) is None:
+            return 2
     sys.argv[:] = words
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:
+        if is_notebook:
+            _set_first_path(Path(target).resolve().parent)
+            return notebook.run(Path(target).absolute(), cells or [], main)
         if options.module:
             sys.argv[0], settings.main_module = "-m", target
             _set_first_path(Path.cwd())

@@ -5,10 +5,8 @@ import os
 import shlex
 import sys
 
-from stepfuse.backend import toolchain
 from stepfuse.cli import script
 from stepfuse.diagnostics import report
-from stepfuse.startup import versions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,17 +24,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     # Here, so that no other command pays for the imports.
-    from stepfuse.diagnostics.why.publish import publish
+    from stepfuse.diagnostics.why.publish import diagnose, publish
     from stepfuse.diagnostics.why.watch import Watch
 
     watch, process, our_main = Watch(), os.getpid(), sys.modules["__main__"]
-    was_off = versions.is_switched_off()
 
     def finish() -> None:
         watch.stop()
         if sys.modules["__main__"] is not our_main:  # The script was found, and began.
-            publish(shlex.join(options.script), watch.record, options.json, options.html)
-            if cause := "STEPFUSE=off is set" if was_off else _why_run_is_off():
+            diagnosis = diagnose(shlex.join(options.script), watch.record)
+            publish(diagnosis, options.json, options.html)
+            if cause := watch.record.run_is_off:
                 report.warn(f"`stepfuse run` would speed up nothing here: {cause}")
 
     def abandon() -> None:
@@ -52,16 +50,6 @@ def main(options: argparse.Namespace) -> int:
     finally:
         if os.getpid() == process:  # Not in a child that the script forked.
             finish()
-
-
-def _why_run_is_off() -> str | None:
-    if (tensorflow := sys.modules.get("tensorflow")) is None:
-        return None
-    try:
-        toolchain.command()
-    except toolchain.ToolchainError as error:
-        return str(error)
-    return versions.problem(tensorflow)
 
 
 def _positive_number(text: str) -> float:

@@ -192,6 +192,7 @@ PATCHES = {
         tracing_compilation._create_concrete_function trace
         DatasetFunction.__init__ make_stage
         Dataset.__init__ make_dataset
+        Dataset.__iter__ iterate
         pywrap_profiler.ProfilerSession give_way
     """,
     "why keras": _for_why("keras"),

@@ -241,6 +241,10 @@ EFFECTS = {
 TRACING = ("func_graph_from_py_func", "_create_concrete_function", "_initialize")
 BUILDING = ("_functional_construction_call", "build_wrapper", "_maybe_build", "_symbolic_build")
 REGULARIZING = {"_get_regularization_losses", "_loss_for_variable"}
+RUNNING_A_GRAPH = ("call_function", "_call_tf_sessionrun")
+DATASET_FUNCTIONS = f"{_DATA}.structured_function"
+FUNCTION_MACHINERY = re.compile(rf"{_FUNCTIONS}|tensorflow.python.util|stepfuse|wrapt")
+RENDERS_TRACEBACK = "_render_traceback_"  # IPython asks an exception for this.
 CALLING = ("polymorphic_function.py", "_call")
 
 _ROWS = {name: row.split() for group in NAMES.values() for name, row in group.items()}

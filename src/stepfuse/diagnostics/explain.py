@@ -38,7 +38,7 @@ verdicts: list[Verdict] = []
 covered: set[str] = set()  # The keys of the programs that some verdict speaks for.
 
 
-def print_explanation() -> None:
+def print_explanation(times: report.Times) -> None:
     entries = [(each.location, _describe(each)) for each in compiled]
     entries += [(at, f"placed {name} {words}") for (name, at), words in placements.items()]
     for each in report.declined:
@@ -49,6 +49,10 @@ def print_explanation() -> None:
     _print(f"{calls:,} native calls; programs: {len(compiled)}, made in {seconds:.2f} s", entries)
     if not entries:
         report.warn("nothing ran often enough to pay for compiling; --always compiles regardless")
+    shares = ", ".join(f"{kind} {seconds:.2f}" for kind, seconds in times.seconds.items())
+    _print(f"{sum(times.seconds.values()):.2f} s: {shares}", [])
+    for cost in times.costs:
+        _print_entry((cost.file, cost.line), f"{cost.seconds:.2f} s {cost.kind}: {cost.reason}")
 
 
 def print_verdicts() -> None:
@@ -64,7 +68,7 @@ def print_verdicts() -> None:
 
 
 def words_for(location: Location) -> str:
-    return f"{location[0]}:{location[1]}" if location[0] else "(no line)"
+    return f"{location[0]}:{location[1]}" if location[0] else "the script"
 
 
 def _describe(program: Compiled) -> str:
@@ -83,4 +87,9 @@ def _outcome(verdict: Verdict) -> str:
 def _print(heading: str, entries: list[tuple[Location, str]]) -> None:
     print(f"stepfuse: {heading}", file=sys.stderr)
     for location, words in sorted(entries, key=lambda entry: (entry[0][0] or "", entry[0][1] or 0)):
-        print(f"  {words_for(location)}: {words}", file=sys.stderr)
+        _print_entry(location, words)
+
+
+def _print_entry(location: Location, words: str) -> None:
+    print(f"  {report.printable(words_for(location))}:", end="", file=sys.stderr)
+    print("", "\n".join(map(report.printable, words.split("\n"))), file=sys.stderr)

@@ -8,7 +8,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from stepfuse.diagnostics.lines import current_stack
 from stepfuse.diagnostics.reasons import Reason
 
 Location = tuple[str | None, int | None]  # A file and a line of the user's.
@@ -24,6 +26,26 @@ class Decline:
     line: int | None
     detail: str
 
+    @property
+    def sentence(self) -> str:
+        more = ": ".join(filter(None, (self.op, self.detail)))
+        return Reason[self.reason.upper()].value + (f" ({more})" if more else "")
+
+
+class Cost(NamedTuple):
+    """Time that one line has spent outside native code."""
+
+    kind: str
+    file: str
+    line: int
+    seconds: float
+    reason: str
+
+
+class Times(NamedTuple):
+    seconds: dict[str, float]  # By kind.
+    costs: list[Cost]  # The largest.
+
 
 @dataclass(slots=True)
 class Counters:
@@ -36,8 +58,7 @@ class Counters:
 
 
 counters = Counters()
-declined: dict[Decline, None] = {}  # A set that keeps its order.
-last_words: list[Callable[[], None]] = []  # They decline what only the whole run can show.
+declined: dict[Decline, Location] = {}  # Each with the line that was running.
 _warned: set[str] = set()
 
 
@@ -45,7 +66,13 @@ def decline(
     reason: Reason, location: Location = (None, None), detail: str = "", op: str | None = None
 ) -> None:
     """Record, once, that something stays with TensorFlow."""
-    declined[Decline(reason.name.lower(), op, *location, detail)] = None
+    here = running_line()
+    declined[Decline(reason.name.lower(), op, *(location if location[0] else here), detail)] = here
+
+
+def running_line() -> Location:
+    """It stands for code that holds no line of the user's, such as a step of built-in layers."""
+    return next(iter(current_stack()), (None, None))
 
 
 def fault(error: Exception) -> None:
@@ -77,20 +104,21 @@ def warn(message: str) -> None:
     """Print one line on stderr, once."""
     if message not in _warned:
         _warned.add(message)
-        print("stepfuse:", *message.split(), file=sys.stderr)
+        print("stepfuse:", printable(" ".join(message.split())), file=sys.stderr)
 
 
-def finish() -> None:
-    """Call this when the script has ended."""
-    while last_words:
-        last_words.pop()()
+def printable(text: str) -> str:
+    """Escape codes, and the bytes of a name that is not UTF-8, are spelled out."""
+    return "".join(it if it.isprintable() or it == "\t" else ascii(it)[1:-1] for it in text)
 
 
-def write(path: Path) -> None:
+def write(path: Path, times: Times) -> None:
     """Write the JSON of `stepfuse run --report`."""
     content = {
         "native_calls": counters.native_calls,
         "compile_s": counters.compile_s,
         "declined": [asdict(entry) for entry in list(declined)],
+        "seconds": times.seconds,
+        "costs": [cost._asdict() for cost in times.costs],
     }
     path.write_text(json.dumps(content, indent=2) + "\n")

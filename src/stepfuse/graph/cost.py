@@ -1,5 +1,6 @@
 """Counts the ops that TensorFlow would dispatch in one call, and their arithmetic."""
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -53,6 +54,16 @@ class OpCounter:
         if "body" in node.callees:
             return self.iterations(node) * (plumbing + sum(counts))
         return plumbing + sum(counts) / max(len(counts), 1)
+
+
+def inlined_size(function: Function) -> int:
+    """In nodes, with a copy of each callee for each call, as TensorFlow optimizes it."""
+
+    @functools.cache
+    def size(inner: Function) -> int:
+        return sum(1 + sum(map(size, node.functions())) for node in inner.nodes)
+
+    return size(function)
 
 
 def _scalar_integer(node: Node) -> int:

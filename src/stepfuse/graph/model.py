@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.diagnostics.report import Location
+from stepfuse.diagnostics.report import Location, running_line
 from stepfuse.user_code import is_user_file
 
 ARGUMENT = "_Argument"
@@ -109,8 +109,8 @@ class Function:
         return re.sub(r"^__(inference|forward)_|_\d+$", "", self.name)
 
     def location(self) -> Location:
-        """The user's first line in it."""
-        return next((at for at in map(Node.location, self.nodes) if at[0]), (None, None))
+        """The user's first line in it, or else the one that has called it."""
+        return next((at for at in map(Node.location, self.nodes) if at[0]), None) or running_line()
 
     @property
     def uses_xla(self) -> bool:

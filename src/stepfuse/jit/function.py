@@ -25,7 +25,7 @@ from stepfuse.graph.cost import USUAL_ITERATIONS, OpCounter
 from stepfuse.jit import policy, splitting
 from stepfuse.jit.partitioned import Partitioned
 from stepfuse.jit.rewrites import Role, chooses_implementations
-from stepfuse.jit.specializer import Specializer
+from stepfuse.jit.specializer import Specializer, Variant
 from stepfuse.jit.streams import SeededStreams
 from stepfuse.jit.whole import WholeGraph
 from stepfuse.settings import settings
@@ -120,6 +120,13 @@ class NativeFunction:
         with self._lock, report.catching_faults():
             self._whole = self._whole or self._new_whole(inputs)
             self._whole.start_early(inputs)
+
+    def lowered(self, inputs: Tensors) -> Variant | None:
+        """For `why`. None if it cannot run whole."""
+        with self._lock, report.catching_faults():
+            self._whole = self._whole or self._new_whole(inputs)
+            return self._whole.lowered(inputs)
+        return None
 
     def clearly_on_gpu(self, inputs: Tensors) -> Choice | None:
         """As `gpu_choice`, after judging a clear case. Of `inputs`, only the variables count."""

@@ -13,7 +13,8 @@ OP_SAVING = 1.5
 _SAVING_PER_OPERATION, _SAVING_PER_BYTE = 5e-6, 5e-5
 _REGION_COST = 30.0  # Of calling our op and its guard, inside a graph.
 _CALL_OUT_COST = 5.0  # Of running one of TensorFlow's kernels from native code.
-LEAST_BUILD_COST, _COST_PER_SOURCE_BYTE = 150_000.0, 5.0
+LEAST_BUILD_COST = 150_000.0  # Of a usual program, before it has been lowered.
+_COST_TO_START_CC, _COST_PER_SOURCE_BYTE = 70_000.0, 4.0
 PREPARATION_PER_NODE = 300.0  # TensorFlow optimizes a graph at its first call, unless we take it.
 _LEAST_XLA_COST, _XLA_COST_PER_NODE = 500_000.0, 5000.0  # Of compiling for a GPU.
 # Our huge matmuls take up to a tenth longer than oneDNN's, which fusing the rest must make up for.
@@ -122,6 +123,11 @@ def saving_of(compilation: core.Compilation, dispatch_saving: float) -> float:
     return saving + dispatch_saving - compilation.call_out_count * _CALL_OUT_COST
 
 
+def build_cost(compilation: core.Compilation) -> float:
+    side_by_side = min(compilation.part_count, core.processor().core_count)
+    return _COST_TO_START_CC + len(compilation.source) * _COST_PER_SOURCE_BYTE / side_by_side
+
+
 def calls_to_break_even(
     compilation: core.Compilation, dispatch_saving: float, spared: float, share: float
 ) -> float:
@@ -130,6 +136,4 @@ def calls_to_break_even(
     `spared` is what TensorFlow would spend once, before its first call.
     """
     saving = saving_of(compilation, dispatch_saving)
-    side_by_side = min(compilation.part_count, core.processor().core_count)
-    cost = LEAST_BUILD_COST + len(compilation.source) * _COST_PER_SOURCE_BYTE / side_by_side
-    return max(cost * share - spared, 0.0) / max(saving, 1.0)
+    return max(build_cost(compilation) * share - spared, 0.0) / max(saving, 1.0)

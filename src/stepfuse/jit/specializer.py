@@ -11,6 +11,7 @@ from stepfuse.devices.placement import uses_xla
 from stepfuse.diagnostics import explain, report
 from stepfuse.diagnostics.reasons import Declined, Reason
 from stepfuse.graph import signature as signatures
+from stepfuse.graph.cost import inlined_size
 from stepfuse.graph.export import Export
 from stepfuse.graph.model import Function
 from stepfuse.graph.signature import Signature
@@ -151,7 +152,8 @@ class Specializer:
             share = loader.share_of_cost(compilation)
             is_first_call = self._target is None and len(self._variants) == self.binary_count + 1
             is_for_xla = bool(ops.gpu()) and uses_xla(self.function)
-            spared = policy.preparation(len(export.origins), is_for_xla) if is_first_call else 0.0
+            size = inlined_size(self.function)
+            spared = policy.preparation(size, is_for_xla) if is_first_call else 0.0
             variant.threshold = policy.calls_to_break_even(compilation, self.saving, spared, share)
 
     def _settle(self, variant: Variant, force: bool) -> None:

@@ -18,6 +18,7 @@ from stepfuse.graph.cost import least_operations
 from stepfuse.jit import policy
 from stepfuse.jit.specializer import Specializer, Variant
 from stepfuse.jit.streams import SeededStreams
+from stepfuse.settings import settings
 
 MOST_REMEMBERED_CALLS = 1024
 
@@ -77,11 +78,17 @@ class WholeGraph:
                 report.decline(self.decline.reason, location, self.decline.detail)
         return None
 
-    def start_early(self, inputs: Tensors) -> None:
-        if not (self._unsupported_ops or self.decline or ops.gpu()):
+    def lowered(self, inputs: Tensors) -> Variant | None:
+        """What the compiler makes of such a call, however hot it is. Nothing is built."""
+        if not (self._unsupported_ops or self.decline):
             with contextlib.suppress(Declined):
                 self._specializer.lowered(variant := self._variant_for(inputs), force=True)
-                self._specializer.start_early(variant)
+                return variant
+        return None
+
+    def start_early(self, inputs: Tensors) -> None:
+        if not (ops.gpu() or settings.rehearses) and (variant := self.lowered(inputs)):
+            self._specializer.start_early(variant)
 
     def note_false_failure(self, key: Any, is_hopeless: bool) -> None:
         """TensorFlow ran what the program refused. A variable may have changed its shape, so such

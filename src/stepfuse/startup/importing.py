@@ -32,11 +32,11 @@ class _Finder(PathFinder):
         cls, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         spec = super().find_spec(fullname, path, target)
-        if not (settings.enabled and spec and type(spec.loader) is SourceFileLoader):
+        if not (settings.looks_on and spec and type(spec.loader) is SourceFileLoader):
             return spec
         if is_user_file(spec.loader.path):
             spec.loader = InstrumentingLoader(fullname, spec.loader.path)
-        elif fullname in private.LIBRARIES and "tensorflow" not in sys.modules:
+        elif settings.enabled and fullname in private.LIBRARIES and "tensorflow" not in sys.modules:
             spec.loader = _PausingLoader(fullname, spec.loader.path)
         return spec
 

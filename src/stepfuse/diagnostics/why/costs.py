@@ -1,16 +1,18 @@
 """Turns the record into seconds: by what they were spent on, by line and by graph node."""
 
 import enum
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from stepfuse.diagnostics.lines import Line, outermost_loop
+from stepfuse.diagnostics.roles import Activity, Role
 from stepfuse.diagnostics.why.graphs import GraphIndex, Origin
-from stepfuse.diagnostics.why.lines import Line, outermost_loop
 from stepfuse.diagnostics.why.record import (
     EMPTY_KERNEL_S,
-    Activity,
     Function,
     Kernel,
+    Kernels,
     Record,
     Sample,
 )
@@ -31,10 +33,18 @@ class Use(enum.Enum):
     START_UP = "start-up"
 
 
+class Home(enum.Enum):
+    """The family of findings that a sample's time goes to."""
+
+    IMPORT, PER_CALL, CALLBACK, ADAPT, MODEL, RETRACE, TRACING = range(7)
+    INPUT, METRIC, STEP, LIBRARY_LOOP, EAGER, PYTHON, OTHER = range(7, 14)
+
+
 Shares = dict[Use, float]
 
 _USES = {
-    Activity.START_UP: Use.START_UP,
+    Activity.IMPORT: Use.START_UP,
+    Activity.MODEL: Use.START_UP,
     Activity.TRACING: Use.TRACING,
     Activity.DATASET: Use.DISPATCH,
     Activity.LIBRARY: Use.PYTHON,
@@ -63,14 +73,17 @@ class FunctionCost:
     seconds: float
     shares: Shares
     nodes: list[Node] = field(default_factory=list)
-    op_types: set[str] = field(default_factory=set)
     penalty_op_count: int = 0
     preparing_s: float = 0.0  # Tracing the graph and optimizing it.
 
 
 class Costs:
     def __init__(self, record: Record) -> None:
-        self.record = record
+        self.record, self.is_whole = record, not record.was_cut_short
+        self.home = functools.cache(_home)
+        self.by_home: dict[Home, list[Sample]] = {home: [] for home in Home}
+        for sample in record.samples:
+            self.by_home[self.home(sample)].append(sample)
         self._eager_shares = _eager_shares(record)
         sampled: dict[Function, float] = defaultdict(float)
         for sample, seconds in record.samples.items():
@@ -82,6 +95,7 @@ class Costs:
         }
         self.uses = self.split(list(record.samples))
         self.total_s = sum(self.uses.values())
+        self.work_s = self.total_s - self.seconds(self.by_home[Home.IMPORT])
         later_traces_s = sum(
             traces.later_s for traces in record.traces.values() if traces.is_repeated
         )
@@ -95,9 +109,7 @@ class Costs:
         for sample in samples:
             for use, share in self._shares(sample).items():
                 if use is Use.INPUT and sample.keras_calls and sample.keras_calls.on_arrays:
-                    use = (
-                        Use.DISPATCH
-                    )  # Keras only slices the arrays: there is no pipeline to mend.
+                    use = Use.DISPATCH  # Keras only slices the arrays: no pipeline is to mend.
                 uses[use] += share * self.record.samples[sample]
         return uses
 
@@ -115,7 +127,7 @@ class Costs:
                     lines[node.origin.line] += node.seconds
                     kept[function] -= node.seconds / cost.seconds
         for sample, seconds in self.record.samples.items():
-            if sample.stack and sample.activity is not Activity.START_UP:
+            if sample.stack and sample.activity is not Activity.IMPORT:
                 lines[sample.stack[0]] += seconds * (
                     kept[sample.function] if sample.function else 1
                 )
@@ -135,6 +147,38 @@ def dispatch_weight(kernel: Kernel) -> float:
 
 def arithmetic_weight(kernel: Kernel) -> float:
     return kernel.runs * max(0.0, kernel.seconds - EMPTY_KERNEL_S)
+
+
+def _home(sample: Sample) -> Home:
+    activity, calls = sample.activity, sample.keras_calls
+    if activity is Activity.IMPORT or not sample.stack:
+        return Home.IMPORT
+    if calls and calls.is_per_call:
+        return Home.PER_CALL
+    if sample.callback or sample.has(Role.ADAPT):
+        return Home.CALLBACK if sample.callback else Home.ADAPT
+    if activity is Activity.TRACING:
+        return Home.RETRACE if sample.traces and sample.traces.is_repeated else Home.TRACING
+    if activity in (Activity.MODEL, Activity.SCRIPT):
+        return Home.MODEL if activity is Activity.MODEL else Home.PYTHON
+    if sample.function or (sample.has(Role.FUNCTION) and not sample.has(Role.STEP)):
+        return Home.STEP
+    if activity is Activity.INPUT and not (calls and calls.on_arrays):
+        return Home.INPUT
+    return _eager_home(sample)
+
+
+def _eager_home(sample: Sample) -> Home:
+    if sample.keras_calls and sample.has(Role.STEP):
+        return Home.EAGER
+    if sample.has(Role.METRIC):
+        return Home.METRIC
+    if sample.keras_calls or sample.library_loop:
+        return Home.STEP if sample.keras_calls else Home.LIBRARY_LOOP
+    if outermost_loop(sample.stack):
+        return Home.EAGER
+    runs_ops = sample.activity is Activity.DISPATCH or sample.has(Role.LAYER)
+    return Home.LIBRARY_LOOP if runs_ops and sample.has(Role.PACKAGE) else Home.OTHER
 
 
 def _is_one_off(sample: Sample) -> bool:
@@ -157,31 +201,43 @@ def _function_cost(function: Function, seconds: float, record: Record) -> Functi
     cost = FunctionCost(seconds, shares | {Use.TRACING: set_up})
     cost.preparing_s = function.tracing_s + seconds * set_up
     profile = function.profile
-    if profile.kernels:
-        index = GraphIndex(profile.source.graph, record.layer_lines)
-        kernels = profile.kernels.values()
-        dispatch = sum(map(dispatch_weight, kernels)) + profile.calls * _CALL_S
+    named, calls = (profile.kernels, profile.calls) if profile.kernels else (_unseen(function), 1.0)
+    if named:
+        index = GraphIndex((profile.source or function.source).graph, record.layer_lines)
+        kernels = named.values()
+        dispatch = sum(map(dispatch_weight, kernels)) + calls * _CALL_S
         arithmetic = sum(map(arithmetic_weight, kernels)) or 1.0
-        cost.op_types, cost.penalty_op_count = index.op_types, index.penalty_op_count
+        cost.penalty_op_count = index.penalty_op_count
         cost.nodes = [
             Node(
                 kernel,
                 index.origin(name),
-                kernel.runs / profile.calls,
+                kernel.runs / calls,
                 seconds * shares[Use.DISPATCH] * dispatch_weight(kernel) / dispatch,
                 seconds * shares[Use.ARITHMETIC] * arithmetic_weight(kernel) / arithmetic,
             )
-            for name, kernel in profile.kernels.items()
+            for name, kernel in named.items()
         ]
     return cost
 
 
+def _unseen(function: Function) -> Kernels:
+    """For a function that no window has caught, the ops of its graph stand for its kernels."""
+    kernels, prospect = Kernels(), function.prospect
+    for name, runs in prospect.runs.items() if prospect and not prospect.uses_xla else ():
+        kernels.add(name, "", EMPTY_KERNEL_S)
+        kernels[name].runs = round(runs)
+    return kernels
+
+
 def _running_shares(function: Function) -> Shares:
-    profile = function.profile
-    if not profile.seconds:
-        return {Use.ARITHMETIC: 1.0}  # With no evidence, we blame nothing.
-    # Profiling slows a call, but not its arithmetic.
+    profile, prospect = function.profile, function.prospect
     call_s = max(0.0, function.total_s - function.set_up_s) / function.calls
+    if not profile.seconds:
+        ops = prospect.op_count if prospect and not prospect.uses_xla else 0
+        dispatch = min(1.0, (ops * EMPTY_KERNEL_S + _CALL_S) / (call_s or 1.0))
+        return {Use.DISPATCH: dispatch, Use.ARITHMETIC: 1 - dispatch}
+    # Profiling slows a call, but not its arithmetic.
     unwatched_s = min(profile.seconds, call_s * profile.calls) or profile.seconds
     waiting = profile.input_s / profile.seconds
     runs = sum(kernel.runs for kernel in profile.kernels.values())

@@ -1,13 +1,18 @@
 """What the reports show."""
 
 import json
+import re
 from dataclasses import dataclass
+from typing import Any
 
+from stepfuse.diagnostics.lines import Line
 from stepfuse.diagnostics.why import findings
-from stepfuse.diagnostics.why.costs import Costs, Use
-from stepfuse.diagnostics.why.findings.finding import Finding
-from stepfuse.diagnostics.why.lines import Line
-from stepfuse.diagnostics.why.record import Activity, Record
+from stepfuse.diagnostics.why.costs import Costs, Home, Use
+from stepfuse.diagnostics.why.findings.finding import Finding, duration, largest, own_line
+from stepfuse.diagnostics.why.forecast import Forecast
+from stepfuse.diagnostics.why.record import Record
+
+_LARGE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -16,22 +21,19 @@ class Diagnosis:
     uses: dict[Use, float]
     findings: list[Finding]
     lines: dict[Line, float]
-    note: str  # What to say when there is no finding.
+    saving_s: float  # By `stepfuse run`, in all.
+    note: str
 
     @classmethod
     def of(cls, command: str, record: Record) -> "Diagnosis":
         costs = Costs(record)
-        lines, found = costs.by_line(), findings.find(costs)
         if not record.used_tensorflow:
             note = "The script never used TensorFlow, so there is nothing to find."
-        elif found:
-            note = ""
-        else:
-            note = "No cost of TensorFlow's stands out."
-            if own := [each for each in record.samples if each.activity is Activity.SCRIPT]:
-                line = max(own, key=record.samples.__getitem__).stack[0]
-                note += f" The costliest line of the script's own Python is {line}."
-        return cls(command, costs.uses, found, lines, note)
+            return cls(command, costs.uses, [], costs.by_line(), 0.0, note)
+        forecast = Forecast(costs)
+        found = findings.find(costs, forecast)
+        note = _note(costs, forecast, bool(found))
+        return cls(command, costs.uses, found, costs.by_line(), forecast.total_s, note)
 
     @property
     def total_s(self) -> float:
@@ -42,19 +44,38 @@ class Diagnosis:
 
     def as_json(self) -> str:
         content = {
-            "findings": [
-                {
-                    "kind": finding.kind,
-                    "file": finding.line.file,
-                    "line": finding.line.number,
-                    "seconds": round(finding.seconds, 4),
-                    "measured": finding.is_measured,
-                    "evidence": finding.evidence,
-                    "advice": finding.advice,
-                    "stepfuse_run": finding.with_stepfuse,
-                }
-                for finding in self.findings
-            ],
+            "findings": [*map(_entry, self.findings)],
             "seconds": {use.name.lower(): round(each, 4) for use, each in self.uses.items()},
+            "stepfuse_run_seconds": round(self.saving_s, 4),
         }
         return json.dumps(content, indent=2) + "\n"
+
+
+def _note(costs: Costs, forecast: Forecast, has_findings: bool) -> str:
+    sentences = [] if has_findings else ["No one cost stands out."]
+    imports = [sample for sample in costs.by_home[Home.IMPORT] if sample.stack]
+    if (seconds := costs.seconds(imports)) > _LARGE_SHARE * costs.total_s:
+        sentences += [
+            f"Imports took {duration(seconds)}, most at {largest(costs, imports, own_line)}."
+        ]
+    if forecast.total_s:
+        sentences += [f"`stepfuse run` would save about {duration(forecast.total_s)} in all."]
+    else:
+        sentences += ["`stepfuse run` would not make this noticeably faster."]
+    return " ".join(sentences)
+
+
+def _entry(finding: Finding) -> dict[str, Any]:
+    in_notebook = re.fullmatch(r"(.*\.ipynb) cell (\d+)", finding.line.file)
+    place = {"file": in_notebook[1], "cell": int(in_notebook[2])} if in_notebook else {}
+    return {
+        "kind": finding.kind,
+        "file": finding.line.file,
+        "line": finding.line.number,
+        "seconds": round(finding.seconds, 4),
+        "measured": finding.is_measured,
+        "evidence": finding.evidence,
+        "advice": finding.advice,
+        "stepfuse_run": finding.with_stepfuse,
+        "stepfuse_run_seconds": round(finding.promised_s, 4),
+    } | place

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stepfuse.compat import private
-from stepfuse.diagnostics.why.lines import Line, is_user_source
+from stepfuse.diagnostics.lines import Line, is_user_source
 
 _LOOPS = {"While", "StatelessWhile"}
 _BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase"}

@@ -4,8 +4,9 @@ import linecache
 
 import jinja2
 
+from stepfuse.diagnostics.lines import Line, name_of
+from stepfuse.diagnostics.report import printable
 from stepfuse.diagnostics.why.diagnosis import Diagnosis
-from stepfuse.diagnostics.why.lines import Line
 
 
 def render(diagnosis: Diagnosis) -> str:
@@ -17,6 +18,7 @@ def render(diagnosis: Diagnosis) -> str:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
+        finalize=lambda value: printable(str(value)),
     )
     return environment.get_template("page.html").render(
         diagnosis=diagnosis,
@@ -24,4 +26,5 @@ def render(diagnosis: Diagnosis) -> str:
         sources={name: linecache.getlines(name) for name in names},
         hottest_s=max(diagnosis.lines.values(), default=0) or 1,
         Line=Line,
+        name_of=name_of,
     )

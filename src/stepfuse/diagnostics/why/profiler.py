@@ -4,6 +4,7 @@ import ctypes
 import tempfile
 import threading
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from stepfuse.compat import private
-from stepfuse.diagnostics import report
+from stepfuse.diagnostics.roles import Activity
 from stepfuse.diagnostics.why import window
-from stepfuse.diagnostics.why.record import Activity, Call, Function, Record
+from stepfuse.diagnostics.why.record import Call, Function, Record
 
 _EVENTS_PER_WINDOW = 15_000
 _SHORTEST_WINDOW_S, _LONGEST_EAGER_WINDOW_S, _LONGEST_WINDOW_S = 0.006, 0.1, 0.4
@@ -38,12 +39,24 @@ class _Pace:
         self.window_s = min(3 * self.window_s, enough_s, _LONGEST_WINDOW_S)
 
 
+class _TheirSession:
+    """One of the script's, in a form whose end we can see."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._session, name)
+
+
 class Profiler:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._ended = threading.Event()
         self._thread = threading.Thread(target=self._work, name="stepfuse-profiler", daemon=True)
         self._paces = defaultdict[Function | None, _Pace](_Pace)  # None stands for eager code.
+        self._theirs = weakref.WeakSet[_TheirSession]()  # TensorFlow drops one as it stops it.
+        self._profiling = threading.Lock()
 
     def start(self, tensorflow: Any) -> None:
         self._new_session = private.pywrap_profiler.ProfilerSession.__wrapped__
@@ -62,16 +75,18 @@ class Profiler:
 
     def give_way(self, wrapped: Callable[..., Any], _module: Any, args: Any, kwargs: Any) -> Any:
         """A process has one profiler, and the script's own use of it comes first."""
-        report.warn("the script uses TensorFlow's profiler, so single ops are no longer watched")
-        self.stop()
-        return wrapped(*args, **kwargs)
+        session = _TheirSession(wrapped(*args, **kwargs))
+        self._theirs.add(session)
+        with self._profiling:  # Our window ends first.
+            return session
 
     def _work(self) -> None:
         due = spent = 0.0
         while not self._ended.wait(_LEAST_REST_S):
             is_due = time.perf_counter() > due or self._has_new_work()
             if is_due and self._record.activity in _WORKING:
-                cost, event_count = self._take_window()
+                with self._profiling:
+                    cost, event_count = (0.0, 0) if self._theirs else self._take_window()
                 spent += cost if event_count else 0.0
                 due = time.perf_counter() + cost * _rest_per_cost(spent)
 
@@ -104,7 +119,7 @@ class Profiler:
     def _wait(self, calls: list[Call]) -> None:
         """Wait as long as suits the busiest function that runs meanwhile."""
         start, length, checked = time.perf_counter(), _LONGEST_WINDOW_S, 0
-        while not self._ended.wait(_POLL_S):
+        while not (self._ended.wait(_POLL_S) or self._theirs):
             new, checked = calls[checked:], len(calls)
             length = min([length, *(self._paces[call.function].window_s for call in new)])
             eager_length = min(self._paces[None].window_s, _LONGEST_EAGER_WINDOW_S)

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -12,13 +13,18 @@ from stepfuse.diagnostics.why.diagnosis import Diagnosis
 from stepfuse.diagnostics.why.record import Record
 
 
-def publish(command: str, record: Record, json_path: str | None, html_path: str | None) -> None:
+def diagnose(command: str, record: Record) -> Diagnosis:
     with collector.paused():  # Reading a large graph would start a pass over all the objects.
-        diagnosis = Diagnosis.of(command, record)
+        return Diagnosis.of(command, record)
+
+
+def publish(diagnosis: Diagnosis, json_path: str | None, html_path: str | None) -> None:
     for path, render in ((json_path, Diagnosis.as_json), (html_path, page.render)):
         if path:
             try:
-                Path(path).write_text(render(diagnosis), "utf-8", "replace")
+                Path(path).write_text(render(diagnosis), "utf-8")
             except OSError as error:
                 report.warn(f"cannot write the report: {error}")
-    terminal.show(diagnosis, Console(file=sys.__stdout__))  # The script may have replaced stdout.
+    stream: Any = sys.__stdout__  # The script may have replaced stdout.
+    stream.reconfigure(errors="backslashreplace")
+    terminal.show(diagnosis, Console(file=stream))

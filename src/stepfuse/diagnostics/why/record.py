@@ -7,23 +7,39 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from stepfuse.diagnostics.why.lines import Line, Stack
+from stepfuse.diagnostics.lines import Line, Stack
+from stepfuse.diagnostics.roles import Activity
 
 # A kernel that takes this long does no arithmetic to speak of.
 EMPTY_KERNEL_S = 4e-6
 
 
-class Activity(enum.Enum):
-    """What the main thread is doing."""
+class Maker(enum.Enum):
+    """Who has asked for a trace."""
 
-    START_UP = enum.auto()
-    TRACING = enum.auto()
-    GRAPH = enum.auto()  # In a call to a traced function or a session.
-    DISPATCH = enum.auto()  # Elsewhere in TensorFlow, eager kernels included.
-    DATASET = enum.auto()  # In an op that makes a dataset or an iterator.
-    LIBRARY = enum.auto()  # Python of Keras, or that Keras or TensorFlow called.
-    SCRIPT = enum.auto()  # The user's Python, and other libraries that it called.
-    INPUT = enum.auto()
+    SCRIPT, KERAS, DATASET, LIBRARY = range(4)
+
+
+class Route(enum.Enum):
+    """How `stepfuse run` would iterate a dataset."""
+
+    ARRAYS, BATCHES, PYTHON, STOCK = range(4)
+
+
+@dataclass(slots=True)
+class Prospect:
+    """What the compiler makes of a function."""
+
+    op_count: float  # That TensorFlow dispatches in a call.
+    build_s: float
+    operations: float  # Of arithmetic in a call.
+    foreign_ops: set[str]  # Their kernels stay TensorFlow's.
+    uses_xla: bool = False
+    trains: bool = False
+    runs: dict[str, float] = field(default_factory=dict)  # By kernel, as read from the graph.
+    obstacle: str = ""  # Why it cannot be one program.
+    is_declined: bool = False  # No part of it can be.
+    placement: str = ""
 
 
 @dataclass(slots=True)
@@ -99,6 +115,9 @@ class Function:
     first_call_s: float = 0.0
     total_s: float = 0.0
     quiet_s: float = 0.0  # How far into the first call no kernel ran yet.
+    is_announced: bool = False  # Keras knows beforehand how many calls are to come.
+    prospect: Prospect | None = None  # Once it has taken some time.
+    source: Any = None  # From then on, what has its `graph`.
     profile: Profile = field(default_factory=Profile)
 
     @property
@@ -120,6 +139,7 @@ class Traces:
 
     name: str
     definition: Line | None
+    maker: Maker
     count: int = 0
     uncalled_s: float = 0.0  # Tracing since a trace was last called for the first time.
     later_s: float = 0.0  # Tracing after the first time, and the first calls of those traces.
@@ -131,7 +151,7 @@ class Traces:
     @property
     def is_repeated(self) -> bool:
         """A few traces are normal: for making variables, or for a last, short batch."""
-        return self.count >= 5
+        return self.count >= (13 if self.maker is Maker.KERAS else 5)  # `fit` makes up to four.
 
 
 @dataclass(eq=False, slots=True)
@@ -141,8 +161,31 @@ class KerasCalls:
     method: str
     stack: Stack
     on_arrays: bool
+    steps_per_execution: int
+    is_told_to_run_eagerly: bool
     count: int = 0
     steps: int = 0
+    new_models: int = 0  # How many of the calls were their model's first,
+    shared: int = 0  # and how many of those would have used the traces of an equal one.
+
+    @property
+    def is_per_call(self) -> bool:
+        """Whether one model is called again and again, each time on little data."""
+        return self.count >= 5 and self.steps <= 8 * self.count and 2 * self.new_models < self.count
+
+
+@dataclass(eq=False, slots=True)
+class Link:
+    """A stage of a tf.data pipeline, and the kinds of stage around it."""
+
+    kind: str
+    line: Line
+    before: frozenset[str]
+    after: set[str] = field(default_factory=set)
+
+    @property
+    def kinds(self) -> set[str]:
+        return {*self.before, self.kind, *self.after}
 
 
 @dataclass(slots=True)
@@ -152,6 +195,8 @@ class Stage:
     name: str
     line: Line
     source: Any  # The traced function or session whose `graph` it is.
+    has_native_loop: bool
+    link: Link | None = None
 
 
 class Sample(NamedTuple):
@@ -159,9 +204,15 @@ class Sample(NamedTuple):
     activity: Activity
     function: Function | None
     keras_calls: KerasCalls | None
-    in_function: bool  # In TensorFlow's Python around the call of a function or a session.
-    in_layer: bool  # In an eager call of a Keras layer or model.
-    in_step: bool  # In a Keras step that runs eagerly.
+    traces: Traces | None  # Of the function that is being traced or called.
+    roles: int  # Some of those on the stack.
+    call: str  # The library's function that the innermost line has called.
+    callback: tuple[str, Line | None] | None  # The method, and the user's line in it.
+    library_loop: tuple[str, Line] | None  # The call that holds an eager `tf.while_loop`.
+    cover: Any  # The trace that `stepfuse run` would be running here.
+
+    def has(self, role: int) -> bool:
+        return bool(self.roles & role)
 
 
 @dataclass(slots=True)
@@ -190,15 +241,21 @@ class Call:
 
 @dataclass
 class Record:
+    run_is_off: str = ""  # Why.
     used_tensorflow: bool = False
+    was_cut_short: bool = False
+    short_loops: dict[Line, int] = field(default_factory=dict)  # With their counts of trips.
+    rehearsal: Any = None
+    rehearsal_s: float = 0.0
     samples: defaultdict[Sample, float] = field(default_factory=lambda: defaultdict(float))
     traces: dict[Any, Traces] = field(default_factory=dict)
     keras_calls: dict[tuple[str, Stack], KerasCalls] = field(default_factory=dict)
     layer_lines: dict[str, Line] = field(default_factory=dict)
     regularized_lines: Counter[Line] = field(default_factory=Counter)
     # Input pipelines.
-    stages: dict[tuple[str, Line], Stage] = field(default_factory=dict)
-    dataset_lines: dict[str, Line] = field(default_factory=dict)  # By the kind of dataset.
+    stages: dict[Any, Stage] = field(default_factory=dict)
+    links: dict[str, Link] = field(default_factory=dict)  # The first of each kind.
+    routes: dict[Stack, Route] = field(default_factory=dict)  # By where a dataset is iterated.
     dataset_seen_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     pipeline_kernels: Kernels = field(default_factory=Kernels)
     other_threads_s: defaultdict[Line, float] = field(default_factory=lambda: defaultdict(float))
@@ -207,9 +264,10 @@ class Record:
     eager_arithmetic_seen_s: float = 0.0
     eager_ops_seen: int = 0
     # Where the main thread is now.
-    activity: Activity = Activity.START_UP
+    activity: Activity = Activity.IMPORT
     call: Call | None = None
     tracing: Traces | None = None
     in_keras: KerasCalls | None = None
     window_calls: list[Call] | None = None  # The calls since the profiler's window opened.
     reading_profile: bool = False
+    is_asking: bool = False

@@ -11,7 +11,7 @@ import tensorflow as tf
 from stepfuse.backend.tensors import Tensor
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
-from stepfuse.frontends.activity import is_active
+from stepfuse.frontends.activity import is_taking_notes
 from stepfuse.frontends.data.tables import captures_only_constants
 from stepfuse.graph import model
 
@@ -92,7 +92,7 @@ def remembering(stock: Method) -> Method:
     names = list(inspect.signature(stock).parameters)
 
     def make(*args: Any, **kwargs: Any) -> Tensor:
-        if not is_active():
+        if not is_taking_notes():
             return stock(*args, **kwargs)
         return remembered(stock, dict(zip(names, args, strict=False)) | kwargs)
 
@@ -104,7 +104,7 @@ def remembering_cache(stock: Method) -> Method:
     remember = remembering(stock)
 
     def make(source: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if args or not (is_active() and is_replayable(source)):
+        if args or not (is_taking_notes() and is_replayable(source)):
             return stock(source, *args, **kwargs)
         if kwargs["filename"].numpy():
             return stock(source, **kwargs)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.diagnostics import report
-from stepfuse.frontends.activity import is_active
+from stepfuse.frontends.activity import is_taking_notes
 from stepfuse.frontends.data import recipes, slices
 from stepfuse.frontends.data.generators import pipeline
 from stepfuse.frontends.data.shuffles import SharedShuffle
@@ -17,7 +17,7 @@ def sharing(stock: Method) -> Method:
     def initialize(self: tf.data.Dataset, *args: Any, **kwargs: Any) -> None:
         stock(self, *args, **kwargs)
         with report.catching_faults():
-            if is_active() and _may_iterate(private.input_dataset(self)):
+            if is_taking_notes() and _may_iterate(private.input_dataset(self)):
                 self._stepfuse_shuffle = SharedShuffle(self)
 
     return initialize

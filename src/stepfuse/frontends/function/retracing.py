@@ -97,7 +97,7 @@ def sparing_traces(stock: Method) -> Method:
         if count >= policy.TRACES_TO_TAKE_OVER and (done := _stand_in(function, args, kwargs)):
             return done[0]
         result = stock(function, *args, **kwargs)
-        is_traced = len(traces_of(function)) > count and settings.enabled
+        is_traced = len(traces_of(function)) > count and settings.looks_on
         if is_traced and (arguments := _arguments(function, args, kwargs)):
             history = vars(function).setdefault("_stepfuse_history", _History())
             history.traced.add(arguments.key)
@@ -114,7 +114,7 @@ def _stand_in(function: Any, args: Any, kwargs: Any) -> tuple[Any] | None:
         return None  # There are traces whose arguments we do not know.
     if not history.replays and history.site and history.site.is_over:
         return None
-    is_plain = settings.enabled and ambient.current() == (False, None)
+    is_plain = settings.looks_on and ambient.current() == (False, None)
     arguments = _arguments(function, args, kwargs) if is_plain else None
     if arguments is None or arguments.key in history.traced:
         return None

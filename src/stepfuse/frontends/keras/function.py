@@ -41,7 +41,7 @@ class StepFunction:
         self._general: set[tuple[str, Shapes]] = set()  # Declared shapes that serve any batch.
         self._by_trace: dict[Any, Step] = {}
         self._metrics: Metrics | None = None
-        self._expected = 0
+        self._expected = self._expected_short = 0  # Steps to come, and short ones among them.
         self._repeats = False
 
     def __getattr__(self, name: str) -> Any:
@@ -128,12 +128,14 @@ class StepFunction:
             step = self._step(feed, feed.full_shapes)
             count, outputs = step.repeat(feed, int(min(limit, feed.full_batches)), expected)
             self._repeats = count > 0
+            self._expected_short += expected // (feed.full_batches + 1) if count else 0
             if count:
                 return count, step, outputs
             expected = 0  # These calls count for the form that repeats, so only that compiles.
         if (batch := self._take(feed)) is None:
             return None
         step = self._step(feed, feed.shapes_of(batch))
+        expected, self._expected_short = expected + self._expected_short, 0
         if expected:
             step.direct.native.expect(expected)
         outputs = step.run(batch)
@@ -161,6 +163,8 @@ class StepFunction:
             if is_covered:
                 self._general.add(general)
                 step = self._step(feed, feed.declared_shapes)
+                if type(feed) is ArrayFeed and feed.full_batches < policy.FEWEST_BATCHES_TO_REPEAT:
+                    step.direct.native.any_length = range(len(shapes))  # One program for both.
             step = self._by_shapes[key] = step or self.step_for(feed.spec(key[1]), key)
         return step
 

@@ -1,16 +1,18 @@
-"""Costs inside a traced function: `graph_loop`, `branch` and `regularizer`."""
+"""Costs inside a traced function: `graph_loop`, `short_loop`, `branch` and `regularizer`."""
 
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rich import filesize
 
-from stepfuse.diagnostics.why.costs import Costs, FunctionCost, Node
-from stepfuse.diagnostics.why.findings.finding import Finding, about, compiles, duration
+from stepfuse.diagnostics.lines import Line
+from stepfuse.diagnostics.why.costs import Costs, FunctionCost, Node, Use
+from stepfuse.diagnostics.why.findings.finding import Finding, about, duration
+from stepfuse.diagnostics.why.forecast import Forecast
 from stepfuse.diagnostics.why.graphs import Region
-from stepfuse.diagnostics.why.lines import Line
 from stepfuse.diagnostics.why.record import Function
 
 _LEAST_RUNS = 4  # A branch taken fewer times in a step is no cause of anything.
@@ -18,13 +20,37 @@ _SMALL_INPUT_BYTES = 32 << 10  # A kernel that reads less takes longer to set up
 _ELEMENT_BYTES = {"double": 8, "int64": 8, "half": 2, "bfloat16": 2, "uint8": 1, "bool": 1}
 
 
-def find(costs: Costs) -> Iterator[Finding]:
+def find(costs: Costs, forecast: Forecast) -> Iterator[Finding]:
     for function, cost in costs.functions.items():
-        yield from find_in_regions(cost)
-        yield from _find_penalty(costs, function, cost)
+        yield from find_in_regions(function, cost, forecast)
+        yield from _with_savings(_find_penalty(costs, function, cost), function, forecast)
+    for line, count in costs.record.short_loops.items():
+        yield Finding(
+            "short_loop",
+            line,
+            0.0,
+            True,
+            f"By its constant bounds this loop {'runs once' if count else 'never runs'}. If it was "
+            "meant to do more, the script is fast because it skips that work.",
+            "Check the bounds. The arguments of tf.range are the start, the limit and the step.",
+            0.0,
+        )
 
 
-def find_in_regions(cost: FunctionCost) -> Iterator[Finding]:
+def find_in_regions(function: Function, cost: FunctionCost, forecast: Forecast) -> list[Finding]:
+    return _with_savings(_regions(cost), function, forecast)
+
+
+def _with_savings(
+    found: Iterator[Finding], function: Function, forecast: Forecast
+) -> list[Finding]:
+    """They are mostly dispatch."""
+    findings = [*found]
+    share = forecast.share_saved(function, Use.DISPATCH) if findings else 0.0
+    return [replace(it, saving=share * it.seconds, function=function) for it in findings]
+
+
+def _regions(cost: FunctionCost) -> Iterator[Finding]:
     """One finding for each nest of loops, and each branch that is in no loop."""
     nests = defaultdict(list)
     for node in cost.nodes:
@@ -32,12 +58,12 @@ def find_in_regions(cost: FunctionCost) -> Iterator[Finding]:
             nests[next((each for each in regions if each.is_loop), regions[0])].append(node)
     for region, nodes in nests.items():
         if region.is_loop:
-            yield _loop(nodes, cost.op_types)
+            yield _loop(nodes)
         elif (runs := _branch_runs(nodes)) >= _LEAST_RUNS:
             yield _branch(region, nodes, runs, cost)
 
 
-def _loop(nodes: list[Node], op_types: set[str]) -> Finding:
+def _loop(nodes: list[Node]) -> Finding:
     loops = defaultdict(list)
     for node in nodes:
         assert node.origin
@@ -54,7 +80,7 @@ def _loop(nodes: list[Node], op_types: set[str]) -> Finding:
             "tf.where for a condition, or wrap the body in tf.vectorized_map."
         )
     seconds = _lost_s(nodes)
-    return Finding("graph_loop", worst.line, seconds, False, evidence, advice, compiles(op_types))
+    return Finding("graph_loop", worst.line, seconds, False, evidence, advice, 0.0)
 
 
 def _describe_loop(nodes: list[Node]) -> str:
@@ -80,9 +106,11 @@ def _describe_loop(nodes: list[Node]) -> str:
 
 
 def _lost_s(nodes: list[Node]) -> float:
-    """Dispatch, and the copying that working on whole tensors would not need."""
+    """Overhead, and the copying that working on whole tensors would not need."""
     return sum(
-        node.seconds if re.search("Gather|Scatter|TensorList", node.kernel.op) else node.dispatch_s
+        node.seconds
+        if re.search("Gather|Scatter|TensorList", node.kernel.op)
+        else _overhead_s(node)
         for node in nodes
     )
 
@@ -107,7 +135,7 @@ def _branch(region: Region, nodes: list[Node], runs: float, cost: FunctionCost) 
         f"This branch was taken {about(runs)} times a step, in {about(_runs(nodes))} ops. Its "
         f"copies took about {duration(preparing_s)} to trace and optimize.",
         "Compute both sides for the whole batch, and choose between them with tf.where.",
-        compiles(cost.op_types, "removes most of this cost"),
+        0.0,
     )
 
 
@@ -133,7 +161,7 @@ def _find_penalty(costs: Costs, function: Function, cost: FunctionCost) -> Itera
         f"{duration(seconds / function.calls)} on this device: {seconds / cost.seconds:.0%} of it.",
         "For L2, drop the regularizer and give the optimizer weight_decay (with plain SGD, twice "
         "the factor trains alike). The reported loss then leaves the penalty out.",
-        compiles(cost.op_types, "removes most of this cost"),
+        0.0,
     )
 
 

@@ -1,131 +1,175 @@
-"""Whether a step has enough arithmetic: `small_step` and `compute_bound`."""
+"""Whether a step has enough arithmetic: `small_step`, `kernel` and `compute_bound`."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from stepfuse.diagnostics.why.costs import Costs, Use
+from stepfuse.diagnostics.lines import Line, line_passing
+from stepfuse.diagnostics.roles import Activity
+from stepfuse.diagnostics.why.costs import Costs, Home, Node, Use
 from stepfuse.diagnostics.why.findings import in_graph
-from stepfuse.diagnostics.why.findings.finding import Finding, about, compiles, duration
-from stepfuse.diagnostics.why.findings.in_python import is_per_call
-from stepfuse.diagnostics.why.lines import Line, Stack, line_passing
-from stepfuse.diagnostics.why.record import Activity, Function, Sample
+from stepfuse.diagnostics.why.findings.finding import Finding, about, duration, grouped, largest
+from stepfuse.diagnostics.why.forecast import Forecast
+from stepfuse.diagnostics.why.record import Function, KerasCalls, Sample
 
 _LEAST_STEPS = 20
-_LEAST_OVERHEAD = 0.55  # To be a finding, as a multiple of the time in arithmetic.
+_LEAST_OVERHEAD = 0.55  # For a step to be small, as a multiple of the time in arithmetic.
 _GPU_LAUNCH_S = 10e-6
 _REGION_SHARE = 0.4  # With this much of a graph in a loop or branch, that is the thing to mend.
 _PAYS = 4  # A step pays for its overhead with this many times as much arithmetic.
 _MOST_GROWTH = 32
+_ONE_KERNEL = 0.25  # Of all arithmetic.
+_USUAL_KERNELS = re.compile("MatMul|Conv|Einsum|Xla")
+_EPOCH_SHARE = 0.4
+_LARGE_SHARE = 0.25
+_EAGER_HOMES = Home.EAGER, Home.LIBRARY_LOOP, Home.PER_CALL
+_OVERHEAD = Use.DISPATCH, Use.PYTHON
 
 
-def find_small(costs: Costs) -> Iterator[Finding]:
-    by_origin = defaultdict(list)
-    for sample in costs.record.samples:
-        if sample.stack and _is_in_step(sample):
-            by_origin[sample.stack].append(sample)
-    for stack, samples in by_origin.items():
-        if calls := [sample for sample in samples if sample.function]:
-            busiest = max(calls, key=costs.record.samples.__getitem__)
-            assert busiest.function
-            yield from _small_step(costs, stack, samples, busiest.function)
+def find(costs: Costs, forecast: Forecast) -> Iterator[Finding]:
+    busy = [it for home in _EAGER_HOMES for it in costs.by_home[home]]
+    for samples in grouped(costs.by_home[Home.STEP], lambda sample: sample.stack).values():
+        calls = [sample for sample in samples if sample.function]
+        if calls and (function := largest(costs, calls, lambda sample: sample.function)):
+            yield (finding := _overhead(costs, forecast, samples, function))
+            busy += samples if finding.kind != "small_step" else ()
+    if costs.split(busy)[Use.ARITHMETIC] > max(_LARGE_SHARE * costs.running_s, 0.0):
+        yield from _arithmetic(costs, forecast, busy)
 
 
-def _is_in_step(sample: Sample) -> bool:
-    if sample.keras_calls:
-        return not is_per_call(sample.keras_calls) and not sample.in_step
-    return sample.activity is Activity.GRAPH or sample.in_function
-
-
-def _small_step(
-    costs: Costs, stack: Stack, samples: list[Sample], function: Function
-) -> Iterator[Finding]:
-    cost, uses = costs.functions[function], costs.split(samples)
-    in_regions_s = sum(finding.seconds for finding in in_graph.find_in_regions(cost))
-    overhead, arithmetic = uses[Use.DISPATCH] + uses[Use.PYTHON], uses[Use.ARITHMETIC]
+def _overhead(
+    costs: Costs, forecast: Forecast, samples: list[Sample], function: Function
+) -> Finding:
+    cost, uses, stack = costs.functions[function], costs.split(samples), samples[0].stack
+    in_regions_s = sum(it.seconds for it in in_graph.find_in_regions(function, cost, forecast))
+    overhead, arithmetic = sum(uses[use] for use in _OVERHEAD), uses[Use.ARITHMETIC]
+    lost = max(0.0, overhead - in_regions_s)
+    saving = forecast.saved(samples, _OVERHEAD) * lost / (overhead or 1.0)
     if (
         function.calls < _LEAST_STEPS
         or overhead < _LEAST_OVERHEAD * arithmetic
         or in_regions_s > _REGION_SHARE * cost.seconds * (1 - cost.shares[Use.TRACING])
     ):
-        return
-    here = [sample for sample in samples if sample.function is function]
-    steps = function.calls * costs.seconds(here) / cost.seconds
-    ops = sum(node.runs_per_call for node in cost.nodes)
-    fused = _ops_under_xla(function)
-    what = f"{about(fused)} ops, compiled by XLA" if fused else f"{about(ops)} ops"
-    evidence = (
-        f"Each of {round(steps):,} steps ran {what}: about "
-        f"{duration(arithmetic / steps)} of arithmetic under {duration(overhead / steps)} of "
-        "overhead."
-    )
-    arithmetic = max(arithmetic, overhead / _MOST_GROWTH)
-    if function.batch_size:
-        size = _grown(function.batch_size, _PAYS * overhead / arithmetic)
-        launches = steps * ops * _GPU_LAUNCH_S
-        gpu = _grown(function.batch_size, _PAYS * (overhead + launches) / arithmetic)
-        evidence += f" A step would pay for that from a batch of about {size:,}, "
-        evidence += f"and for a GPU from about {gpu:,}."
-        advice = f"Raise the batch size from {function.batch_size:,} to {size:,} or more, and "
-        advice += "retune the learning rate. To keep the batch, "
-    else:
-        advice = "Do more in each call: "
-    if samples[0].keras_calls:
-        advice += "compile with steps_per_execution=32."
-    else:
-        advice += "run many steps in one call, with a loop inside the graph."
+        call = largest(costs, samples, lambda sample: sample.call)
+        evidence = f"{call} spent this on calling its graphs and on dispatching their ops."
+        advice = "Make fewer calls, each on more data."
+        return Finding("library_call", stack[0], lost, False, evidence, advice, saving, function)
     line = line_passing("batch_size", stack) or stack[0]
-    lost = overhead - in_regions_s
-    outcome = compiles(cost.op_types) + _placement(function)
-    yield Finding("small_step", line, lost, False, evidence, advice, outcome)
+    evidence, size = _small_step(costs, samples, function, overhead, arithmetic)
+    advice = _advice(samples[0].keras_calls, function, size)
+    starting = costs.seconds([it for it in samples if it.activity is Activity.DATASET])
+    if starting > _EPOCH_SHARE * overhead:
+        evidence += f" {duration(starting)} of the overhead went to starting passes over the data."
+        advice = "Make fewer, longer epochs: repeat the data, and pass steps_per_epoch."
+    return Finding("small_step", line, lost, False, evidence, advice, saving, function)
 
 
-def _ops_under_xla(function: Function) -> float:
-    """The profiler sees all that XLA has compiled as one kernel, so these are the graph's."""
-    from stepfuse.devices.placement import uses_xla
-    from stepfuse.graph import cost, model
+def _small_step(
+    costs: Costs, samples: list[Sample], function: Function, overhead: float, arithmetic: float
+) -> tuple[str, int | None]:
+    """The evidence, and the size of batch that would pay for the overhead."""
+    groups = grouped((it for it in samples if it.function), lambda it: it.function or function)
+    steps = sum(
+        each.calls * costs.seconds(here) / costs.functions[each].seconds
+        for each, here in groups.items()
+    )
+    ops = sum(node.runs_per_call for node in costs.functions[function].nodes)
+    what = f"{about(ops)} ops" if ops else "its ops"
+    if function.prospect and function.prospect.uses_xla:  # The profiler sees one kernel.
+        what = f"{about(function.prospect.op_count)} ops, compiled by XLA"
+    evidence = (
+        f"Each of {round(steps):,} steps ran {what}: about {duration(arithmetic / steps)} of "
+        f"arithmetic under {duration(overhead / steps)} of overhead."
+    )
+    if not function.batch_size:
+        return evidence, None
+    arithmetic, launches = max(arithmetic, overhead / _MOST_GROWTH), steps * ops * _GPU_LAUNCH_S
+    size = _grown(function.batch_size, _PAYS * overhead / arithmetic)
+    gpu = _grown(function.batch_size, _PAYS * (overhead + launches) / arithmetic)
+    evidence += f" A step would pay for that from a batch of about {size:,}, "
+    return f"{evidence}and for a GPU from about {gpu:,}.", size
 
-    if not hasattr(source := function.profile.source, "structured_outputs"):
-        return 0
-    graph = model.read(source)
-    return cost.OpCounter().count(graph.nodes) if uses_xla(graph) else 0
 
-
-def _placement(function: Function) -> str:
-    from stepfuse.devices import placement
-
-    source = function.profile.source
-    chosen = placement.predict(source) if hasattr(source, "structured_outputs") else None
-    if not chosen:
-        return ""
-    return f". It runs this step on the {chosen.device.upper()}: {chosen.because}"
+def _advice(calls: KerasCalls | None, function: Function, size: int | None) -> str:
+    trains = calls.method == "fit" if calls else function.prospect and function.prospect.trains
+    retune, sentences = ", and retune the learning rate" if trains else "", []
+    if size:
+        sentences += [f"Raise the batch size from {function.batch_size:,} to {size:,}{retune}."]
+    lead = "To keep the batch," if size else "Do more in each call:"
+    if not calls:
+        sentences += [f"{lead} run many steps in one call, with a loop inside the graph."]
+    elif calls.steps_per_execution == 1:
+        sentences += [f"{lead} compile with steps_per_execution=32."]
+    return " ".join(sentences) or "Use larger batches."
 
 
 def _grown(batch_size: int, factor: float) -> int:
     return 2 ** math.ceil(math.log2(batch_size * factor))
 
 
-def find_busy(costs: Costs) -> Iterator[Finding]:
-    arithmetic = costs.uses[Use.ARITHMETIC]
-    samples = [sample for sample in costs.record.samples if sample.stack]
-    if arithmetic <= costs.running_s / 2 or not samples:
-        return
-    hottest = max(samples, key=lambda sample: costs.split([sample])[Use.ARITHMETIC])
-    line, busiest = hottest.stack[0], hottest.function
-    ops, by_line = defaultdict[str, float](float), defaultdict[Line, float](float)
-    for cost in costs.functions.values():
-        for node in cost.nodes:
-            ops[node.kernel.op] += node.arithmetic_s
-            by_line[(node.origin and node.origin.line) or line] += node.arithmetic_s
-    evidence = f"About {arithmetic / costs.running_s:.0%} of the running time is arithmetic"
-    if largest := sorted((op for op in ops if ops[op]), key=lambda op: -ops[op])[:3]:
-        evidence += ": " + ", ".join(f"{op} {ops[op] / arithmetic:.0%}" for op in largest)
+def _arithmetic(costs: Costs, forecast: Forecast, samples: list[Sample]) -> Iterator[Finding]:
+    """Each unusual kind of op that stands out, and then the rest."""
+    spent = {sample: costs.split([sample])[Use.ARITHMETIC] for sample in samples}
+    hottest, total = max(spent, key=spent.__getitem__), sum(spent.values())
+    seconds, saving = total, forecast.saved(samples, [Use.ARITHMETIC])
+    functions = dict.fromkeys(sample.function for sample in samples if sample.function)
+    owners = {id(node): it for it in functions for node in costs.functions[it].nodes}
+    by_op = _by([node for it in functions for node in costs.functions[it].nodes], _op_of)
+    for op, nodes in [*by_op.items()]:
+        if _sum(nodes) > _ONE_KERNEL * total and not _USUAL_KERNELS.search(op):
+            yield (found := _kernel(forecast, by_op.pop(op), owners[id(nodes[0])]))
+            seconds, saving = seconds - found.seconds, saving - found.saving
+    evidence = f"About {seconds / costs.work_s:.0%} of the time after the imports is arithmetic"
+    if top := [(op, _sum(it)) for op, it in by_op.items() if _sum(it) > seconds / 50][:3]:
+        evidence += ": " + ", ".join(f"{op} {each / seconds:.0%}" for op, each in top)
+    elif hottest.call:
+        evidence += f", most of it in {hottest.call}"
+    nodes = [node for it in by_op.values() for node in it] if hottest.function else []
     yield Finding(
         "compute_bound",
-        max(by_line, key=by_line.__getitem__, default=line),
-        arithmetic,
+        _line_of(nodes, hottest.stack[0]),
+        seconds,
         False,
-        evidence + ".",
-        "There is little overhead to remove. Use a smaller model or input, or a faster device.",
-        "can only trim it, by fusing ops" + (_placement(busiest) if busiest else ""),
+        f"{evidence}.",
+        "That is the work itself. Use a smaller model or input, or a faster device.",
+        saving,
+        hottest.function,
     )
+
+
+def _kernel(forecast: Forecast, nodes: list[Node], function: Function) -> Finding:
+    kernel = max(nodes, key=lambda node: node.arithmetic_s).kernel
+    is_kept = function.prospect is None or kernel.op in function.prospect.foreign_ops
+    return Finding(
+        "kernel",
+        _line_of(nodes, function.stack[0]),
+        _sum(nodes),
+        False,
+        f"One kind of op stands out: {kernel.op}, at about {duration(kernel.seconds)} a run"
+        + (f" on inputs of {kernel.shapes}." if kernel.shapes else "."),
+        "Give it less data, or run it less often.",
+        0.0 if is_kept else _sum(nodes) * forecast.share_saved(function, Use.ARITHMETIC),
+        function,
+    )
+
+
+def _op_of(node: Node) -> str:
+    return node.kernel.op
+
+
+def _line_of(nodes: list[Node], fallback: Line) -> Line:
+    return next(iter(_by(nodes, lambda it: (it.origin and it.origin.line) or fallback)), fallback)
+
+
+def _by(nodes: list[Node], key: Callable[[Node], Any]) -> dict[Any, list[Node]]:
+    """The group with the most arithmetic first."""
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[key(node)].append(node)
+    return dict(sorted(groups.items(), key=lambda item: -_sum(item[1])))
+
+
+def _sum(nodes: list[Node]) -> float:
+    return sum(node.arithmetic_s for node in nodes)

@@ -36,7 +36,7 @@ _USUAL_EXTENT = 128
 def iterating(stock: Method) -> Method:
     def iterate(self: tf.data.Dataset) -> tf.data.Iterator:
         with report.catching_faults():
-            if is_active() and (plan := _plan_of(self)) and not plan.has_failed:
+            if is_active() and (plan := plan_of(self)) and not plan.has_failed:
                 return DirectIterator(self, _Reading(plan))
         return stock(self)
 
@@ -69,7 +69,7 @@ def _elements_ahead(specs: list[tf.TensorSpec]) -> int:
     return max(int(min(_MOST_BYTES_AHEAD / size, _MOST_AHEAD)), 1)
 
 
-def _plan_of(dataset: tf.data.Dataset) -> _Plan | None:
+def plan_of(dataset: tf.data.Dataset) -> _Plan | None:
     variant = private.variant_tensor(dataset)
     plans = vars(dataset).setdefault("_stepfuse_rebatched", {})  # By whether a cache is to fill.
     if False in plans:

@@ -70,7 +70,7 @@ def as_site(stock: Method, name: str) -> Method:
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            if not (settings.enabled and tf.executing_eagerly()):
+            if not ((settings.enabled or settings.rehearses) and tf.executing_eagerly()):
                 return stock(self, *args, **kwargs)
             site = sites.get(id(self)) or site_of(self, (args, kwargs))
             if site and not site.is_over:

@@ -79,7 +79,7 @@ def as_site(stock: Method) -> Method:
 
 
 def _run_for(signature: Any, args: Any, kwargs: Any, frame: FrameType) -> "_Run | None":
-    surroundings = ambient.current() if settings.enabled else None
+    surroundings = ambient.current() if settings.looks_on else None
     if surroundings is None or surroundings[0]:  # A tape could not follow a native loop.
         return None
     try:

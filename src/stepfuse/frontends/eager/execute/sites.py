@@ -1,6 +1,7 @@
 """A site is a hot statement or library call. It decides when to trace, and which trace to run."""
 
 import ast
+import functools
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,7 +13,7 @@ from stepfuse.backend import signals
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.reasons import Reason
 from stepfuse.frontends.eager import syntax
-from stepfuse.frontends.eager.execute import validation
+from stepfuse.frontends.eager.execute import rehearsal, validation
 from stepfuse.frontends.eager.execute.spares import Spares
 from stepfuse.frontends.eager.execute.trace import NotCompiled, StaysEager, Trace, Use
 from stepfuse.frontends.eager.graph_break import GraphBreak
@@ -24,6 +25,7 @@ from stepfuse.frontends.eager.interpret import tracer
 from stepfuse.frontends.eager.interpret.tracer import Need
 from stepfuse.frontends.eager.packages import ledger
 from stepfuse.jit import policy
+from stepfuse.settings import settings
 from stepfuse.user_code import is_user_file
 
 MOST_TRACES = 8
@@ -118,6 +120,8 @@ class Site:
         if (surroundings := ambient.current()) is None:
             self.idle_visits += 1
             return None
+        if settings.rehearses and not rehearsal.is_open_to(self):
+            return None
         self.idle_visits, generation = 0, library_code.generation()
         known = self._by_ambient.get(surroundings)
         if known is None:
@@ -165,6 +169,8 @@ class Site:
                 yield trace
 
     def _execute(self, trace: Trace) -> Callable[[list[Any]], list[Any]]:
+        if settings.rehearses:
+            return functools.partial(rehearsal.cover, self, trace, self._nodes[: trace.length])
         if not self.stands_for_graph:
             return trace.execute
 

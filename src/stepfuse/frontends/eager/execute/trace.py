@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from stepfuse.backend import ops, signals
+from stepfuse.backend import core, ops, signals
 from stepfuse.backend.fallback import Fallback
 from stepfuse.backend.tensors import Call, Tensor
 from stepfuse.devices.placement import OnGpu
@@ -52,7 +52,7 @@ class Trace:
     def __init__(
         self, graph: Any, inputs: Sequence[Any], outputs: Sequence[Any], length: int, taped: bool
     ) -> None:
-        self.length = length  # In statements.
+        self.length, self.is_taped = length, taped  # The first is in statements.
         self.work = graphs.work(graph.get_operations()) + graph.spared_ops
         self.hits, self.fallback = 0, Fallback()
         self.use, self.probation = Use(), 0.0  # The matches for which it stays eager.
@@ -123,8 +123,20 @@ class Trace:
                 raise NotCompiled
             self._program = native.call_on_gpu
             return self._program
-        arithmetic = program.binary.compilation.operation_count
-        if self._taped and arithmetic > _MOST_ARITHMETIC_PER_TAPED_OP * self.work:
-            raise NotCompiled
+        self._require_worthwhile(program.binary.compilation)
         self._program = program.run
         return self._program
+
+    def lowered(self, inputs: list[tf.Tensor]) -> core.Compilation:
+        """As `program`, but that nothing is built."""
+        variant = self._native.lowered(self.operands(inputs))
+        if variant and variant.binary:  # To be validated.
+            return variant.binary.compilation
+        if variant is None or variant.compilation is None:
+            raise NotCompiled
+        self._require_worthwhile(variant.compilation)
+        return variant.compilation
+
+    def _require_worthwhile(self, compilation: core.Compilation) -> None:
+        if self._taped and compilation.operation_count > _MOST_ARITHMETIC_PER_TAPED_OP * self.work:
+            raise NotCompiled

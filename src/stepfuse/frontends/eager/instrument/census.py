@@ -5,7 +5,6 @@ The ops are picked by counting, on each thread apart, so that a run repeats.
 
 import sys
 import threading
-import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from stepfuse.compat.patches import Method
 from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.execute import sites
 from stepfuse.frontends.eager.guards import ambient
-from stepfuse.frontends.eager.instrument import leftovers, markers, promotion
+from stepfuse.frontends.eager.instrument import markers, promotion
 from stepfuse.frontends.eager.packages import ledger, lines
 from stepfuse.jit import policy
 from stepfuse.settings import settings
@@ -26,7 +25,6 @@ _LOOKS_AT_EVERY_OP = 256  # The first ones, so that a short script loses no iter
 _MOST_STRIDE = 61
 # Code that has been seen so often and is still eager will stay so, and is looked at less.
 _LOOKS_AT_A_PLACE, _LONGER_STRIDE, _MOST_PLACES = 100, 8, 1 << 12
-_MOST_SECONDS_PER_OP = 5e-4  # A longer time between two looks has gone to something else.
 _USER = "the user"
 
 
@@ -35,7 +33,6 @@ class _Count(threading.local):
     stride = 1
     looks = 0
     total = 0  # Of the ops before this stride.
-    last_look = 0.0
 
     def __init__(self) -> None:
         self.places: Counter[Any] = Counter()  # How often each stack has been seen.
@@ -51,7 +48,7 @@ def counting(execute: Method) -> Method:
     def counted(*arguments: Any, count: _Count = _count) -> Any:
         count.left -= 1
         if count.left <= 0 or policy.is_forced():
-            _look(count)
+            look(count)
         return execute(*arguments)
 
     return counted
@@ -74,7 +71,7 @@ def counting_traces(trace: Method) -> Method:
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hide us.
             raise
-        if settings.enabled and ambient.current():
+        if settings.looks_on and ambient.current():
             _count.total += (ops := concrete.graph.version * policy.OPS_PER_TRACED_OP)
             for frame, _ in traceback.walk_stack(sys._getframe()):
                 for switch in markers.switches_at(frame) or ():
@@ -84,15 +81,14 @@ def counting_traces(trace: Method) -> Method:
     return counted
 
 
-def _look(count: _Count) -> None:
+def look(count: _Count) -> None:
     ops, count.looks = count.stride - count.left, count.looks + 1
     count.total += ops
     ledger.credit(ops * policy.WASTED_SHARE)
     # A fixed stride could fall on the same op in every iteration of a loop.
     is_thorough = policy.is_forced() or count.looks < _LOOKS_AT_EVERY_OP
     count.left = count.stride = 1 if is_thorough else count.looks**2 % _MOST_STRIDE + 1
-    before, count.last_look = count.last_look, time.perf_counter()
-    if not (settings.enabled and ambient.current()):
+    if not (settings.looks_on and ambient.current()):
         return
     users, packages = _frames(sys._getframe(2))
     place = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in (*users, *packages))
@@ -105,11 +101,6 @@ def _look(count: _Count) -> None:
         if not _stir(frame, ops):
             promotion.count_ops(frame, ops)
     _count_in_packages([frame for frame in packages if not _stir(frame, ops)], ops)
-    if users:
-        seconds = min(count.last_look - before, ops * _MOST_SECONDS_PER_OP)
-        leftovers.add(
-            [*place[: len(users)]], (place[0][0], users[0].f_code.co_firstlineno), seconds
-        )
 
 
 def _frames(frame: FrameType | None) -> tuple[list[FrameType], list[FrameType]]:

@@ -1,9 +1,8 @@
 """Tells the report of the eager code that has cost a real share of the run without compiling.
 
-This goes by the clock, which no decision depends on.
+This goes by the clock, which no decision depends on, and only where a report is asked for.
 """
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from stepfuse.diagnostics.reasons import Reason
 from stepfuse.diagnostics.report import Location
 
 _LEAST_SHARE = 0.05
+_LEAST_S = 0.03  # A few samples.
 
 
 @dataclass
@@ -24,7 +24,6 @@ class _Line:
 
 _lines: dict[Location, _Line] = {}
 _breaks: dict[Location, str] = {}
-_began = time.perf_counter()
 
 
 def add(stack: list[Location], function: tuple[str, int], seconds: float) -> None:
@@ -46,12 +45,15 @@ def note_trace(file: str | None, lines: Iterable[int | None]) -> None:
             _lines.pop(location, None)
 
 
-def report_costly() -> None:
-    """Lines that are costly alone, or else the costliest line of a function that is."""
-    run = time.perf_counter() - _began
+def report_costly(run: float) -> None:
+    """Lines that are costly alone, or else the costliest line of a function that is.
+
+    `run` is the script's time, less its imports.
+    """
     functions: dict[tuple[str, int], Counter[Location]] = defaultdict(Counter)
     for location, line in list(_lines.items()):
-        functions[line.function][location] = line.seconds / run  # type: ignore[assignment]
+        if line.seconds >= _LEAST_S:
+            functions[line.function][location] = line.seconds / run  # type: ignore[assignment]
     for shares in functions.values():
         costly = [it for it in shares.most_common() if it[1] >= _LEAST_SHARE]
         if not costly and shares.total() >= _LEAST_SHARE:
@@ -67,6 +69,3 @@ def _report(location: Location, share: str) -> None:
         report.decline(Reason.PYTHON_STATEMENT, location, f"{cost}: {cause}")
     else:
         report.decline(Reason.NOT_HOT, location, cost)
-
-
-report.last_words.append(report_costly)

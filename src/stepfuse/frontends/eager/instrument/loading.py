@@ -31,7 +31,7 @@ _parsed_bytes: Counter[str] = Counter()  # By package.
 def compile_script(source: bytes, path: str) -> CodeType:
     """As `compile`, for the main script."""
     code = compile(source, path, "exec", dont_inherit=True)
-    if settings.enabled and _MENTIONS_TENSORFLOW.search(source):
+    if settings.looks_on and _MENTIONS_TENSORFLOW.search(source):
         return _instrumented(code, source, is_main=True)
     return code
 
@@ -121,7 +121,7 @@ def instrument_cells(shell: Any) -> None:
         def __call__(self, source: Any, filename: str, symbol: str, **options: Any) -> CodeType:
             build = functools.partial(super().__call__, filename=filename, symbol=symbol, **options)
             code = build(source)
-            if not (settings.enabled and isinstance(source, ast.Module)):
+            if not (settings.looks_on and isinstance(source, ast.Module)):
                 return code
             _mark(source, lambda _: True, is_main=False)  # Any name may come from another cell.
             return _compiled(source, build)

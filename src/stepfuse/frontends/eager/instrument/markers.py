@@ -195,7 +195,7 @@ class LiveMarker(Marker):
                 return True
             del covered[frame]  # Another thread's asynchronous exception cut that trace short.
             signals.resume(frame)
-        if not (settings and settings.enabled):  # At exit, a finalizer may find globals gone.
+        if not (settings and (settings.enabled or settings.rehearses)):  # At exit, globals may go.
             return False
         if self.site is None:
             self.visits += 1

@@ -3,6 +3,8 @@
 import ast
 import functools
 import linecache
+import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
@@ -12,6 +14,7 @@ from stepfuse.user_code import is_user_file
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _DEEPEST_STACK = 32
+_STARTERS = ("stepfuse.cli.script", "stepfuse.cli.notebook", "stepfuse.cli.magic")
 
 
 class Line(NamedTuple):
@@ -19,7 +22,7 @@ class Line(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{Path(self.file).name}:{self.number}"
+        return f"{name_of(self.file)}:{self.number}"
 
     @property
     def text(self) -> str:
@@ -29,15 +32,26 @@ class Line(NamedTuple):
 Stack = tuple[Line, ...]  # Innermost first.
 
 
+cell_names: dict[str, str] = {}  # By the file name that a kernel has made up for a cell.
+
+
+def name_of(file: str) -> str:
+    return cell_names.get(file) or Path(file).name
+
+
 def is_user_source(name: str) -> bool:
     """Code that `exec` made has no line to show, so its caller stands for it."""
-    return not name.startswith("<") and is_user_file(name)
+    return (not name.startswith("<") or name.startswith("<ipython-input")) and is_user_file(name)
+
+
+def current_stack() -> Stack:
+    return user_stack(frames_from(sys._getframe()))
 
 
 def frames_from(frame: FrameType | None) -> list[FrameType]:
     """The frame and its callers, as far as the one that started the script."""
     frames = []
-    while frame and frame.f_globals.get("__name__") != "stepfuse.cli.script":
+    while frame and frame.f_globals.get("__name__") not in _STARTERS:
         frames.append(frame)
         frame = frame.f_back
     return frames
@@ -83,8 +97,10 @@ def _nodes_around(line: Line) -> list[ast.stmt | ast.expr]:
 
 @functools.cache
 def _nodes_of(file: str) -> list[ast.stmt | ast.expr]:
+    # A notebook's magics are no Python.
+    source = re.sub(r"(?m)^([ \t]*)[%!][%\w].*", r"\1pass", "".join(linecache.getlines(file)))
     try:
-        tree = ast.parse("".join(linecache.getlines(file)))
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):  # It was edited while it ran.
         return []
     return [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.expr)]
