@@ -14,6 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL_KERAS_2 = $(BIN)/python $(INSTALL) --no-deps "tf_keras==2.22.*"
 
 .PHONY: dev stand-in test test-setup test-matrix check test-c test-arm test-python test-gpu
+.PHONY: wheels test-macos test-zig
 .PHONY: test-clang test-avx2 test-library lint lint-stand-in fuzz fuzz-ops demo bench-setup bench bench-long clean
 
 # An incremental build, after which PYTHONPATH=src imports the checkout.
@@ -105,6 +106,22 @@ test-gpu: dev stand-in
 # Clang builds the library and the generated code. `make dev` puts the usual library back.
 test-clang:
 	CC=clang $(MAKE) test-python BUILD=build-clang
+
+test-zig:
+	CC="$$(PYTHONPATH=src python -c "import shlex; from stepfuse.backend import toolchain as t; \
+	    print(shlex.join([t.bundled(), *t.ZIG_FLAGS]))")" $(MAKE) test-python
+
+wheels: $(VENV)/test-tools
+	$(BIN)/python tools/wheels.py
+
+# Nothing runs here. The wheel is built, and TensorFlow's must have each symbol that it looks up.
+MACOS_TENSORFLOW ?= 2.22.*
+test-macos: $(VENV)/test-tools
+	rm -rf build-macos
+	$(BIN)/python tools/wheels.py macos --into build-macos
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --dest build-macos \
+	    --platform macosx_12_0_arm64 --python-version 3.12 "tensorflow==$(MACOS_TENSORFLOW)"
+	$(BIN)/python tools/symbols.py build-macos/stepfuse-*.whl build-macos/tensorflow-*.whl
 
 test-avx2:
 	STEPFUSE_AVX512=off $(MAKE) test-python

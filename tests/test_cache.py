@@ -9,6 +9,7 @@ import stat
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tensorflow as tf
@@ -186,3 +187,28 @@ def test_the_compiler_runs_beside_the_script_and_the_switch_falls_on_the_same_ca
     assert sum(beside) > len(beside) / 3 and not loader._early
     monkeypatch.setattr(loader, "start_early", lambda _: None)
     assert calls_until_native(2.3456) == [False] * len(beside)
+
+
+def test_the_bundled_compiler_is_found_when_there_is_no_other(run, monkeypatch, tmp_path):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert run() == (1, [])
+    assert Path(toolchain.command()[0]).name == "zig"
+
+
+def test_with_no_compiler_at_all_one_line_says_what_to_install(run, monkeypatch, tmp_path):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(toolchain, "bundled", lambda: None)
+    monkeypatch.setattr(loader, "_failures", {})
+    calls, [line] = run()
+    assert (calls, "[compiler]" in line) == (0, True)
+
+
+def test_a_cache_on_a_noexec_mount_is_named_and_done_without(run, empty_cache, monkeypatch):
+    def mount_of(path):
+        return SimpleNamespace(f_flag=os.ST_NOEXEC * (Path(path) == cache.folder()))
+
+    monkeypatch.setattr(os, "statvfs", mount_of)
+    calls, [line] = run()
+    assert (calls, "noexec" in line) == (1, True)

@@ -254,3 +254,28 @@ while time.monotonic() < end:
     assert "train.py:4: compiled" in ended.stderr
     assert "s eager: this statement has to run as Python" in ended.stderr
     assert all(decline["line"] for decline in ended.report["declined"])
+
+
+CHILDREN = """
+import multiprocessing, joblib, tensorflow as tf
+
+def train(count):
+    from stepfuse.diagnostics.report import counters
+    before, x = counters.native_calls, tf.ones(3)
+    for _ in range(count):
+        x = tf.tanh(x) * 2 + tf.sin(x)
+    eager, step = counters.native_calls - before, tf.function(lambda x: tf.tanh(x) * 2)
+    for _ in range(count):
+        step(x)
+    return round(float(x[0]), 3), eager > 1000, counters.native_calls - before - eager > 1000
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(train, [3000]))
+    print(joblib.Parallel(2)([joblib.delayed(train)(3000)])[0][::2])
+"""
+
+
+def test_spawned_children_run_natively(stepfuse_run, tmp_path):
+    (tmp_path / "train.py").write_text(CHILDREN)
+    assert stepfuse_run("train.py").stdout == "(2.541, True, True)\n(2.541, True)\n"

@@ -10,12 +10,13 @@ enum {
     /* In cycles. Partitions side by side pass the cache lines at their borders back and forth. */
     LEAST_ITERATION_WORK = 600,
     LEAST_WORK = 12000,
-    MOST_IDLING_ITERATION_WORK =
-        30000, /* with more, its steps would each make use of further cores */
+    /* A partition's team splits only its matmuls. With a larger team and more work than these, the
+     * other steps would keep too many cores waiting. */
+    LARGEST_TEAM = 8,
+    MOST_IDLING_ITERATION_WORK = 30000,
     /* Every partition reads the whole of a matmul's right operand. That is no loss if the operand
      * stays in cache, or if the partition has rows enough to hide the reading. */
     FEWEST_ROWS = 2,
-    MOST_CACHED_BYTES = 512 << 10,
     MANY_ROWS = 48,
     /* State that is worth a copy to the partition's frame, and one back. */
     FEWEST_PRIVATIZED_ITERATIONS = 8,
@@ -151,7 +152,8 @@ static bool is_cutting_profitable(const Search *search, const Node *call)
     const Node *operand = call->inputs[FIRST_OPERAND + 1];
     int64_t rows = call->inputs[1]->number / search->count;
     int64_t bytes = static_size(&operand->shape) * dtype_info[operand->dtype].bytes;
-    return !cut_axis(call) || rows >= (bytes <= MOST_CACHED_BYTES ? FEWEST_ROWS : MANY_ROWS);
+    bool is_cached = bytes <= cached_bytes(search->plan->program);
+    return !cut_axis(call) || rows >= (is_cached ? FEWEST_ROWS : MANY_ROWS);
 }
 
 static bool matmul_fits(const Search *search, const Step *step)
@@ -234,7 +236,7 @@ static bool sequence_fits(Search *search, const Sequence *sequence)
 static bool is_partitioning_profitable(const Step *loop, const Sequence *body, int count)
 {
     double work = body->cost / count;
-    bool leaves_cores_idle = 2 * count <= body->block->program->options.thread_count;
+    bool leaves_cores_idle = LARGEST_TEAM * count < body->block->program->options.thread_count;
     return work >= LEAST_ITERATION_WORK && work * estimate_iterations(loop->node) >= LEAST_WORK &&
            !(leaves_cores_idle && work > MOST_IDLING_ITERATION_WORK);
 }

@@ -116,7 +116,7 @@ void nest_loops(Plan *plan)
         }
 }
 
-static bool is_reduced(const Store *store, const Level *level)
+bool is_reduced(const Store *store, const Level *level)
 {
     return !(store->address->index_mask >> level->last_axis & 1);
 }
@@ -174,8 +174,8 @@ static void place_total(Plan *plan, Step *step, Store *store)
      */
     store->total_level =
         step->call && level > 0 && level < kernel->level_count ? kernel->level_count - 1 : level;
-    bool is_shared =
-        step->call || (kernel->share_count > 1 && is_reduced(store, &kernel->levels[0]));
+    bool is_shared = step->call || (kernel->share_count > 1 &&
+                                    is_reduced(store, &kernel->levels[kernel->split_level]));
     bool is_resumed = is_shared;
     for (int outer = 0; outer < level; outer++)
         is_resumed |= is_reduced(store, &kernel->levels[outer]);

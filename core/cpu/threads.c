@@ -11,7 +11,11 @@ enum {
     GUESSED_EXTENT = 32,
     GUESSED_ITERATIONS = 16,
     HUGE_SIDE = 4096, /* from here on, oneDNN's float32 product is faster than ours */
+    WHOLE_VECTORS = 64,
+    SHARES_A_STEP = 8, /* with so much work for each of a team, a step keeps them all busy */
 };
+
+static const double GOOD_BALANCE = 0.8;
 
 double estimate_iterations(const Node *loop)
 {
@@ -43,6 +47,40 @@ static double known_points(const Shape *domain)
     return points;
 }
 
+int split_unit(const Kernel *kernel, int level)
+{
+    return level == kernel->level_count - 1 ? WHOLE_VECTORS : 1;
+}
+
+/* The part of their time for which the shares are busy. An extent that is known only at run time
+ * is taken to be long. */
+static double balance_of_level(const Kernel *kernel, int level)
+{
+    Shape extents = {0};
+    shape_extend(&extents, &kernel->domain, kernel->levels[level].first_axis,
+                 kernel->levels[level].last_axis + 1);
+    double pieces = (double)static_size(&extents) / split_unit(kernel, level);
+    return pieces > 0 ? pieces / (ceil(pieces / kernel->share_count) * kernel->share_count) : 1;
+}
+
+/* Below the outermost loop, each share must have totals of its own to add to. */
+static bool can_split_inside(const Kernel *kernel, int level)
+{
+    FOR_EACH (Store, store, kernel->stores)
+        if (is_reduced(store, &kernel->levels[level]) ||
+            (store->is_reduction && level == kernel->level_count - 1))
+            return false;
+    return true;
+}
+
+static void choose_split_level(Kernel *kernel)
+{
+    double best = balance_of_level(kernel, 0);
+    for (int level = 1; level < kernel->level_count && best < GOOD_BALANCE; level++)
+        if (can_split_inside(kernel, level) && balance_of_level(kernel, level) > best)
+            best = balance_of_level(kernel, kernel->split_level = level);
+}
+
 static void split_kernel(const Plan *plan, const Step *step)
 {
     Kernel *kernel = step->kernel;
@@ -59,6 +97,8 @@ static void split_kernel(const Plan *plan, const Step *step)
         kernel->share_count = most;
         kernel->share_points = (int64_t)least_points;
     }
+    if (kernel->share_count > 1)
+        choose_split_level(kernel);
 }
 
 /* For a matrix product, the root of the product of its three sizes is its count of products. */
@@ -159,8 +199,7 @@ static bool is_worth_sharing(Plan *plan, Node *loop)
 {
     const Block *body = loop->bodies.items[0];
     double iterations = estimate_iterations(loop);
-    if (iterations < plan->program->options.thread_count ||
-        iterations * body->sequence->cost < 2 * SHARE_CYCLES ||
+    if (iterations < 2 || iterations * body->sequence->cost < 2 * SHARE_CYCLES ||
         draws_in_order(plan, body->sequence))
         return false;
     FOR_EACH (Node, parameter, body->parameters)
@@ -168,6 +207,27 @@ static bool is_worth_sharing(Plan *plan, Node *loop)
             !writes_own_row(plan, parameter))
             return false;
     return true;
+}
+
+/* With fewer iterations than threads, each goes to a team that splits the steps inside it. Where
+ * those are large, fewer and larger teams may leave fewer threads idle. */
+static int count_teams(const Node *loop, int threads)
+{
+    const Sequence *body = ((const Block *)loop->bodies.items[0])->sequence;
+    double iterations = estimate_iterations(loop), best_rounds = 1;
+    if (!is_constant(loop->iterations) || iterations >= threads)
+        return threads;
+    int best = (int)iterations;
+    for (int teams = best - 1; teams > 1; teams--) {
+        int size = threads / teams, best_size = threads / best;
+        double rounds = ceil(iterations / teams);
+        if (body->cost >= (double)SHARE_CYCLES * SHARES_A_STEP * body->steps.count * size &&
+            rounds / size < GOOD_BALANCE * best_rounds / best_size) {
+            best = teams;
+            best_rounds = rounds;
+        }
+    }
+    return best;
 }
 
 bool is_in_shared_loop(const Step *step)
@@ -181,6 +241,8 @@ void parallelize_loops(Plan *plan)
 {
     FOR_EACH_STEP (step, plan)
         if (plan->program->options.thread_count > 1 && step->kind == STEP_CONTROL &&
-            step->node->iterations && !is_in_shared_loop(step))
+            step->node->iterations && !is_in_shared_loop(step)) {
             step->is_parallel = is_worth_sharing(plan, step->node);
+            step->share_count = count_teams(step->node, plan->program->options.thread_count);
+        }
 }

@@ -30,6 +30,7 @@ typedef struct {
     int32_t prints_text;   /* nonzero: give the IR and the plan as text */
     int32_t verifies_plan; /* nonzero: decline as "internal_error" unless the plan is sound */
     int32_t onednn_bfloat16; /* nonzero if stock leaves bfloat16 to oneDNN, and not to Eigen */
+    int32_t cache_bytes;     /* of the second level, for one core; zero if unknown */
     StepfuseKernelFinder find_kernel; /* NULL: decline the ops that we lack */
 } StepfuseOptions;
 
@@ -76,7 +77,8 @@ STEPFUSE_API const char *stepfuse_op_name(int32_t index);
 
 typedef struct {
     int32_t vector_bytes;
-    int32_t core_count;   /* within this process's affinity and CPU quota */
+    int32_t core_count;   /* of the fast kind, within this process's affinity and CPU quota */
+    int32_t cache_bytes;  /* of the second level, for one core; zero if unknown */
     uint64_t identity[4]; /* differs between CPUs that run different instructions */
 } StepfuseProcessor;
 

@@ -88,6 +88,13 @@ typedef enum {
     PLACE_UNIQUE,  /* guarded, and never shared */
 } Placement;
 
+/* How much data stays in a core's cache while it streams other data past. */
+static inline int64_t cached_bytes(const Program *program)
+{
+    enum { LEAST = 512 << 10 };
+    return program->options.cache_bytes / 2 > LEAST ? program->options.cache_bytes / 2 : LEAST;
+}
+
 Program *program_new(Context *context, const StepfuseOptions *options);
 /* Starts a block inside the current one, and makes it current. */
 Block *block_open(Program *program, bool is_loop_body);

@@ -6,20 +6,19 @@
 enum {
     FEWEST_ROWS = 4,           /* for each worker; fewer do not repay updating its own total */
     FEWEST_PRODUCTS = 1 << 13, /* for each worker, in an iteration; fewer are not shared anyway */
-    MOST_ELEMENTS = 1 << 17,   /* of one total, so that each copy stays in its core's cache */
 };
 
-static bool is_privatizing_profitable(const LoopSums *found)
+static bool is_privatizing_profitable(const LoopSums *found, int workers)
 {
-    int workers = found->loop->body->program->options.thread_count;
+    int64_t most_elements = cached_bytes(found->loop->body->program) / (int64_t)sizeof(float);
     double products = 0;
     FOR_EACH (Sum, sum, found->sums) {
         int64_t rows = sum->right->shape.extents[0]->number, size = static_size(&sum->term->shape);
-        if (rows % workers || rows / workers < FEWEST_ROWS || size > MOST_ELEMENTS)
+        if (rows % workers || rows / workers < FEWEST_ROWS || size > most_elements)
             return false;
         products += sum->left ? (double)rows * (double)size : 0;
     }
-    return workers > 1 && products >= (double)FEWEST_PRODUCTS * workers;
+    return products >= (double)FEWEST_PRODUCTS * workers;
 }
 
 /* One worker's share of the term, as a row of the totals. */
@@ -70,12 +69,12 @@ static Node *add_shares(const List *sums, const List *totals, Node *workers)
     return loop;
 }
 
-static void add_worker_totals(const LoopSums *found)
+static void add_worker_totals(const LoopSums *found, int count)
 {
     Block *body = found->loop->body;
     Program *program = body->program;
     Context *context = program->context;
-    Node *workers = index_constant(program, program->options.thread_count);
+    Node *workers = index_constant(program, count);
     List totals = {0};
     FOR_EACH (Sum, sum, found->sums) {
         sum->result = body->parameters.count;
@@ -96,8 +95,11 @@ static Node *joined_total(const Sum *sum, const List *results)
 void privatize_loop_sums(OpenLoop *loop)
 {
     LoopSums *found = find_loop_sums(loop);
-    if (is_privatizing_profitable(found)) {
-        add_worker_totals(found);
+    int workers = loop->body->program->options.thread_count;
+    while (workers > 1 && !is_privatizing_profitable(found, workers))
+        workers--;
+    if (workers > 1) {
+        add_worker_totals(found, workers);
         replace_loop_sums(found, joined_total);
     }
 }

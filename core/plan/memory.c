@@ -106,7 +106,7 @@ static void pack_sequence(Plan *plan, const Sequence *sequence, int64_t *bytes,
             pack_sequence(plan, body->sequence, &step->frame_bytes, &step->buffer_count);
         if (step->partitions)
             place_private_copies(step);
-        int copies = step->is_parallel ? plan->program->options.thread_count : 1;
+        int copies = step->is_parallel ? step->share_count : 1;
         copies = step->partitions ? step->partitions->count : copies;
         Span span = {step->start, step->end};
         add_allocation(context, &frames,

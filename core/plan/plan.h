@@ -61,7 +61,8 @@ typedef struct {
     Level levels[SF_MAX_RANK];
     int lanes;            /* of the innermost loop; 1 is scalar code */
     int interleave_count; /* the vectors that one iteration of that loop works on side by side */
-    int share_count;      /* the workers that split the outermost loop */
+    int share_count;      /* the workers that split one of its loops */
+    int split_level;      /* which: the outermost, unless that is too short */
     int64_t share_points; /* with run-time extents: the least points worth a share; else 0 */
     int point_cost;       /* rough cycles for one step of the innermost loop */
 } Kernel;
@@ -126,6 +127,7 @@ struct Step {
     bool is_gone; /* merged into another step, or a move that need not happen */
 
     bool is_parallel;       /* of a loop whose iterations share the cores */
+    int share_count;        /* the most teams that they are then dealt to */
     Partitions *partitions; /* of a loop whose rows share them instead */
     Partitions
         *cut; /* in such a loop: a partition does its part of the outermost loop of this step */
@@ -270,6 +272,9 @@ bool are_disjoint_updates(const Node *a, const Node *b);
 /* Nests (nests.c) */
 /* The extent of the innermost loop, or -1 when it is known only at run time. */
 int64_t innermost_size(const Kernel *kernel);
+bool is_reduced(const Store *store, const Level *level);
+/* The shares of a loop end at multiples of this. */
+int split_unit(const Kernel *kernel, int level);
 /* The type in which a reduction is carried. */
 Dtype total_dtype(const Store *store);
 /* Whether each worker's partial totals are one row, which is padded to whole vectors. */

@@ -38,6 +38,8 @@ static void print_kernel(Text *text, const Kernel *kernel)
         append(text, " interleave=%d", kernel->interleave_count);
     if (kernel->share_count > 1)
         append(text, " threads=%d", kernel->share_count);
+    if (kernel->share_count > 1 && kernel->split_level)
+        append(text, " split=%d", kernel->split_level);
     FOR_EACH (Store, store, kernel->stores)
         if (store->is_reduction)
             append(text, " reduces=%s%s", op_info[store->combiner].name,
@@ -66,7 +68,7 @@ static void print_control(Text *text, const Step *step)
 {
     append(text, "%s %%%d", step->node->op == OP_LOOP ? "loop" : "branch", step->node->id);
     if (step->is_parallel)
-        append(text, " parallel");
+        append(text, " parallel teams=%d", step->share_count);
     if (step->partitions)
         append(text, " partitions=%d private_copies=%d", step->partitions->count,
                step->partitions->private_copies.count);

@@ -24,7 +24,8 @@ static void verify_kernel(const Step *step)
 {
     const Kernel *kernel = step->kernel;
     FOR_EACH (Store, store, kernel->stores) {
-        bool varies = store->address->index_mask >> kernel->levels[0].last_axis & 1;
+        bool varies =
+            store->address->index_mask >> kernel->levels[kernel->split_level].last_axis & 1;
         bool has_copies =
             store->partials && store->partials->shape.extents[0]->number >= kernel->share_count;
         expect_of_step(step, store->tensor->op != OP_SCATTER && (varies || has_copies),

@@ -84,11 +84,15 @@ struct sf_run {
     sf_stream *streams;         /* one for each seed of the compilation */
     const sf_routine *routines; /* indexed as in runtime/routines.h */
     char *workspace;            /* SF_WORKSPACE_BYTES, aligned, for this worker's routines */
-    sf_int32 thread_count;      /* the most shares that `parallel` takes; 1 inside a task */
+    sf_int32 thread_count;      /* the most shares that `parallel` takes */
+    sf_int32 first_helper, helper_count; /* in a task: the other workers of its team */
 
     /* Calls `task` once for each share and waits for all. Shares never wait for one another, so
-     * when workers are busy the caller runs them itself: results depend on `share_count` alone. */
+     * when workers are busy the caller runs them itself: results depend on `share_count` alone.
+     * A task sees one thread. */
     void (*parallel)(const sf_run *run, sf_task task, const void *context, sf_int32 share_count);
+    /* The same, but that each task gets an equal team of the threads for steps of its own. */
+    void (*in_teams)(const sf_run *run, sf_task task, const void *context, sf_int32 share_count);
     /* Makes `buffer` hold `bytes`, aligned and never null, growing it geometrically and keeping
      * its contents. Returns zero when memory runs out or `bytes` is negative. Any worker may call
      * it. */

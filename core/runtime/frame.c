@@ -171,6 +171,7 @@ Frame *frame_acquire(const sf_program *program, sf_run *run)
     run->routines = routines_for(program->vector_bytes);
     run->thread_count = program->thread_count;
     run->parallel = pool_parallel;
+    run->in_teams = pool_in_teams;
     run->reserve = reserve;
     return frame;
 }

@@ -13,7 +13,7 @@
 #include "runtime/processor.h"
 
 enum {
-    MAX_WORKERS = 63,
+    MAX_WORKERS = 1023,
     STACK_BYTES = 8 << 20,
     SPINS_PER_CLOCK_READ = 32,
     /* In nanoseconds: a waiting thread spins, then offers its core to others, then sleeps. */
@@ -29,13 +29,19 @@ enum {
 enum { IDLE, POSTED, RUNNING };
 
 typedef struct {
+    const sf_run *run;
+    sf_task task;
+    const void *context;
+    sf_int32 share_count, team_size;
+    sf_int32 first_helper, helper_count; /* the workers that it may use */
+} Job;
+
+typedef struct {
     /* A hand-over touches this one cache line. */
     alignas(128) atomic_int state;
     atomic_bool asleep;
-    sf_int32 share, share_count;
-    sf_task task;
-    const void *context;
-    const sf_run *run;
+    sf_int32 share;
+    Job job;
     char *workspace;
 
     alignas(128) pthread_mutex_t mutex;
@@ -45,7 +51,7 @@ typedef struct {
 static struct {
     atomic_bool taken; /* whoever sets this owns the other fields */
     sf_int32 worker_count;
-    int64_t paused_until;
+    _Atomic int64_t paused_until; /* the leader of any team may set it */
     Worker workers[MAX_WORKERS];
 } pool;
 
@@ -100,6 +106,22 @@ static void wake(Worker *worker)
     }
 }
 
+static Worker *leader_of(const Job *job, sf_int32 share)
+{
+    return &pool.workers[job->first_helper + share * job->team_size - 1];
+}
+
+static void run_share(const Job *job, sf_int32 share, char *workspace)
+{
+    sf_int32 before = share * job->team_size, left = job->helper_count - before;
+    sf_run view = *job->run;
+    view.workspace = workspace;
+    view.thread_count = job->team_size;
+    view.first_helper = job->first_helper + before;
+    view.helper_count = left < 0 ? 0 : left < job->team_size ? left : job->team_size - 1;
+    job->task(&view, job->context, share, job->share_count);
+}
+
 static void *work(void *argument)
 {
     Worker *worker = argument;
@@ -108,10 +130,7 @@ static void *work(void *argument)
         if (!spin_until(worker, POSTED)) {
             sleep_until_woken(worker);
         } else if (claim(worker, RUNNING)) {
-            sf_run view = *worker->run;
-            view.thread_count = 1;
-            view.workspace = worker->workspace;
-            worker->task(&view, worker->context, worker->share, worker->share_count);
+            run_share(&worker->job, worker->share, worker->workspace);
             atomic_store_explicit(&worker->state, IDLE, memory_order_release);
         }
     }
@@ -158,9 +177,11 @@ static bool start_worker(Worker *worker)
 /* Returns how many workers, of those wanted, may be given a share. */
 static sf_int32 muster(sf_int32 wanted)
 {
-    if (pool.paused_until && now() < pool.paused_until)
-        return 0;
-    pool.paused_until = 0;
+    if (pool.paused_until) {
+        if (now() < pool.paused_until)
+            return 0;
+        pool.paused_until = 0;
+    }
     while (pool.worker_count < wanted && pool.worker_count < MAX_WORKERS &&
            start_worker(&pool.workers[pool.worker_count]))
         pool.worker_count++;
@@ -181,33 +202,43 @@ static void await(Worker *worker, int64_t own_share_began)
         pool.paused_until = ended + (8 * waited < LONGEST_PAUSE ? 8 * waited : LONGEST_PAUSE);
 }
 
-void pool_parallel(const sf_run *run, sf_task task, const void *context, sf_int32 share_count)
+/* The caller leads the first team, and every `team_size`-th helper another. */
+static void run_teams(const sf_run *run, Job job)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    bool owner = share_count > 1 && run->thread_count > 1 &&
-                 pthread_once(&once, watch_forks) == 0 &&
+    bool owner = !run->helper_count && job.share_count * job.team_size > 1 &&
+                 run->thread_count > 1 && pthread_once(&once, watch_forks) == 0 &&
                  !atomic_exchange_explicit(&pool.taken, true, memory_order_acquire);
-    sf_int32 helpers = owner ? muster(share_count - 1) : 0;
-    for (sf_int32 i = 0; i < helpers; i++) {
-        Worker *worker = &pool.workers[i];
-        worker->task = task;
-        worker->context = context;
-        worker->run = run;
-        worker->share = i + 1;
-        worker->share_count = share_count;
+    job.first_helper = owner ? 0 : run->first_helper;
+    job.helper_count = owner ? muster(job.share_count * job.team_size - 1) : run->helper_count;
+    sf_int32 leaders = job.helper_count / job.team_size;
+    leaders = leaders < job.share_count ? leaders : job.share_count - 1;
+    for (sf_int32 share = 1; share <= leaders; share++) {
+        Worker *worker = leader_of(&job, share);
+        worker->job = job;
+        worker->share = share;
         atomic_store(&worker->state, POSTED);
         wake(worker);
     }
 
-    int64_t began = helpers ? now() : 0;
-    sf_run view = *run;
-    view.thread_count = 1;
-    for (sf_int32 share = 0; share < share_count; share++)
-        if (share == 0 || share > helpers || claim(&pool.workers[share - 1], IDLE))
-            task(&view, context, share, share_count);
+    int64_t began = leaders ? now() : 0;
+    for (sf_int32 share = 0; share < job.share_count; share++)
+        if (share == 0 || share > leaders || claim(leader_of(&job, share), IDLE))
+            run_share(&job, share, run->workspace);
 
-    for (sf_int32 i = 0; i < helpers; i++)
-        await(&pool.workers[i], began);
+    for (sf_int32 share = 1; share <= leaders; share++)
+        await(leader_of(&job, share), began);
     if (owner)
         atomic_store_explicit(&pool.taken, false, memory_order_release);
+}
+
+void pool_parallel(const sf_run *run, sf_task task, const void *context, sf_int32 share_count)
+{
+    run_teams(run, (Job){run, task, context, share_count, 1});
+}
+
+void pool_in_teams(const sf_run *run, sf_task task, const void *context, sf_int32 share_count)
+{
+    sf_int32 team_size = run->thread_count / share_count;
+    run_teams(run, (Job){run, task, context, share_count, team_size ? team_size : 1});
 }

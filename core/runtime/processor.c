@@ -1,12 +1,9 @@
 #include "runtime/processor.h"
 
-#include <sched.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "include/stepfuse.h"
+#include "runtime/cores.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -26,47 +23,6 @@ int32_t processor_vector_bytes(void)
         return 32;
 #endif
     return 16;
-}
-
-/* The index-th number on a file's first line, or zero. */
-static double read_number(const char *path, int index)
-{
-    char line[64];
-    FILE *file = fopen(path, "r");
-    if (!file)
-        return 0;
-    char *rest = fgets(line, sizeof line, file);
-    fclose(file);
-    double number = 0;
-    for (int i = 0; rest && i <= index; i++)
-        number = strtod(rest, &rest);
-    return number;
-}
-
-/* The container's CPU quota in cores, from cgroup v2 or v1. Zero means none. */
-static double quota_in_cores(void)
-{
-    double quota = read_number("/sys/fs/cgroup/cpu.max", 0);
-    double period = read_number("/sys/fs/cgroup/cpu.max", 1);
-    if (quota <= 0) {
-        quota = read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
-        period = read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
-    }
-    return quota > 0 && period > 0 ? quota / period : 0;
-}
-
-static int32_t core_count(void)
-{
-    long count = sysconf(_SC_NPROCESSORS_ONLN);
-#if defined(__linux__)
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        count = CPU_COUNT(&allowed);
-#endif
-    double quota = quota_in_cores();
-    if (quota > 0 && quota < (double)count)
-        count = (long)quota;
-    return count < 1 ? 1 : (int32_t)count;
 }
 
 void processor_set_float_mode(uint64_t mode)
@@ -116,6 +72,7 @@ void stepfuse_describe_processor(StepfuseProcessor *processor)
 {
     memset(processor, 0, sizeof *processor);
     processor->vector_bytes = processor_vector_bytes();
-    processor->core_count = core_count();
+    processor->core_count = cores_count("");
+    processor->cache_bytes = cores_cache_bytes("");
     identify(processor->identity);
 }

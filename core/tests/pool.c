@@ -43,6 +43,29 @@ static void nest(const sf_run *run, const void *context, sf_int32 share, sf_int3
     run->parallel(run, count_share, &(Job){outer->round, outer->results + 2 * share}, 2);
 }
 
+static void lead_team(const sf_run *run, const void *context, sf_int32 share, sf_int32 count)
+{
+    const Job *outer = context;
+    expect(run->thread_count == MOST_SHARES / count, "a leader sees its team");
+    for (int step = 0; step < 2; step++)
+        run->parallel(run, count_share, &(Job){1, outer->results + share * run->thread_count},
+                      run->thread_count);
+}
+
+static void test_teams(void)
+{
+    sf_run run = {.thread_count = MOST_SHARES, .parallel = pool_parallel};
+    run.workspace = malloc(SF_WORKSPACE_BYTES);
+    processor_flush_denormals();
+    for (int teams = 1; teams <= MOST_SHARES; teams += 3) {
+        int results[MOST_SHARES] = {0};
+        pool_in_teams(&run, lead_team, &(Job){0, results}, teams);
+        for (int i = 0; i < MOST_SHARES; i++)
+            expect(results[i] == (i < MOST_SHARES / teams * teams ? 2 : 0), "teams run each share");
+    }
+    free(run.workspace);
+}
+
 static void run_rounds(int rounds, int share_count, long pause_ns)
 {
     sf_run run = {.thread_count = share_count, .parallel = pool_parallel};
@@ -122,6 +145,7 @@ int main(void)
     run_rounds(5000, 2, 0);
     run_rounds(40, 3, 600000); /* The workers fall asleep between rounds. */
     test_concurrent_callers();
+    test_teams();
     test_late_worker();
     test_fork();
     run_rounds(10, MOST_SHARES, 0); /* More shares than the pool has workers. */

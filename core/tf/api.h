@@ -39,6 +39,7 @@ typedef enum { TF_OK = 0, TF_INVALID_ARGUMENT = 3, TF_RESOURCE_EXHAUSTED = 8 } T
     X(size_t, StringGetSize, const TF_TString *)                                                   \
     X(void, StringDealloc, TF_TString *)                                                           \
     X(int64_t, TensorElementCount, const TF_Tensor *)                                              \
+    X(TF_Tensor *, TensorMaybeMove, TF_Tensor *)                                                   \
     X(void, DeleteTensor, TF_Tensor *)                                                             \
     X(TF_DataType, TensorType, const TF_Tensor *)                                                  \
     X(int, NumDims, const TF_Tensor *)                                                             \

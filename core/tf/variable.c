@@ -13,6 +13,12 @@ typedef struct {
     void *buffer;
 } Tensor;
 
+/* A TF_Tensor points to a tensorflow::TensorInterface. */
+typedef struct {
+    const void *virtual_table;
+    Tensor tensor;
+} Interface;
+
 /* absl::Status is one word, returned through a hidden pointer. C returns a large struct the same
  * way. A TF_Status holds nothing but that word. */
 typedef struct {
@@ -43,7 +49,7 @@ static struct {
     ReturnedStatus (*lookup_resource)(TF_OpKernelContext *, const void *, Variable **);
     ReturnedStatus (*validate_device)(TF_OpKernelContext *, const void *);
     size_t (*byte_count)(const Tensor *);
-    bool (*is_unshared)(const Tensor *);
+    const void *interface_table;
     TF_Tensor *(*wrap)(const Tensor *, TF_Status *);
     ReturnedStatus (*assign)(const TF_Tensor *, Tensor *);
     void (*lock[2])(intptr_t *), (*unlock[2])(intptr_t *); /* shared, exclusive */
@@ -85,13 +91,17 @@ void variable_resolve(void *library, const char *abseil)
         {"_ZN10tensorflow8internal14ValidateDeviceEPNS_15OpKernelContextERKNS_14ResourceHandleE",
          &cxx.validate_device},
         {"_ZNK10tensorflow6Tensor10TotalBytesEv", &cxx.byte_count},
-        {"_ZNK10tensorflow6Tensor13RefCountIsOneEv", &cxx.is_unshared},
         {"_ZN10tensorflow17TF_TensorToTensorEPK9TF_TensorPNS_6TensorE", &cxx.assign},
         {0},
     };
     TF_Status *status = tf.NewStatus();
     memcpy(&cxx.ok, status, sizeof cxx.ok);
     tf.DeleteStatus(status);
+    TF_Tensor *any = api_new_tensor(TF_BOOL, NULL, 0);
+    if (!any)
+        return;
+    cxx.interface_table = (*(const Interface *const *)any)->virtual_table;
+    tf.DeleteTensor(any);
     cxx.resolved = resolve_abseil(library, abseil) && !api_lookup_all(library, symbols);
 }
 
@@ -126,6 +136,14 @@ static Variable *if_variable(Variable *resource)
     return NULL;
 }
 
+/* Some wheels hide Tensor::RefCountIsOne. The C API asks the same of a TF_Tensor, so it is shown
+ * one that holds no reference of its own. */
+static bool is_unshared(const Tensor *tensor)
+{
+    Interface *borrowed = &(Interface){cxx.interface_table, *tensor};
+    return tf.TensorMaybeMove((TF_Tensor *)&borrowed) != NULL;
+}
+
 static Variable *look_up(TF_OpKernelContext *context, int input)
 {
     const Tensor *tensor = cxx.input(context, input);
@@ -149,7 +167,7 @@ static bool has_expected_layout(TF_OpKernelContext *context)
     /* With another layout even the count may lie elsewhere, so we keep our reference. */
     if (variable->reference_count != 2 || !variable->is_initialized || variable->copy_on_read ||
         variable->mutex != 0 || variable->tensor.buffer != value->buffer ||
-        variable->tensor.element_count != value->element_count)
+        variable->tensor.element_count != value->element_count || is_unshared(value))
         return false;
     variable_release(variable);
     return true;
@@ -191,11 +209,6 @@ int64_t reference_count_of(const void *object)
 
 int64_t variable_references(const TF_Tensor *handle)
 {
-    /* A TF_Tensor points to a tensorflow::TensorInterface. */
-    typedef struct {
-        const void *virtual_table;
-        Tensor tensor;
-    } Interface;
     Variable *variable = variable_of_handle(handle);
     if (!variable)
         return 0;
@@ -227,10 +240,10 @@ void variable_unlock(Variable *variable, bool exclusive)
 bool variable_is_unshared(Variable *variable)
 {
     variable_lock(variable, false);
-    bool is_unshared =
-        variable->is_initialized && !variable->copy_on_read && cxx.is_unshared(&variable->tensor);
+    bool is_alone =
+        variable->is_initialized && !variable->copy_on_read && is_unshared(&variable->tensor);
     variable_unlock(variable, false);
-    return is_unshared;
+    return is_alone;
 }
 
 /* Takes a view of a shared buffer, and returns a view of the copy that now replaces it. */
@@ -258,7 +271,7 @@ TF_Tensor *variable_view(Variable *variable, bool for_writing, TF_Status *status
     if (!variable->is_initialized)
         return NULL;
     bool must_copy =
-        for_writing && variable->tensor.element_count > 0 && !cxx.is_unshared(&variable->tensor);
+        for_writing && variable->tensor.element_count > 0 && !is_unshared(&variable->tensor);
     TF_Tensor *view = cxx.wrap(&variable->tensor, status);
     /* Elements without a size, such as strings, cannot be copied as bytes. No program takes them.
      */

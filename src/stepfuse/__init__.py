@@ -7,7 +7,7 @@ from typing import Any
 
 from stepfuse.frontends.eager.instrument import loading
 from stepfuse.settings import settings
-from stepfuse.startup import hooks, importing, versions
+from stepfuse.startup import children, hooks, importing, versions
 
 __all__ = ["disable", "disabled", "enable"]
 
@@ -18,6 +18,7 @@ def enable() -> None:
         settings.enabled = True
         hooks.install()
         importing.install()
+        children.install(enable)
 
 
 def disable() -> None:

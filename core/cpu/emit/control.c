@@ -137,10 +137,11 @@ static const char *call_text(Scope *scope, const Step *step, const char *name)
     return formatted(
         scope->context,
         "sf_share_iterations(run, (sf_iterations){%s, scratch + %lld, %lld, buffers + %lld, "
-        "%lld, values, %s})",
+        "%lld, values, %s, %d})",
         name, offset, (long long)step->frame_bytes, first_buffer, (long long)step->buffer_count,
         step->partitions ? formatted(scope->context, "%d", step->partitions->count)
-                         : scalar_text(scope, step->node->iterations));
+                         : scalar_text(scope, step->node->iterations),
+        step->partitions ? step->partitions->count : step->share_count);
 }
 
 void print_control(Scope *scope, const Step *step)

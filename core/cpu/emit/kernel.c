@@ -20,8 +20,9 @@ static int64_t innermost_extent(const Nest *nest)
 /* Whether the loop runs from `first` to `end`, over a block of its axis. */
 static bool is_part(const Nest *nest, int level)
 {
-    return nest->step->call ? level == nest->innermost
-                            : level == 0 && (nest->kernel->share_count > 1 || nest->step->cut);
+    if (nest->step->call || nest->step->cut)
+        return level == (nest->step->call ? nest->innermost : 0);
+    return nest->kernel->share_count > 1 && level == nest->kernel->split_level;
 }
 
 static void print_whole_vectors(const Nest *nest, const char *end, int interleave_count)

@@ -120,15 +120,15 @@ static void print_routine(Scope *scope, const Step *step, const char *epilogue)
 
 static void print_split(Scope *scope, const Kernel *kernel, const char *name)
 {
-    enum { WHOLE_VECTORS = 64 };
+    const Level *level = &kernel->levels[kernel->split_level];
     const char *shares = formatted(scope->context, "%d", kernel->share_count);
     if (kernel->share_points)
         shares = formatted(scope->context, "SF_MINIMUM(%s, %s / %lld)", shares,
                            size_text(scope, &kernel->domain, 0, kernel->domain.rank),
                            (long long)kernel->share_points);
     line(scope, "sf_split(run, %s, values, %s, %d, %s);", name,
-         size_text(scope, &kernel->domain, 0, kernel->levels[0].last_axis + 1),
-         kernel->level_count == 1 ? WHOLE_VECTORS : 1, shares);
+         size_text(scope, &kernel->domain, level->first_axis, level->last_axis + 1),
+         split_unit(kernel, kernel->split_level), shares);
 }
 
 static void print_launch(Scope *scope, const Step *step)

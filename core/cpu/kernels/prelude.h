@@ -25,7 +25,7 @@ SF_INLINE int sf_reserve(const sf_run *run, sf_buffer *buffer, sf_int64 bytes)
     return (sf_uint64)bytes < (sf_uint64)buffer->capacity || run->reserve(run, buffer, bytes);
 }
 
-/* ---- A kernel whose outermost loop is split between workers, at multiples of `unit` ---- */
+/* ---- A kernel with one loop that is split between workers, at multiples of `unit` ---- */
 
 typedef struct {
     sf_kernel kernel;
@@ -66,7 +66,7 @@ typedef struct {
     sf_buffer *buffers;
     sf_int64 buffer_count;
     sf_argument *arguments;
-    sf_int64 count;
+    sf_int64 count, most_shares;
     int status;
 } sf_iterations;
 
@@ -84,11 +84,12 @@ SF_SHARED void sf_run_iterations(const sf_run *run, const void *context, sf_int3
 
 SF_SHARED int sf_share_iterations(const sf_run *run, sf_iterations iterations)
 {
-    if (iterations.count < 2 || run->thread_count < 2)
+    sf_int64 shares = SF_MINIMUM(iterations.count, iterations.most_shares);
+    if (shares < 2 || run->thread_count < 2)
         sf_run_iterations(run, &iterations, 0, 1);
     else
-        run->parallel(run, sf_run_iterations, &iterations,
-                      (sf_int32)SF_MINIMUM(iterations.count, run->thread_count));
+        run->in_teams(run, sf_run_iterations, &iterations,
+                      (sf_int32)SF_MINIMUM(shares, run->thread_count));
     return iterations.status;
 }
 

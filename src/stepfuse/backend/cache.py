@@ -26,6 +26,7 @@ LIBRARY, SOURCE, _CHECKSUM = "program.so", "program.c", "checksum"
 _UNFINISHED, _NOTE = "unfinished-", "note-"
 _ABANDONED_AFTER_S = 3600
 _STORES_PER_EVICTION = 16  # On average. Measuring a full cache takes a tenth of a second.
+_NOEXEC = getattr(os, "ST_NOEXEC", 0)  # Only Linux tells.
 _OURS = re.compile(rf"[0-9a-f]{{40}}|{_UNFINISHED}\w{{8}}")
 
 
@@ -52,7 +53,13 @@ def prepare() -> Path:
     root = folder()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     _check_private(root)
+    require_executable(root)
     return root
+
+
+def require_executable(path: Path) -> None:
+    if os.statvfs(path).f_flag & _NOEXEC:
+        raise PermissionError(f"{path} is on a noexec mount, from which no program can be loaded")
 
 
 def scratch_path() -> Path:

@@ -41,6 +41,7 @@ Options = _structure(
     prints_text=c_int32,
     verifies_plan=c_int32,
     onednn_bfloat16=c_int32,
+    cache_bytes=c_int32,
     find_kernel=KernelFinder,
 )
 KnownOutput = _structure(rank=c_int32, count=c_int32, values=c_int64 * 12)
@@ -61,7 +62,9 @@ Result = _structure(
     outputs=POINTER(KnownOutput),
     output_count=c_int32,
 )
-Processor = _structure(vector_bytes=c_int32, core_count=c_int32, identity=c_uint64 * 4)
+Processor = _structure(
+    vector_bytes=c_int32, core_count=c_int32, cache_bytes=c_int32, identity=c_uint64 * 4
+)
 Input = _structure(dtype=c_int32, rank=c_int32, is_variable=c_int32, extents=c_int64 * 12)
 EagerCall = _structure(
     program_set=c_int64,
@@ -189,6 +192,7 @@ def compile_graph(
 ) -> Compilation:
     """`choices` are further fields of StepfuseOptions. Raises Declined."""
     options = Options(processor().vector_bytes, thread_count, **choices)
+    options.cache_bytes = processor().cache_bytes
     options.prints_text = settings.explain or settings.verifies_plans
     options.verifies_plan = settings.verifies_plans
     options.find_kernel = KernelFinder(answers := _Answers(find_kernel))

@@ -75,6 +75,7 @@ def _fill(target: int, key: str, compilation: core.Compilation, failures: list[s
     with _built(key, compilation) as scratch:
         if (entry := cache.store(key, Path(scratch))) and not _add(target, entry):
             return entry
+        cache.require_executable(Path(scratch))
         if problem := _add(target, Path(scratch)):
             raise ToolchainError(f"cannot load what the C compiler built ({problem})")
     return None

@@ -24,7 +24,7 @@ from stepfuse.graph.model import Node
 from stepfuse.graph.support import Support
 
 STATEFUL_OP, STATELESS_OP = "StepfuseCall", "StepfuseStatelessCall"
-MOST_THREADS = 16
+MOST_THREADS = 1024  # As the compiler takes.
 _registering = threading.Lock()
 
 
@@ -45,7 +45,7 @@ def thread_count() -> int:
     setting = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
     asked = tf.config.threading.get_intra_op_parallelism_threads()
     asked = asked or (int(setting) if setting.isdecimal() else 0)
-    return min(core.processor().core_count, asked if asked > 0 else MOST_THREADS)
+    return min(core.processor().core_count, asked if asked > 0 else MOST_THREADS, MOST_THREADS)
 
 
 def constant(array: Any) -> Tensor:

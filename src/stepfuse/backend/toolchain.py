@@ -3,10 +3,13 @@
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import os
+import platform
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +19,6 @@ INCLUDE = core.PACKAGE / "include"
 FLAGS = (
     "-std=c11",
     "-O1",
-    "-march=native",
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fwrapv",
@@ -26,6 +28,10 @@ FLAGS = (
     "-w",
     "-pipe",
 )
+# Zig would first spend a quarter of a minute on building a C library. The process has one.
+ZIG_FLAGS = ("cc", "-nostdlib", "-g0", "-fno-sanitize=undefined", "-fomit-frame-pointer")
+MACOS_FLAGS = ("-undefined", "dynamic_lookup")
+_REMEDY = "install GCC or Clang, or stepfuse's extra [compiler], which is `pip install ziglang`"
 
 
 class ToolchainError(Exception):
@@ -44,13 +50,32 @@ def _find(setting: str, search_path: str | None) -> tuple[str, ...]:
     except ValueError as error:
         raise ToolchainError(f"cannot read CC={setting} ({error})") from None
     for name, *arguments in names:
-        if path := shutil.which(name, path=search_path):
+        if (path := shutil.which(name, path=search_path)) and not _is_apples_stub(path):
             return (str(Path(path).absolute()), *arguments)
-    raise ToolchainError(f"found no C compiler ({f'CC={setting}' if setting else 'set CC'})")
+    if not setting and (zig := bundled()):
+        return (zig, *ZIG_FLAGS, *(MACOS_FLAGS if sys.platform == "darwin" else ()))
+    raise ToolchainError(f"found no C compiler ({f'CC={setting}' if setting else _REMEDY})")
+
+
+def bundled() -> str | None:
+    """The compiler in the ziglang package."""
+    package = importlib.util.find_spec("ziglang")
+    return package.origin and str(Path(package.origin).with_name("zig")) if package else None
+
+
+def _is_apples_stub(path: str) -> bool:
+    """Without the command line tools, what macOS has there only offers to install them."""
+    if sys.platform != "darwin" or not path.startswith("/usr/bin/"):
+        return False
+    asked = subprocess.run(["/usr/bin/xcode-select", "-p"], capture_output=True, check=False)
+    return asked.returncode != 0
 
 
 def _flags() -> tuple[str, ...]:
-    return (*FLAGS, "-mno-avx512f") if core.avoids_avx512() else FLAGS
+    """Every Arm processor has the vectors that we use there."""
+    if platform.machine() != "x86_64":
+        return FLAGS
+    return (*FLAGS, "-march=native", *["-mno-avx512f"] * core.avoids_avx512())
 
 
 def key(source: bytes) -> str:
@@ -82,12 +107,9 @@ class Build:
             for part, path in enumerate(self._objects)
         ]
         if part_count == 1:
-            jobs, self._objects = (
-                [["-DSF_PART=0", source, "-shared", "-lm", "-o", self._library]],
-                [],
-            )
+            jobs, self._objects = [["-DSF_PART=0", source, *self._linking()]], []
         try:
-            self._compilers.extend(map(_start, jobs))
+            self._compilers.extend(_start(job, source.parent) for job in jobs)
         except BaseException:
             self.abandon()
             raise
@@ -95,8 +117,11 @@ class Build:
     def finish(self) -> Path:
         _wait_for(self._compilers)
         if self._objects:
-            _wait_for([_start([*self._objects, "-shared", "-lm", "-o", self._library])])
+            _wait_for([_start([*self._objects, *self._linking()], self._library.parent)])
         return self._library
+
+    def _linking(self) -> list[str | Path]:
+        return ["-shared", *["-lm"] * ("-nostdlib" not in command()), "-o", self._library]
 
     def abandon(self) -> None:
         for compiler in self._compilers:
@@ -114,9 +139,11 @@ def _wait_for(compilers: Sequence[subprocess.Popen[str]]) -> None:
                 raise ToolchainError(f"the C compiler {command()[0]} failed ({cause or code})")
 
 
-def _start(arguments: Sequence[str | Path]) -> subprocess.Popen[str]:
+def _start(arguments: Sequence[str | Path], folder: Path) -> subprocess.Popen[str]:
     return subprocess.Popen(
         [*command(), *_flags(), f"-I{INCLUDE}", *arguments],
+        env=os.environ
+        | dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder)),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -189,6 +189,7 @@ _WHY = {
 }
 NAMES = {"tensorflow": _TENSORFLOW, "keras": _KERAS, "tf_keras": _KERAS_2, "why": _WHY}
 NAMES["signals"] = {"signal_module": "_signal valid_signals"}  # Python's own.
+NAMES["processes"] = {"Process": "multiprocessing.process:BaseProcess process_config:_config"}
 
 # Names that are only compared with others, so cannot be probed. First, attributes of graphs.
 MUST_USE_XLA, NO_INLINE, COLOCATION = "_XlaMustCompile", "_noinline", "_class"

@@ -43,7 +43,7 @@ class InstrumentingLoader(SourceFileLoader):
         code, package = super().get_code(fullname), fullname.partition(".")[0]
         is_main = fullname.removesuffix(".__main__") in (settings.main_module, "__main__")
         has_room = _parsed_bytes[package] < MOST_BYTES_OF_A_PACKAGE
-        if code is None or not (is_main or (has_room and _loops_near_tensorflow(code))):
+        if code is None or not (is_main or (has_room and loops_near_tensorflow(code))):
             return code
         source = self.get_data(self.path)
         _parsed_bytes[package] += len(source)
@@ -52,7 +52,7 @@ class InstrumentingLoader(SourceFileLoader):
         return _instrumented(code, source, is_main) if _MENTIONS_TENSORFLOW.search(source) else code
 
 
-def _loops_near_tensorflow(module: CodeType) -> bool:
+def loops_near_tensorflow(module: CodeType) -> bool:
     return any(
         not (
             _NAMES_OF_TENSORFLOW.isdisjoint(code.co_names)

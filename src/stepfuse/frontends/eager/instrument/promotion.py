@@ -17,8 +17,9 @@ from typing import Any
 from stepfuse import collector
 from stepfuse.frontends.eager import syntax
 from stepfuse.frontends.eager.graph_break import GraphBreak
-from stepfuse.frontends.eager.instrument import marking, sources
+from stepfuse.frontends.eager.instrument import loading, marking, sources
 from stepfuse.jit import policy
+from stepfuse.user_code import is_user_file
 
 _COMPILE_FLAGS = __future__.annotations.compiler_flag
 
@@ -53,6 +54,15 @@ def count_ops(frame: FrameType, ops: int, patience: int = 0) -> None:
             account.threshold, account.searches = float("inf"), 1
         finally:
             _promoting.release()
+
+
+def mark_loops(namespace: dict[str, Any]) -> None:
+    """For a module that was loaded without us. A loop may be entered only once."""
+    for function in _named_functions(namespace.values()):
+        code = function.__code__
+        if is_user_file(code.co_filename) and loading.loops_near_tensorflow(code):
+            with contextlib.suppress(GraphBreak, Exception):
+                function.__code__ = _marked(code)
 
 
 def _first_threshold(path: str) -> int:
