@@ -30,7 +30,6 @@ FLAGS = (
 )
 # Zig would first spend a quarter of a minute on building a C library. The process has one.
 ZIG_FLAGS = ("cc", "-nostdlib", "-g0", "-fno-sanitize=undefined", "-fomit-frame-pointer")
-MACOS_FLAGS = ("-undefined", "dynamic_lookup")
 _REMEDY = "install GCC or Clang, or stepfuse's extra [compiler], which is `pip install ziglang`"
 
 
@@ -53,7 +52,7 @@ def _find(setting: str, search_path: str | None) -> tuple[str, ...]:
         if (path := shutil.which(name, path=search_path)) and not _is_apples_stub(path):
             return (str(Path(path).absolute()), *arguments)
     if not setting and (zig := bundled()):
-        return (zig, *ZIG_FLAGS, *(MACOS_FLAGS if sys.platform == "darwin" else ()))
+        return (zig, *ZIG_FLAGS)
     raise ToolchainError(f"found no C compiler ({f'CC={setting}' if setting else _REMEDY})")
 
 

@@ -122,7 +122,7 @@ PATCHES = {
 
         pywrap_tfe.TFE_Py_FastPathExecute eager.instrument.census:counting
         tracing_compilation._create_concrete_function eager.instrument.census:counting_traces
-        v1_api.while_loop eager.execute.loop_sites:as_site
+        tensorflow:compat.v1.while_loop eager.execute.loop_sites:as_site
         while_loop_module.while_loop eager.execute.loop_sites:as_site
         random_seed.get_seed eager.random.kernel_streams:noting_seeds
         EagerContext._set_global_seed eager.random.kernel_streams:forgetting

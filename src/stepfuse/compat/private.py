@@ -61,7 +61,6 @@ _TENSORFLOW = {
     "ListWrapper": f"{TRACKING}.data_structures:ListWrapper _storage",
     "DictWrapper": f"{TRACKING}.data_structures:_DictWrapper",
     "TupleWrapper": f"{TRACKING}.data_structures:_TupleWrapper",
-    "v1_api": "tensorflow._api.v2.compat.v1 while_loop",
     "while_loop_module": f"{_OPS}.while_loop while_loop",
     # Gradients.
     "GradientTape": "tensorflow:GradientTape _tape _watched_variables= _watch_accessed_variables",

@@ -60,7 +60,7 @@ class Accounts:
     def close(self) -> report.Times:
         """Call this when the script has ended."""
         self.sampler.stop()
-        leftovers.report_costly(self.sampler.running_s)
+        leftovers.report_costly(sum(self._seconds.values()))
         seconds = dict.fromkeys(_REASONS, 0.0)
         for (kind, _), each in self._seconds.items():
             seconds[kind] += each

@@ -10,6 +10,7 @@ from stepfuse import collector
 from stepfuse.diagnostics.lines import frames_from
 
 _REST_PER_COST = 60  # A look takes the GIL, so the script pays about twice what it costs us.
+_MOST_COST_S = 0.001  # A longer look has run the garbage collector.
 # A long run has samples to spare, so the rests grow with it.
 _REST_PER_RUNNING, _LONG_REST_S = 0.002, 0.05
 # We need the GIL to look. If we waited Python's usual 5 ms for it, we would nearly always get it
@@ -47,7 +48,7 @@ class Sampler:
             now = time.perf_counter()
             self._look(now - before)
             # An average, so that no kind of stack changes the weight of the sample after it.
-            cost += (time.thread_time() - spent - cost) / 32
+            cost += (min(time.thread_time() - spent, _MOST_COST_S) - cost) / 32
             before, spent = now, time.thread_time()
 
     def _rest_s(self, cost: float) -> float:

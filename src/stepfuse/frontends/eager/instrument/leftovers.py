@@ -48,7 +48,7 @@ def note_trace(file: str | None, lines: Iterable[int | None]) -> None:
 def report_costly(run: float) -> None:
     """Lines that are costly alone, or else the costliest line of a function that is.
 
-    `run` is the script's time, less its imports.
+    `run` is the script's time.
     """
     functions: dict[tuple[str, int], Counter[Location]] = defaultdict(Counter)
     for location, line in list(_lines.items()):
