@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-import tensorflow.compat.v1  # noqa: F401 (imported later, it would copy what we have patched)
+import tensorflow.compat.v1  # Imported later, it would copy what we have patched.
 
 import stepfuse
 from stepfuse.backend import core, toolchain

@@ -303,3 +303,45 @@ def test_a_training_step_updates_the_weights_as_tensorflow_does(stack):
         return loss
 
     check(step, random(16, 10, 9, 3), tolerance=1e-4)
+
+
+def three_by_three(images, weights, gradient):
+    """Large enough for Winograd's method."""
+    return (
+        tf.nn.conv2d(images, weights, 1, "SAME"),
+        tf.compat.v1.nn.conv2d_backprop_input(images.shape, weights, gradient, [1] * 4, "SAME"),
+        tf.compat.v1.nn.conv2d_backprop_filter(images, weights.shape, gradient, [1] * 4, "SAME"),
+    )
+
+
+def wide_operands():
+    rng = np.random.default_rng(0)
+    shapes = (4, 15, 16, 64), (3, 3, 64, 96), (4, 15, 16, 96)
+    images, weights, gradient = (rng.normal(size=shape).astype("float32") for shape in shapes)
+    return np.maximum(images, 0), weights, gradient
+
+
+def test_winograd_is_as_accurate_as_the_direct_sum():
+    operands = wide_operands()
+    compiled = check(three_by_three, *operands)
+    exact = three_by_three(*(operand.astype("float64") for operand in operands))
+    # Scaling by a power of two is exact, and with such large values the direct sum is taken.
+    scale, (images, weights, gradient) = np.float32(2.0**60), operands
+    scaled = compiled.native([images * scale, weights * scale, gradient / scale])
+    direct = compiled.native([images * scale, weights / scale, gradient])[0], *scaled[1:]
+    for ours, plain, truth in zip(compiled.native(operands), direct, exact, strict=True):
+        errors = [np.abs(np.float64(each) - truth) for each in (ours, plain)]
+        assert not np.array_equal(ours, plain)
+        assert np.linalg.norm(errors[0]) <= 1.5 * np.linalg.norm(errors[1])
+        assert errors[0].max() <= 2 * errors[1].max()
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 3e37])
+@pytest.mark.parametrize("place", [0, 2])
+def test_winograd_gives_way_to_values_that_it_would_spoil(value, place):
+    operands = wide_operands()
+    compiled = check(three_by_three, *operands)
+    operands[place][2, 7, 7, 5] = value
+    for ours, theirs in zip(compiled.native(operands), compiled.stock(operands), strict=True):
+        for test in np.isnan, np.isposinf, np.isneginf:
+            np.testing.assert_array_equal(test(ours), test(theirs))

@@ -25,6 +25,7 @@ _REASONS = {
     "imports": "",
 }
 _OF_EAGER_CODE = ("python_statement", "not_hot", "unstable_guards", "no_source")
+_CENSUS = "stepfuse.frontends.eager.instrument.census"
 _KINDS = {
     Activity.IMPORT: "imports",
     Activity.TRACING: "tracing",
@@ -93,9 +94,9 @@ def _kind(roles: Roles) -> str:
         found.add("tracing")
     if kind := next((kind for kind in _OUR_MODULES if kind in found), None):
         return kind
-    # Our Python around a native call counts with it.
+    # Our Python around a native call counts with it. Each eager op passes through the census.
     if ours and not any(role & ~Role.PACKAGE for role in roles.each[: ours[0]]):
-        return "native"
+        return "eager" if roles.frames[ours[0]].f_globals.get("__name__") == _CENSUS else "native"
     is_in_layer = activity is Activity.LIBRARY and roles.has(Role.LAYER | Role.STEP | Role.METRIC)
     is_around_graph = activity is Activity.DISPATCH and roles.has(Role.FUNCTION)
     if is_in_layer or is_around_graph:

@@ -3,6 +3,7 @@
 import functools
 import gc
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
@@ -19,11 +20,11 @@ class _PausingLoader(SourceFileLoader):
     """TensorFlow makes some 400,000 objects that last, which the collector would visit often."""
 
     def exec_module(self, module: ModuleType) -> None:
-        was_collecting = gc.isenabled()
-        with collector.paused():
+        # What another thread makes meanwhile is the script's, and may not last.
+        is_alone = all(it.name.startswith("stepfuse") for it in threading.enumerate()[1:])
+        is_usual = is_alone and gc.isenabled()
+        with collector.setting_aside_new_objects() if is_usual else collector.paused():
             super().exec_module(module)
-            if was_collecting:
-                gc.collect()  # One pass, where ageing through the generations would take three.
 
 
 class _Finder(PathFinder):

@@ -15,6 +15,7 @@ from stepfuse.diagnostics.why.record import Function, Route, Sample
 
 _OVERHEAD, _SPLIT_OVERHEAD, _ARITHMETIC, _TRACING, _LIBRARY_WORK = 0.92, 0.5, 0.5, 0.45, 0.7
 _REHEARSAL = 0.9  # `run` builds ops faster, but following their Python takes as long.
+_LOSS = 0.3  # Traces that cost more than they save are partly ones that `run` would not make.
 _ROUTES = {Route.ARRAYS: 0.9, Route.BATCHES: 0.75, Route.PYTHON: 0.8, Route.STOCK: 0.0}
 _OPERATIONS_PER_LANE_S = 8e9  # What our matmuls reach.
 _NATIVE_CALL_S = 15e-6
@@ -38,7 +39,7 @@ class Forecast:
         for function in costs.functions if costs.is_whole else ():
             if function.prospect:  # It is compiled only if that pays, so it brings no loss.
                 self._pay(by_program[function], function.prospect.build_s, Use.INPUT)
-        self.total_s = self.saved(record.samples) - loss
+        self.total_s = self.saved(record.samples) - loss * _LOSS
         if record.run_is_off or self.total_s < max(_LEAST_S, _LEAST_SHARE * costs.work_s):
             self.total_s, self._savings = 0.0, {sample: {} for sample in record.samples}
 
