@@ -212,6 +212,12 @@ int main(int argument_count, char **arguments)
     check_layer(square(64, 1, 300, 300, 3, 1), CONVOLUTION, 4);
     check_layer(square(1, 70, 3, 64, 7, 2), CONVOLUTION, 4);
     check_layer(square(1, 30, 16, 256, 3, 1), CONVOLUTION, 8);
+    /* Winograd's method: odd sides, each padding, several blocks of columns, the most channels. */
+    check_layer(square(5, 9, 32, 48, 3, 1), CONVOLUTION, 4);
+    check_layer((Geometry){2, 80, 32, 1, {17, 15, 3, 1, 1, 0}, {12, 14, 3, 1, 1, 2}}, CONVOLUTION,
+                8);
+    check_layer(square(1, 20, 32, 272, 3, 1), CONVOLUTION, 4);
+    check_layer(square(8, 7, 512, 48, 3, 1), CONVOLUTION, 4);
     REQUIRE(harness.parallel_calls > 0);
     return 0;
 }

@@ -482,7 +482,10 @@ def test_a_check_of_static_values_is_made_when_hot(with_package, check):
 def test_a_static_value_that_is_only_a_shortcut_is_traced(with_package):
     package = """
     def f(h):
+        flag = tf.get_static_value(tf.reduce_sum(h) > 0)
+        if flag is not None and flag not in (0, 1):
+            raise TypeError
         known = tf.get_static_value(tf.reduce_sum(h))
         return tf.tanh(h) * (tf.reduce_sum(h) if known is None else known)
     """
-    with_package(package, LOOP, least=4)
+    assert not with_package(package, LOOP, least=4).declined

@@ -2,7 +2,7 @@
  * times channels. The input is read where it lies: a run is a line of pixels that use the same
  * taps, and its segments leave out those that fall on padding. */
 #include "cpu/kernels/real/product.h"
-#include "cpu/kernels/window.h"
+#include "cpu/kernels/real/winograd.h"
 
 /* A run along a line reads and writes adjacent memory, so it is preferred from this length. */
 enum { LONG_ENOUGH_RUN = 2 * TILE_ROWS };
@@ -133,6 +133,8 @@ static Factor read_filter(Window *window, const Real *filter, bool is_backward)
 static void convolve(const sf_run *run, const sf_argument *arguments, const sf_epilogue *epilogue,
                      bool is_backward)
 {
+    if (winograd_convolve(run, arguments, epilogue, is_backward))
+        return;
     Window window = read_window(arguments);
     Factor filter = read_filter(&window, arguments[WINDOW_FIELDS + 1].pointer, is_backward);
     /* With one tap and no stride, the whole batch is one line. */

@@ -2,7 +2,7 @@
  * are output pixels. A run is one tap's channels, and its segments are where that tap is inside
  * the input. */
 #include "cpu/kernels/real/product.h"
-#include "cpu/kernels/window.h"
+#include "cpu/kernels/real/winograd.h"
 
 /* In images this small, the same pixel through the batch makes longer segments than a line. */
 enum { SMALL_IMAGE = 32, ENOUGH_IMAGES = 8 };
@@ -77,6 +77,8 @@ static bool has_solid_lines(const Window *window)
 
 DEFINE_REAL_ROUTINE(convolution_filter_gradient)
 {
+    if (winograd_filter_gradient(run, arguments, epilogue))
+        return;
     Window window = read_window(arguments);
     int64_t channels = window.channels / window.groups,
             columns = window.output_channels / window.groups;

@@ -260,7 +260,8 @@ class Packages:
     def _require_no_check(self, frame: FrameType) -> None:
         if self.is_running and self._recording.graph.is_eager:
             tensor = frame.f_locals[frame.f_code.co_varnames[0]]
-            if static_values.decides_an_error(frame) and _is_computed(tensor):
+            is_flag = tf.is_symbolic_tensor(tensor) and tensor.dtype == tf.bool
+            if static_values.decides_an_error(frame, is_flag) and _is_computed(tensor):
                 raise GraphBreak("a package checks the value of a tensor")
 
     def _require_result_used(self, frame: FrameType) -> None:

@@ -15,13 +15,17 @@ from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.instrument import sources
 
 
-def decides_an_error(frame: FrameType) -> bool:
-    """Whether a package may raise because of what this call of `tf.get_static_value` returns."""
+def decides_an_error(frame: FrameType, is_flag: bool) -> bool:
+    """Whether a package may raise because of what this call of `tf.get_static_value` returns.
+
+    `is_flag`: the tensor is boolean.
+    """
     caller = frame.f_back
     while caller and caller.f_globals.get("__name__") in private.API_WRAPPERS:
         caller = caller.f_back
     while caller and origin.is_package(caller.f_globals):
-        is_checked, is_returned = _uses(caller.f_code, caller.f_code.co_filename, caller.f_lineno)
+        code = caller.f_code
+        is_checked, is_returned = _uses(code, code.co_filename, caller.f_lineno, is_flag)
         if is_checked or not is_returned:
             return is_checked
         caller = caller.f_back
@@ -29,7 +33,7 @@ def decides_an_error(frame: FrameType) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _uses(code: CodeType, path: str, line: int) -> tuple[bool, bool]:
+def _uses(code: CodeType, path: str, line: int, is_flag: bool) -> tuple[bool, bool]:
     """Whether the result of a call on this line is checked, and whether it is returned."""
     is_comprehension = code.co_name.startswith("<") and code.co_name != "<lambda>"
     if is_comprehension or isinstance(function := sources.definition(code, path), ast.Lambda):
@@ -41,7 +45,7 @@ def _uses(code: CodeType, path: str, line: int) -> tuple[bool, bool]:
         return any(
             (isinstance(it, ast.Name) and it.id in names)
             or (isinstance(it, ast.Call) and it.lineno <= line <= (it.end_lineno or line))
-            for it in _parts(value)
+            for it in _parts(value, is_flag)
         )
 
     for node in sorted(filter(_binds, nodes), key=lambda node: node.lineno):
@@ -52,14 +56,25 @@ def _uses(code: CodeType, path: str, line: int) -> tuple[bool, bool]:
     return any(map(depends, tests)), any(map(depends, returned))
 
 
-def _parts(value: Any) -> Iterator[ast.AST]:
-    """Of an expression, but for tests of whether a value is known, which say nothing about it."""
+def _parts(value: Any, is_flag: bool) -> Iterator[ast.AST]:
+    """Of an expression, but for the tests that every value of the tensor would pass alike."""
     pending = [value] if value else []
     while pending:
         node = pending.pop()
-        if not (isinstance(node, ast.Compare) and type(node.ops[0]) in (ast.Is, ast.IsNot)):
+        if not _asks_for_its_kind(node, is_flag):
             yield node
             pending += ast.iter_child_nodes(node)
+
+
+def _asks_for_its_kind(node: ast.AST, is_flag: bool) -> bool:
+    match node:
+        case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[ast.Constant(value=None)]):
+            return True
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[ast.Tuple(elts=items)]):
+            return is_flag and {False, True} <= {getattr(it, "value", None) for it in items}
+        case ast.Call(func=ast.Name(id="isinstance")):
+            return True
+    return False
 
 
 def _binds(node: Any) -> Any:
