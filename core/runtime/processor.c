@@ -16,10 +16,17 @@
 int32_t processor_vector_bytes(void)
 {
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+    /* Not __builtin_cpu_supports, which always says no in a library that Zig has linked. */
+    const unsigned wide = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
+    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xE6 };
+    unsigned a = 0, b = 0, c = 0, d = 0, saved = 0;
+    __get_cpuid(1, &a, &b, &c, &d);
+    if (!(c & bit_OSXSAVE) || !(c & bit_FMA) || !__get_cpuid_count(7, 0, &a, &b, &c, &d))
+        return 16;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if ((b & wide) == wide && (saved & SAVES_ZMM) == SAVES_ZMM)
         return 64;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    if (b & bit_AVX2 && (saved & SAVES_YMM) == SAVES_YMM)
         return 32;
 #endif
     return 16;
