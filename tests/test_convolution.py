@@ -323,7 +323,7 @@ def wide_operands():
 
 def test_winograd_is_as_accurate_as_the_direct_sum():
     operands = wide_operands()
-    compiled = check(three_by_three, *operands)
+    compiled = Compiled(three_by_three, operands)
     exact = three_by_three(*(operand.astype("float64") for operand in operands))
     # Scaling by a power of two is exact, and with such large values the direct sum is taken.
     scale, (images, weights, gradient) = np.float32(2.0**60), operands
@@ -340,7 +340,7 @@ def test_winograd_is_as_accurate_as_the_direct_sum():
 @pytest.mark.parametrize("place", [0, 2])
 def test_winograd_gives_way_to_values_that_it_would_spoil(value, place):
     operands = wide_operands()
-    compiled = check(three_by_three, *operands)
+    compiled = Compiled(three_by_three, operands)
     operands[place][2, 7, 7, 5] = value
     for ours, theirs in zip(compiled.native(operands), compiled.stock(operands), strict=True):
         for test in np.isnan, np.isposinf, np.isneginf:

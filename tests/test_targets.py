@@ -12,7 +12,7 @@ import pytest
 import random_graphs
 import random_programs
 import tensorflow as tf
-from differential import Compiled, assert_agree
+from differential import Compiled, assert_agree, check
 from ops.batch import TABLES, Batch
 
 from stepfuse.backend import core, toolchain
@@ -123,3 +123,8 @@ def test_a_program_links_for_macos_and_needs_only_its_c_library(program, tmp_pat
     library = toolchain.Build(source, compilation.part_count).finish().read_bytes()
     assert library.startswith(bytes.fromhex("cffaedfe0c000001"))  # Mach-O, for arm64.
     assert b"_stepfuse_program" in library
+
+
+def test_the_bundled_compiler_keeps_the_flushing_of_denormals(monkeypatch):
+    monkeypatch.setenv("CC", shlex.join([toolchain.bundled(), *toolchain.ZIG_FLAGS]))
+    check(tf.pow, np.float32([1e-39, -1e-39, 2, 3] * 4), np.float32([-0.2, 0.2, 1e-39, 3] * 4))

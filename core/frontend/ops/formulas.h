@@ -76,10 +76,12 @@ static inline void require_castable(Node *x, Dtype dtype)
     require(both(is_above, less(x, end)), "a float is outside the range of its cast");
 }
 
-/* The C library reads the bits of a denormal, which comparisons and products take for zero. */
+/* The C library reads the bits of a denormal, which comparisons and products take for zero. A
+ * newer Clang would drop a test for equality with zero, as changing nothing. */
 static inline Node *flushed(Node *x)
 {
-    return choose(equal(x, like(x, 0)), multiply(x, like(x, 0)), x);
+    Node *least = like(x, x->dtype == F64 ? 0x1p-1022 : 0x1p-126);
+    return choose(less(unary(OP_MAGNITUDE, x), least), multiply(x, like(x, 0)), x);
 }
 
 static inline Node *flushed_binary(Op op, Node *x, Node *y)
