@@ -279,3 +279,24 @@ if __name__ == "__main__":
 def test_spawned_children_run_natively(stepfuse_run, tmp_path):
     (tmp_path / "train.py").write_text(CHILDREN)
     assert stepfuse_run("train.py").stdout == "(2.541, True, True)\n(2.541, True)\n"
+
+
+def test_routine_collections_leave_out_what_the_import_made(python, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    library = "import gc\nparts = [[] for _ in range(9999)]\ndef clear_session(): gc.collect()"
+    (tmp_path / "site-packages" / "keras.py").write_text(library)
+    (tmp_path / "script.py").write_text("""
+import gc, sys, weakref
+sys.path.insert(0, "site-packages")
+class Cycle:
+    def __init__(self):
+        self.itself = self
+early = Cycle()
+import keras
+early, kept = weakref.ref(early), [[] for _ in range(300_000)]
+keras.clear_session()
+print(early(), gc.get_freeze_count() > 9999)
+gc.collect()
+print(gc.get_freeze_count() > 9999)
+""")
+    assert python("-m", "stepfuse", "run", "script.py").stdout == "None True\nFalse\n"

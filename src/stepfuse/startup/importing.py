@@ -15,6 +15,8 @@ from stepfuse.frontends.eager.instrument.loading import InstrumentingLoader
 from stepfuse.settings import settings
 from stepfuse.user_code import is_user_file
 
+_FROZEN_AT_START = 1000  # Python 3.12 begins with a few. More are the script's own.
+
 
 class _PausingLoader(SourceFileLoader):
     """TensorFlow makes some 400,000 objects that last, which the collector would visit often."""
@@ -22,7 +24,7 @@ class _PausingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         # What another thread makes meanwhile is the script's, and may not last.
         is_alone = all(it.name.startswith("stepfuse") for it in threading.enumerate()[1:])
-        is_usual = is_alone and gc.isenabled()
+        is_usual = is_alone and gc.isenabled() and gc.get_freeze_count() < _FROZEN_AT_START
         with collector.setting_aside_new_objects() if is_usual else collector.paused():
             super().exec_module(module)
 
