@@ -47,9 +47,11 @@ def _overhead(
     overhead, arithmetic = sum(uses[use] for use in _OVERHEAD), uses[Use.ARITHMETIC]
     lost = max(0.0, overhead - in_regions_s)
     saving = forecast.saved(samples, _OVERHEAD) * lost / (overhead or 1.0)
+    if is_busy := overhead < _LEAST_OVERHEAD * arithmetic:
+        lost = 0.0  # What is left over from so much arithmetic is within the profile's error.
     if (
-        function.calls < _LEAST_STEPS
-        or overhead < _LEAST_OVERHEAD * arithmetic
+        is_busy
+        or function.calls < _LEAST_STEPS
         or in_regions_s > _REGION_SHARE * cost.seconds * (1 - cost.shares[Use.TRACING])
     ):
         call = largest(costs, samples, lambda sample: sample.call)
