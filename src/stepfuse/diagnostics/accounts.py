@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from stepfuse.diagnostics import report
 from stepfuse.diagnostics.lines import Line, user_stack
+from stepfuse.diagnostics.reasons import Reason
 from stepfuse.diagnostics.roles import Activity, Role, Roles
 from stepfuse.diagnostics.sampling import Frames, Sampler
 from stepfuse.frontends.eager.instrument import leftovers
@@ -79,6 +80,8 @@ class Accounts:
             is_relevant = kind == "eager" or (kind == "tensorflow" and is_of_graph)
             if is_relevant and line in (caller, (decline.file, decline.line)):
                 return decline.sentence
+        if kind == "eager" and (cause := leftovers.cause_at(line)):
+            return f"{Reason.PYTHON_STATEMENT.value} ({cause})"
         calls = self._calls[kind, line]
         call = max(calls, key=calls.__getitem__)
         return _REASONS[kind] + (f"; most of it is in {call}" if call else "")

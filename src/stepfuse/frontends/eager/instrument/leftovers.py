@@ -62,10 +62,15 @@ def report_costly(run: float) -> None:
             _report(location, f"{share:.0%}")
 
 
+def cause_at(location: Location) -> str | None:
+    """What has stopped a trace of this line, or of one that leads to it."""
+    stack = _lines[location].stack if location in _lines else [location]
+    return next((_breaks[it] for it in stack if it in _breaks), None)
+
+
 def _report(location: Location, share: str) -> None:
     cost = f"{share} of the run is eager code here"
-    causes = (_breaks[it] for it in _lines[location].stack if it in _breaks)
-    if cause := next(causes, None):
+    if cause := cause_at(location):
         report.decline(Reason.PYTHON_STATEMENT, location, f"{cost}: {cause}")
     else:
         report.decline(Reason.NOT_HOT, location, cost)
