@@ -20,13 +20,11 @@ from stepfuse.jit.function import NativeFunction
 _PLUMBING = ("Placeholder", "Iterator", "Optional", "MultiDeviceIterator", "ReduceDataset")
 
 
-def of_function(concrete: Any, inputs: list[Any] | None) -> Prospect:
-    """Without `inputs`, or if it has to be split, the compiler is asked about each op alone."""
+def of_function(concrete: Any, inputs: list[Any]) -> Prospect:
+    """If it has to be split, the compiler is asked about each op alone."""
     native = NativeFunction(concrete)
-    function, batch = (
-        native.function,
-        next((it.shape[0] for it in inputs or () if it.shape.rank), 1),
-    )
+    function = native.function
+    batch = next((it.shape[0] for it in inputs if it.shape.rank), 1)
     prospect = Prospect(
         cost.OpCounter().count(function.nodes),
         policy.preparation(cost.inlined_size(function), False) / 1e6,
@@ -42,7 +40,7 @@ def of_function(concrete: Any, inputs: list[Any] | None) -> Prospect:
     if chosen := placement.predict(concrete):
         prospect.placement = f"It runs this step on the {chosen.device.upper()}: {chosen.because}"
         prospect.is_declined = chosen.device == "gpu"
-    elif variant := inputs is not None and native.lowered(inputs):
+    elif variant := native.lowered(inputs):
         _add_compilation(prospect, variant)
     return prospect
 

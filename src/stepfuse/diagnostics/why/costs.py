@@ -41,6 +41,7 @@ class Home(enum.Enum):
 
 
 Shares = dict[Use, float]
+OVERHEAD_USES = Use.DISPATCH, Use.PYTHON
 
 _USES = {
     Activity.IMPORT: Use.START_UP,

@@ -19,8 +19,8 @@ _TRACING = re.compile(r"\.(tracer|validation|promotion|spares|specializer|model)
 def charge(record: Record, frames: Frames, others: list[Frames], seconds: float) -> bool:
     """Returns whether the script is past its start-up and each function's first trace."""
     roles = Roles(frames)
-    modules = {frames[at].f_globals.get("__name__") for at in roles.places(Role.OURS)}
     if record.is_asking or (record.rehearsal and _is_rehearsing(roles)):
+        modules = {frames[at].f_globals.get("__name__") for at in roles.places(Role.OURS)}
         is_tracing = not record.is_asking and any(_TRACING.search(str(it)) for it in modules)
         record.rehearsal_s += seconds * is_tracing
         return False

@@ -9,6 +9,7 @@ from stepfuse.diagnostics.lines import Line
 from stepfuse.diagnostics.why.costs import Costs
 from stepfuse.diagnostics.why.record import Function, Sample
 
+_Item = TypeVar("_Item")
 _Key = TypeVar("_Key")
 _REMOVED, _NOTICEABLE = 0.7, 0.1
 
@@ -42,10 +43,10 @@ class Finding:
         return f"{words}. {prospect.placement}" if prospect and prospect.placement else words
 
 
-def grouped(samples: Iterable[Sample], key: Callable[[Sample], _Key]) -> dict[_Key, list[Sample]]:
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
     groups = defaultdict(list)
-    for sample in samples:
-        groups[key(sample)].append(sample)
+    for item in items:
+        groups[key(item)].append(item)
     return groups
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stepfuse.diagnostics.lines import Line, outermost_loop
 from stepfuse.diagnostics.roles import Role
-from stepfuse.diagnostics.why.costs import Costs, Home, Use
+from stepfuse.diagnostics.why.costs import OVERHEAD_USES, Costs, Home, Use
 from stepfuse.diagnostics.why.findings.finding import (
     Finding,
     about,
@@ -18,7 +18,6 @@ from stepfuse.diagnostics.why.forecast import Forecast
 from stepfuse.diagnostics.why.record import KerasCalls, Maker, Sample, Traces
 
 _MOSTLY = 0.8
-_OVERHEAD = Use.DISPATCH, Use.PYTHON
 _ONE_CALL = (
     "Pass all the rows in one call. If they come one at a time, call "
     "tf.function(model) on each, made once outside the loop."
@@ -98,7 +97,7 @@ def _library_line(sample: Sample) -> Line:
 def _one_at_a_time(costs: Costs, samples: list[Sample]) -> tuple[float, str]:
     """The overhead of these eager ops, and words for them."""
     record, uses = costs.record, costs.split(samples)
-    total, lost = sum(uses.values()), sum(uses[use] for use in _OVERHEAD)
+    total, lost = sum(uses.values()), sum(uses[use] for use in OVERHEAD_USES)
     ops = "ops"
     if record.eager_ops_seen and record.eager_seen_s:
         in_ops_s = uses[Use.DISPATCH] + uses[Use.ARITHMETIC]
@@ -108,7 +107,7 @@ def _one_at_a_time(costs: Costs, samples: list[Sample]) -> tuple[float, str]:
 
 
 def _eager(costs: Costs, forecast: Forecast, loop: Line, samples: list[Sample]) -> Finding:
-    (lost, spent), saving = _one_at_a_time(costs, samples), forecast.saved(samples, _OVERHEAD)
+    (lost, spent), saving = _one_at_a_time(costs, samples), forecast.saved(samples, OVERHEAD_USES)
     if calls := samples[0].keras_calls:
         advice = "Compile the model without run_eagerly, and leave run_functions_eagerly off."
         if not calls.is_told_to_run_eagerly:
@@ -137,7 +136,7 @@ def _library_loop(costs: Costs, forecast: Forecast, line: Line, samples: list[Sa
         False,
         f"{call or 'The library'} {spent}.",
         f"If the library allows it, make this call inside a @tf.function. {_OUTSIDE}",
-        forecast.saved(samples, _OVERHEAD),
+        forecast.saved(samples, OVERHEAD_USES),
     )
 
 

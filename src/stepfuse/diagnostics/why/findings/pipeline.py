@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stepfuse.diagnostics.lines import Line
-from stepfuse.diagnostics.why.costs import Costs, Home, Use, arithmetic_weight, dispatch_weight
+from stepfuse.diagnostics.why.costs import (
+    OVERHEAD_USES,
+    Costs,
+    Home,
+    Use,
+    arithmetic_weight,
+    dispatch_weight,
+)
 from stepfuse.diagnostics.why.findings.finding import Finding
 from stepfuse.diagnostics.why.forecast import Forecast
 from stepfuse.diagnostics.why.graphs import GraphIndex
@@ -43,10 +50,9 @@ def find(costs: Costs, forecast: Forecast) -> Iterator[Finding]:
         (unknown, *_dataset_causes(record), *_function_causes(record)), key=lambda each: each.weight
     )
     evidence = f"{longest.stack[0]} waited for batches {seconds / costs.work_s:.0%} of the time."
-    uses = [Use.INPUT]
-    beside = [sample for sample in samples if sample.stack == longest.stack]
-    overhead = sum(costs.split(beside)[use] for use in (Use.DISPATCH, Use.PYTHON))
-    saving = forecast.saved(samples, uses)
+    beside = costs.split([sample for sample in samples if sample.stack == longest.stack])
+    overhead = sum(beside[use] for use in OVERHEAD_USES)
+    saving = forecast.saved(samples, [Use.INPUT])
     if cause.is_a_function and seconds > _SETS_THE_PACE * overhead:
         evidence += " The seconds include the steps' overhead, which the wait would only replace."
         saving, seconds = saving * (1 + overhead / seconds), seconds + overhead

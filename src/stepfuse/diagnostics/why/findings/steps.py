@@ -2,13 +2,12 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from stepfuse.diagnostics.lines import Line, line_passing
 from stepfuse.diagnostics.roles import Activity
-from stepfuse.diagnostics.why.costs import Costs, Home, Node, Use
+from stepfuse.diagnostics.why.costs import OVERHEAD_USES, Costs, Home, Node, Use
 from stepfuse.diagnostics.why.findings import in_graph
 from stepfuse.diagnostics.why.findings.finding import Finding, about, duration, grouped, largest
 from stepfuse.diagnostics.why.forecast import Forecast
@@ -25,7 +24,6 @@ _USUAL_KERNELS = re.compile("MatMul|Conv|Einsum|Xla")
 _EPOCH_SHARE = 0.4
 _LARGE_SHARE = 0.25
 _EAGER_HOMES = Home.EAGER, Home.LIBRARY_LOOP, Home.PER_CALL
-_OVERHEAD = Use.DISPATCH, Use.PYTHON
 
 
 def find(costs: Costs, forecast: Forecast) -> Iterator[Finding]:
@@ -44,9 +42,9 @@ def _overhead(
 ) -> Finding:
     cost, uses, stack = costs.functions[function], costs.split(samples), samples[0].stack
     in_regions_s = sum(it.seconds for it in in_graph.find_in_regions(function, cost, forecast))
-    overhead, arithmetic = sum(uses[use] for use in _OVERHEAD), uses[Use.ARITHMETIC]
+    overhead, arithmetic = sum(uses[use] for use in OVERHEAD_USES), uses[Use.ARITHMETIC]
     lost = max(0.0, overhead - in_regions_s)
-    saving = forecast.saved(samples, _OVERHEAD) * lost / (overhead or 1.0)
+    saving = forecast.saved(samples, OVERHEAD_USES) * lost / (overhead or 1.0)
     if is_busy := overhead < _LEAST_OVERHEAD * arithmetic:
         lost = 0.0  # What is left over from so much arithmetic is within the profile's error.
     if (
@@ -167,10 +165,7 @@ def _line_of(nodes: list[Node], fallback: Line) -> Line:
 
 def _by(nodes: list[Node], key: Callable[[Node], Any]) -> dict[Any, list[Node]]:
     """The group with the most arithmetic first."""
-    groups = defaultdict(list)
-    for node in nodes:
-        groups[key(node)].append(node)
-    return dict(sorted(groups.items(), key=lambda item: -_sum(item[1])))
+    return dict(sorted(grouped(nodes, key).items(), key=lambda item: -_sum(item[1])))
 
 
 def _sum(nodes: list[Node]) -> float:
