@@ -52,7 +52,7 @@ CHECKS = [
         "ten times ResNet-50's blocks",
         "regularized_resnet l2",
         ("range(depth)", "range(10 * depth)"),
-        {"compile_s": 15, "peak_mb": 10},
+        {"first_round_s": 15, "compile_s": 15, "peak_mb": 10},
         (
             ("STEPS, BATCH = 4, 64", "sys.setrecursionlimit(10_000)\nSTEPS, BATCH = 1, 2"),
             ("epochs=4", "epochs=2"),

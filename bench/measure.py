@@ -31,6 +31,7 @@ class Result:
     peak_mb: float
     values: list[float]
     epoch_s: list[float]
+    first_round_s: float = math.nan  # It holds the tracing and compiling.
     compile_s: float = 0.0
     native_calls: int = 0
     findings: list[Finding] = field(default_factory=list)
@@ -179,6 +180,7 @@ def _result(output: str, wall_s: float, **reported: Any) -> Result:
             peak_mb=printed.get("peak_mb", math.nan),
             values=[float(value) for value in printed["values"]],
             epoch_s=[float(seconds) for seconds in printed.get("epoch_s", ())],
+            first_round_s=printed.get("first_round_s", math.nan),
             **reported,
         )
     except (LookupError, TypeError, ValueError) as error:

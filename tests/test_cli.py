@@ -116,6 +116,23 @@ def test_nothing_is_exempt_from_collection(python, tmp_path, importing):
     assert (tmp_path / "left_open").read_text() == "flushed"
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "any(it is keras.data for it in get_objects())",
+        "[it is keras.data for it in get_referrers(keras.data[0])] == [True]",
+        "gc.get_freeze_count() < 1000",
+    ],
+)
+def test_the_collector_shows_the_objects_of_the_import(python, tmp_path, question):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "keras.py").write_text("data = [[] for _ in range(2000)]")
+    start = "import gc, sys\nfrom gc import get_objects, get_referrers\n"
+    path = "sys.path.insert(0, 'site-packages')\nimport keras\n"
+    (tmp_path / "script.py").write_text(f"{start}{path}print({question})")
+    assert python("-m", "stepfuse", "run", "script.py").stdout == "True\n"
+
+
 FINALIZERS = """
 import tensorflow as tf
 class Counted:
@@ -295,8 +312,9 @@ early = Cycle()
 import keras
 early, kept = weakref.ref(early), [[] for _ in range(300_000)]
 keras.clear_session()
-print(early(), gc.get_freeze_count() > 9999)
+frozen = gc.get_freeze_count.__wrapped__
+print(early(), frozen() > 9999)
 gc.collect()
-print(gc.get_freeze_count() > 9999)
+print(frozen() > 9999)
 """)
     assert python("-m", "stepfuse", "run", "script.py").stdout == "None True\nFalse\n"

@@ -50,3 +50,35 @@ def test_updates_that_are_spared(compiled, monkeypatch, kind, optimizer, momentu
         kernel, fewer = script()
     np.testing.assert_allclose(kernel, expected, rtol=1e-5)
     assert traces - fewer == spared
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "calls"),
+    [
+        ("Adam", {"amsgrad": True, "use_ema": True}, 6),
+        ("AdamW", {"clipnorm": 1.0}, 6),
+        ("Adafactor", {}, 3),
+        ("RMSprop", {"momentum": 0.5, "centered": True}, 6),
+        ("SGD", {"momentum": 0.5}, 6),
+        ("Nadam", {}, 0),
+    ],
+)
+def test_keras_2_traces_an_update_once_for_each_shape(compiled, name, options, calls):
+    import tf_keras
+
+    def fitted():
+        tf_keras.utils.set_random_seed(0)
+        model = tf_keras.Sequential([tf_keras.layers.Dense(2, "tanh") for _ in range(3)])
+        rate = tf_keras.optimizers.schedules.CosineDecay(0.1, 20) if name == "SGD" else 0.1
+        model.compile(getattr(tf_keras.optimizers, name)(rate, **options), "mse")
+        model.fit(X, X, 2, 3, verbose=0, shuffle=False)
+        return model, [it.numpy() for it in (*model.weights, *model.optimizer.variables)]
+
+    expected = fitted()[1]
+    with compiled():
+        model, got = fitted()
+    for ours, theirs in zip(got, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+    [step] = model.train_function._by_trace.values()
+    types = [op.type for op in step.direct.concrete.graph.get_operations()]
+    assert types.count("StatefulPartitionedCall") >= calls and (calls or "If" in types)

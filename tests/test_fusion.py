@@ -186,3 +186,12 @@ def test_narrow_layer_reads_swapped_rows_where_they_lie(units):
 
     x = random(60, 14, 32, dtype="float64")
     assert (scratch_bytes(check(step, x), [x]) < x.nbytes) == (units < 32)
+
+
+@pytest.mark.parametrize("count", [5, 150])
+def test_kernels_that_differ_in_sizes_and_constants_share_their_code(count):
+    def scaled(*xs):
+        return [tf.exp(x * (0.5 + i)) + tf.reduce_max(x, 0) for i, x in enumerate(xs)]
+
+    inputs = [random(40 + i, 48 + 16 * i) / 50 for i in range(count)]
+    assert check(scaled, *inputs).figure(inputs, "functions") < 12

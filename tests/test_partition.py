@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from stepfuse.jit import partitioned
+from stepfuse.jit import partitioned, policy
 from stepfuse.partition import from_python
 
 pytestmark = pytest.mark.usefixtures("no_call_outs")
@@ -296,3 +296,15 @@ def test_random_splits(compiled, seed):
         return tf.function(step, autograph=False)
 
     assert check(compiled, make, tf.constant([0.5, 0.75])) > 0
+
+
+def test_a_heavy_region_is_native_before_its_shapes_are_seen(compiled):
+    @tf.function(input_signature=[tf.TensorSpec([None, 16])])
+    def ranked(x):
+        return foreign(tf.math.top_k(tf.matmul(x, x, transpose_b=True), 3).values)
+
+    x = np.random.default_rng(0).normal(size=(2048, 16)).astype("float32")
+    expected = ranked(x)
+    with compiled(declines=True), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(policy, "LEAST_BUILD_COST", 1000.0)
+        np.testing.assert_allclose(ranked(x), expected, rtol=1e-5)

@@ -5,11 +5,13 @@ import contextlib
 import ctypes
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from stepfuse.user_code import is_user_file
 
 _MOST_PARTIAL_PASSES = 200
+_get_referrers = gc.get_referrers
 
 
 @contextlib.contextmanager
@@ -42,8 +44,25 @@ def setting_aside_new_objects() -> Iterator[None]:
             held = ctypes.py_object(each)  # ctypes would ask the object itself how to pass it.
             untrack(held)
             track(held)
-    gc.callbacks.append(thaw := _Thaw(gc.get_freeze_count()))
-    atexit.register(thaw.now)
+    _thaw.count = gc.get_freeze_count()
+    gc.callbacks.append(_thaw)
+    atexit.register(_thaw.now)
+
+
+def thawing_first(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """For the functions of `gc` that could tell frozen objects from others."""
+
+    def thawed(*args: Any, **kwargs: Any) -> Any:
+        _thaw.now()
+        return stock(*args, **kwargs)
+
+    return thawed
+
+
+def referrers_of(value: Any) -> list[Any]:
+    """Leaves out what is frozen."""
+    with paused():  # TensorFlow's graphs allocate as they are searched, and a pass would crash.
+        return _get_referrers(value)
 
 
 class _Thaw:
@@ -52,11 +71,11 @@ class _Thaw:
     That is when the script itself asks for a collection, or after many of a library's or Python's.
     """
 
-    def __init__(self, count: int) -> None:
-        self._count, self._passes = count, 0
+    count = 0  # Of the objects that we have frozen.
+    _passes = 0
 
     def __call__(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "start" and info["generation"] == 2 and self._count:
+        if phase == "start" and info["generation"] == 2 and self.count:
             self._passes += 1
             is_automatic = gc.isenabled() and gc.get_count()[0] > gc.get_threshold()[0]
             caller = sys._getframe().f_back
@@ -65,6 +84,9 @@ class _Thaw:
                 self.now()
 
     def now(self) -> None:
-        if self._count and gc.get_freeze_count() <= self._count:  # Or the script has frozen more.
+        if self.count:
+            self.count = 0
             gc.unfreeze()
-        self._count = 0
+
+
+_thaw = _Thaw()

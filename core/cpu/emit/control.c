@@ -4,6 +4,8 @@
 #define FRAME_PARAMETERS                                                                           \
     "const sf_run *run, char *scratch, sf_buffer *buffers, sf_argument *arguments"
 
+enum { LONGEST_INLINED_BYTES = 4000 };
+
 static bool is_live_scalar(Node *node)
 {
     return note_of(node)->is_live && !node->shape.rank;
@@ -101,7 +103,7 @@ static void print_some_iterations(Scope *scope, const Step *step)
     line(scope, "}");
 }
 
-static const char *print_function(Scope *inner, const Step *step)
+static const char *print_function(Scope *caller, Scope *inner, const Step *step)
 {
     bool has_range = step->partitions || step->is_parallel || step->cut;
     if (has_range) {
@@ -113,9 +115,10 @@ static const char *print_function(Scope *inner, const Step *step)
         print_branch(inner, step);
     }
     line(inner, "return SF_OK;");
+    bool is_apart = !step->sequence->owner || inner->body.length > LONGEST_INLINED_BYTES;
     return finish_function(
-        inner, "int",
-        has_range ? FRAME_PARAMETERS ", sf_int64 first, sf_int64 end" : FRAME_PARAMETERS, false);
+        caller, inner, "int",
+        has_range ? FRAME_PARAMETERS ", sf_int64 first, sf_int64 end" : FRAME_PARAMETERS, is_apart);
 }
 
 /* The last arguments of a loop whose iterations are cut into partitions. */
@@ -152,7 +155,7 @@ void print_control(Scope *scope, const Step *step)
         if (is_live_scalar(result))
             list_push(scope->context, &results, result);
     inner->result_count = results.count;
-    const char *name = print_function(inner, step);
+    const char *name = print_function(scope, inner, step);
 
     FOR_EACH (Node, result, results)
         line(scope, "%s %s;", c_type(result->dtype), declare(scope, result));

@@ -10,6 +10,13 @@ static const char *extent_text(const Nest *nest, int first_level, int end_level)
                      kernel->levels[end_level - 1].last_axis + 1);
 }
 
+static const char *end_text(const Nest *nest, int level)
+{
+    const Level *axes = &nest->kernel->levels[level];
+    return settable_size_text(nest->scope, &nest->kernel->domain, axes->first_axis,
+                              axes->last_axis + 1);
+}
+
 /* The innermost extent, or -1 when it is known only at run time. */
 static int64_t innermost_extent(const Nest *nest)
 {
@@ -83,7 +90,7 @@ static void print_epilogue_rows(const Nest *nest)
 static void print_level(const Nest *nest, int level)
 {
     const char *first = is_part(nest, level) ? "first" : "0",
-               *end = is_part(nest, level) ? "end" : extent_text(nest, level, level + 1);
+               *end = is_part(nest, level) ? "end" : end_text(nest, level);
     open_totals(nest, level);
     if (nest->step->call && level < nest->innermost) {
         print_epilogue_rows(nest);
@@ -135,10 +142,11 @@ static void print_block_bounds(const Nest *nest)
         line(scope, "const sf_int64 worker = block->worker;");
 }
 
-Scope *print_kernel(Emitter *emitter, const Step *step)
+Scope *print_kernel(Emitter *emitter, const Step *step, bool is_apart)
 {
     Nest nest = {
         scope_new(emitter), emitter->context, step, step->kernel, step->kernel->level_count - 1, 0};
+    nest.scope->takes_settings = is_apart;
     print_block_bounds(&nest);
     move_held_totals(&nest, true);
     print_level(&nest, 0);

@@ -1,7 +1,7 @@
 /* Prints the calls that run kernels and routines. */
 #include "cpu/emit/scope.h"
 
-static const char *const KERNEL_PARAMETERS = "const sf_argument *arguments, const sf_block *block";
+enum { FEWEST_IN_A_TABLE = 4 };
 
 /* A kernel of one point is a few assignments. */
 static void print_assignments(Scope *scope, const Kernel *kernel)
@@ -26,7 +26,7 @@ static void print_partials_start(Scope *scope, const Store *store)
          literal(identity_of(program_of(partials), store->combiner, store->tensor->dtype)));
     const char *parameters =
         formatted(scope->context, "%s *partials, sf_int64 count", c_type(partials->dtype));
-    line(scope, "%s(%s, %s);", finish_function(helper, "void", parameters, false),
+    line(scope, "%s(%s, %s);", finish_function(scope, helper, "void", parameters, false),
          address_text(scope, partials, NULL),
          size_text(scope, &partials->shape, 0, partials->shape.rank));
 }
@@ -47,7 +47,7 @@ static void print_partials_end(Scope *scope, const Store *store)
     const char *parameters =
         formatted(scope->context, "%s *totals, sf_int64 count, const %s *partials, sf_int64 stride",
                   c_type(tensor->dtype), type);
-    line(scope, "%s(%s, %s, %s, %s);", finish_function(helper, "void", parameters, false),
+    line(scope, "%s(%s, %s, %s, %s);", finish_function(scope, helper, "void", parameters, false),
          address_text(scope, tensor, NULL), size_text(scope, &tensor->shape, 0, tensor->shape.rank),
          address_text(scope, partials, NULL),
          size_text(scope, &partials->shape, 1, partials->shape.rank));
@@ -91,14 +91,36 @@ static void print_partition_of_product(Scope *scope, const Step *step, bool has_
              RESULT, partition, partition_size(step));
 }
 
+/* A window's sizes compile much faster as a table. Returns how many operands this has filled in. */
+static int print_leading_integers(Scope *scope, const List *operands)
+{
+    Text table = {.context = scope->context};
+    int count = 0;
+    FOR_EACH (Operand, operand, *operands) {
+        if (operand->load || !is_constant(operand->scalar) ||
+            dtype_in(operand->scalar->dtype, FLOATS))
+            break;
+        append(&table, "%s, ", literal(operand->scalar));
+        count++;
+    }
+    if (count < FEWEST_IN_A_TABLE)
+        return 0;
+    line(scope, "static const sf_int64 sizes[] = {%s};", text_string(&table));
+    line(scope, "__builtin_memcpy(operands, sizes, sizeof sizes);");
+    return count;
+}
+
 static void print_routine(Scope *scope, const Step *step, const char *epilogue)
 {
-    int count = step->call->results.count, next = 0;
+    int count = step->call->results.count;
     FOR_EACH (Operand, operand, step->operands)
         count += 1 + operand->rank;
     declare_arguments(scope, "operands", count);
+    int filled = print_leading_integers(scope, &step->operands), next = filled;
     FOR_EACH (Operand, operand, step->operands) {
         const Node *load = operand->load;
+        if (operand_index < filled)
+            continue;
         if (load)
             line(scope, "operands[%d].pointer = %s;", next++,
                  address_text(scope, load->inputs[LOAD_TENSOR], load->inputs[LOAD_OFFSET]));
@@ -134,9 +156,9 @@ static void print_split(Scope *scope, const Kernel *kernel, const char *name)
 static void print_launch(Scope *scope, const Step *step)
 {
     const Kernel *kernel = step->kernel;
-    Scope *body = print_kernel(scope->emitter, step);
     bool is_apart = step->call || step->cut || kernel->share_count > 1 || !step->sequence->owner;
-    const char *name = finish_function(body, "void", KERNEL_PARAMETERS, is_apart);
+    Scope *body = print_kernel(scope->emitter, step, is_apart);
+    const char *name = finish_function(scope, body, "void", KERNEL_PARAMETERS, is_apart);
     FOR_EACH (Store, store, kernel->stores)
         if (store->partials)
             print_partials_start(scope, store);

@@ -9,12 +9,16 @@ enum {
     PART_BYTES = 6000,        /* less than this does not repay starting another compiler */
     LONG_ENTRY_BYTES = 12000, /* straight-line code runs once a call, and is slow to optimize */
     UNOPTIMIZED_DISCOUNT = 4,
+    MOST_PARTS = 64,
+    MOST_STEPS_WITHOUT_TABLES = 200,
 };
 
-static const char *print_entry(Emitter *emitter)
+static const char *print_entry(Scope *scope)
 {
-    Scope *scope = scope_new(emitter);
+    const Emitter *emitter = scope->emitter;
     scope->widest_call = 1;
+    scope->has_tables =
+        emitter->plan->program->root->sequence->steps.count > MOST_STEPS_WITHOUT_TABLES;
     line(scope, "char *const scratch = run->scratch;");
     line(scope, "sf_buffer *const buffers = run->buffers;");
     FOR_EACH (Node, output, emitter->plan->outputs)
@@ -26,36 +30,74 @@ static const char *print_entry(Emitter *emitter)
                      scope->widest_call, scope->widest_call, text_string(&scope->body));
 }
 
-/* Each function that can stand apart goes to the part with the least text so far. */
-static int deal_parts(const Emitter *emitter, size_t entry_bytes)
+static size_t inlined_weight(const List *callees)
 {
-    size_t total =
-        entry_bytes > LONG_ENTRY_BYTES ? entry_bytes / UNOPTIMIZED_DISCOUNT : entry_bytes;
-    size_t fixed = total;
+    size_t weight = 0;
+    FOR_EACH (Function, callee, *callees)
+        weight += callee->is_apart ? 0 : callee->weight;
+    return weight;
+}
+
+static int heavier_first(const void *a, const void *b)
+{
+    const Function *first = *(Function *const *)a, *second = *(Function *const *)b;
+    if (first->weight != second->weight)
+        return first->weight > second->weight ? -1 : 1;
+    return strcmp(first->name, second->name);
+}
+
+/* Each function that can stand apart goes to the part with the least text so far. */
+static int deal_parts(const Emitter *emitter, size_t entry_weight)
+{
+    List apart = {0};
+    size_t total = 0;
     FOR_EACH (Function, function, emitter->functions) {
-        total += strlen(function->text);
-        fixed += function->is_apart ? 0 : strlen(function->text);
+        function->weight = strlen(function->text) + inlined_weight(&function->callees);
+        if (function->is_apart) {
+            list_push(emitter->context, &apart, function);
+            total += function->weight;
+        }
     }
-    size_t most = (size_t)emitter->plan->program->options.thread_count,
-           wanted = 1 + (total - fixed) / PART_BYTES;
-    int count = (int)(wanted < most ? wanted : most);
-    size_t *sizes = NEW(emitter->context, size_t, count);
-    sizes[0] = fixed;
-    FOR_EACH (Function, function, emitter->functions) {
-        for (int part = 1; function->is_apart && part < count; part++)
+    list_sort(&apart, heavier_first);
+    size_t sizes[MOST_PARTS] = {entry_weight};
+    int count = 1, most = emitter->plan->program->options.thread_count;
+    while (count < most && count < MOST_PARTS && count <= apart.count &&
+           (size_t)count * PART_BYTES <= total)
+        count++;
+    FOR_EACH (Function, function, apart) {
+        for (int part = 1; part < count; part++)
             function->part = sizes[part] < sizes[function->part] ? part : function->part;
-        sizes[function->part] += function->is_apart ? strlen(function->text) : 0;
+        sizes[function->part] += function->weight;
     }
     return count;
 }
 
+/* A function that is not apart is printed in each part that calls it. */
+static uint64_t holding_parts(const Function *function)
+{
+    return function->is_apart ? (uint64_t)1 << function->part : function->calling_parts;
+}
+
+static void find_calling_parts(const Emitter *emitter, const Scope *entry)
+{
+    FOR_EACH (Function, callee, entry->callees)
+        callee->calling_parts |= 1;
+    for (int i = emitter->functions.count; i-- > 0;) {
+        const Function *caller = emitter->functions.items[i];
+        FOR_EACH (Function, callee, caller->callees)
+            callee->calling_parts |= holding_parts(caller);
+    }
+}
+
 static void print_functions(Text *source, const Emitter *emitter, int part)
 {
+    uint64_t bit = (uint64_t)1 << part;
     FOR_EACH (Function, function, emitter->functions) {
-        if (function->part == part)
-            append(source, "%s%s %s%s\n", part ? "" : "static ", function->result, function->name,
-                   function->text);
-        else if (part == 0)
+        bool is_private = !function->is_apart || function->calling_parts == bit;
+        if (holding_parts(function) & bit)
+            append(source, "%s%s %s%s\n", is_private ? "static " : "", function->result,
+                   function->name, function->text);
+        else if (function->calling_parts & bit)
             append(source, "%s %s%.*s;\n\n", function->result, function->name,
                    (int)strcspn(function->text, "\n"), function->text);
     }
@@ -108,8 +150,13 @@ void emit_program(Plan *plan, StepfuseCompilation *compilation)
     Emitter *emitter = NEW(plan->context, Emitter, 1);
     emitter->plan = plan;
     emitter->context = plan->context;
-    const char *entry = print_entry(emitter);
-    compilation->part_count = deal_parts(emitter, strlen(entry));
+    Scope *scope = scope_new(emitter);
+    const char *entry = print_entry(scope);
+    set_kernels(emitter);
+    bool is_long = strlen(entry) > LONG_ENTRY_BYTES;
+    compilation->part_count =
+        deal_parts(emitter, strlen(entry) / (is_long ? UNOPTIMIZED_DISCOUNT : 1));
+    find_calling_parts(emitter, scope);
 
     Text source = {.context = plan->context};
     append(&source,
@@ -118,7 +165,7 @@ void emit_program(Plan *plan, StepfuseCompilation *compilation)
     print_constants(&source, emitter);
     print_functions(&source, emitter, 0);
     append(&source, "%sstatic sf_int32 entry(const sf_run *run)\n{\n%s}\n\n",
-           strlen(entry) > LONG_ENTRY_BYTES ? "SF_UNOPTIMIZED " : "", entry);
+           is_long ? "SF_UNOPTIMIZED " : "", entry);
     print_description(&source, plan);
     for (int part = 1; part < compilation->part_count; part++) {
         append(&source, "#elif SF_PART == %d\n", part);
@@ -126,5 +173,4 @@ void emit_program(Plan *plan, StepfuseCompilation *compilation)
     }
     append(&source, "#endif\n");
     compilation->source = text_string(&source);
-    plan->function_count = emitter->functions.count;
 }

@@ -1,8 +1,7 @@
-/* Names values within a function, and shares functions of equal text. */
+/* Names values within a function, and passes them to those that it calls. */
 #include "cpu/emit/scope.h"
 
 #include <stdarg.h>
-#include <string.h>
 
 Scope *scope_new(Emitter *emitter)
 {
@@ -170,12 +169,39 @@ void declare_arguments(Scope *scope, const char *name, int count)
         scope->widest_call = count;
 }
 
+/* Whether the import is an input or a fixed place in the frame, which `sf_place` can look up. */
+static bool has_place(const Scope *caller, const Import *import, long long *place)
+{
+    const Storage *storage = import->storage;
+    if (!caller->has_tables || !storage || (import->offset && !is_constant(import->offset)))
+        return false;
+    long long bytes = import->offset ? import->offset->number * dtype_info[import->dtype].bytes : 0;
+    *place = storage->kind == STORAGE_INPUT ? -1 - storage->number : storage->number + bytes;
+    return storage->kind == STORAGE_INPUT ? !bytes
+                                          : storage->kind == STORAGE_SCRATCH && *place >= 0;
+}
+
+static void print_places(Scope *caller, const Scope *callee)
+{
+    Text table = {.context = caller->context};
+    long long place;
+    FOR_EACH (Import, import, callee->imports)
+        append(&table, "%lld, ", has_place(caller, import, &place) ? place : 0);
+    line(caller, "static const sf_int64 places[] = {%s};", text_string(&table));
+    line(caller, "sf_place(run, values + %d, places, %d);", callee->result_count,
+         callee->imports.count);
+}
+
 void print_arguments(Scope *caller, const Scope *callee)
 {
     declare_arguments(caller, "values", callee->result_count + callee->imports.count);
+    if (caller->has_tables && callee->imports.count)
+        print_places(caller, callee);
+    long long place;
     FOR_EACH (Import, import, callee->imports)
-        line(caller, "values[%d].%s = %s;", callee->result_count + import_index,
-             import_field(import), import_text(caller, import));
+        if (!has_place(caller, import, &place))
+            line(caller, "values[%d].%s = %s;", callee->result_count + import_index,
+                 import_field(import), import_text(caller, import));
 }
 
 static const char *import_type(Context *context, const Import *import)
@@ -187,26 +213,9 @@ static const char *import_type(Context *context, const Import *import)
     return import->storage->kind == STORAGE_BUFFER ? "sf_buffer *const " : "char *const ";
 }
 
-const char *finish_function(Scope *scope, const char *result, const char *parameters, bool is_apart)
+void print_imports(Text *text, const Scope *scope)
 {
-    Emitter *emitter = scope->emitter;
-    Text text = {.context = scope->context};
-    append(&text, "(%s)\n{\n", parameters);
     FOR_EACH (Import, import, scope->imports)
-        append(&text, "    %sa%d = arguments[%d].%s;\n", import_type(scope->context, import),
+        append(text, "    %sa%d = arguments[%d].%s;\n", import_type(scope->context, import),
                import_index, scope->result_count + import_index, import_field(import));
-    append(&text, "%s}\n", text_string(&scope->body));
-    Function **bucket = &emitter->buckets[hash_string(text_string(&text)) % FUNCTION_BUCKETS];
-    Function *function = *bucket;
-    while (function && strcmp(function->text, text_string(&text)) != 0)
-        function = function->next_in_bucket;
-    if (!function) {
-        function = NEW(scope->context, Function, 1);
-        *function = (Function){formatted(scope->context, "step%d", emitter->functions.count),
-                               result, text_string(&text), true, .next_in_bucket = *bucket};
-        *bucket = function;
-        list_push(scope->context, &emitter->functions, function);
-    }
-    function->is_apart &= is_apart;
-    return function->name;
 }

@@ -9,9 +9,16 @@
 typedef struct Function {
     const char *name, *result, *text; /* the text starts at the parameters */
     bool is_apart;                    /* no caller gains by inlining it: any part may hold it */
-    int part;
+    List callees;
+    List instances; /* of a kernel that takes settings: a Function for each set of them */
+    List settings;  /* of such an instance: its constants */
+    size_t weight;  /* the bytes that compiling it takes, with the callees that it inlines */
+    int part;       /* that holds it, if it is apart */
+    uint64_t calling_parts; /* a bit for each */
     struct Function *next_in_bucket;
 } Function;
+
+#define KERNEL_PARAMETERS "const sf_argument *arguments, const sf_block *block"
 
 enum { FUNCTION_BUCKETS = 4096 };
 
@@ -39,12 +46,16 @@ typedef struct {
     int local_count;
     int result_count; /* arguments before the imports, through which scalars are returned */
     List imports;
+    List callees;        /* of Function */
+    bool takes_settings; /* it is a kernel that others like it may share */
+    List settings;       /* the constants in which they may differ */
+    bool has_tables;     /* it is a long entry, which passes tensors by `sf_place` */
     const Partitions
         *privatized; /* while it prints a loop of whose state each partition has a copy */
     int widest_call; /* of the entry, whose calls share their arrays of arguments; else -1 */
 } Scope;
 
-/* ---- Scopes and functions (scope.c) ---- */
+/* ---- Scopes (scope.c) ---- */
 
 Scope *scope_new(Emitter *emitter);
 /* Prints one line, indented by the braces that lines open and close. */
@@ -67,8 +78,19 @@ const char *argument_field(Dtype dtype);
 void declare_arguments(Scope *scope, const char *name, int count);
 /* Fills the array `values` in `caller` with what `callee` imports. */
 void print_arguments(Scope *caller, const Scope *callee);
-/* The name of a function with the scope's body, whose imports come from the array `arguments`. */
-const char *finish_function(Scope *scope, const char *result, const char *parameters,
+/* Declares what the scope imports, from the array `arguments`. */
+void print_imports(Text *text, const Scope *scope);
+
+/* ---- Functions (functions.c) ---- */
+
+/* As `scalar_text`, where a kernel loses little if a constant becomes a parameter. */
+const char *settable_text(Scope *scope, Node *node);
+const char *settable_size_text(Scope *scope, const Shape *shape, int first, int end);
+/* Once all are printed, gives each kernel that takes settings its final text. */
+void set_kernels(Emitter *emitter);
+/* The name by which `caller` calls a function with the scope's body. Its imports come from the
+ * array `arguments`. */
+const char *finish_function(Scope *caller, Scope *scope, const char *result, const char *parameters,
                             bool is_apart);
 
 /* ---- Expressions (expressions.c) ---- */
@@ -88,7 +110,7 @@ const char *wrap_lanes(Context *context, Dtype dtype, const char *vector);
 /* ---- Steps ---- */
 
 /* Prints the loops of a step's kernel into a scope of their own (kernel.c). */
-Scope *print_kernel(Emitter *emitter, const Step *step);
+Scope *print_kernel(Emitter *emitter, const Step *step, bool is_apart);
 /* Prints a step that runs a kernel, a routine or both (launch.c). */
 void print_compute(Scope *scope, const Step *step);
 /* Prints the steps of a sequence (steps.c). */

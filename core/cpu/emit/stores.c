@@ -14,7 +14,7 @@ static const char *own_partials(const Nest *nest, const Store *store)
     if (is_filled_with(shape->extents[0], 1))
         return base;
     return formatted(nest->context, "%s + worker * %s", base,
-                     size_text(nest->scope, shape, 1, shape->rank));
+                     settable_size_text(nest->scope, shape, 1, shape->rank));
 }
 
 static const char *target_address(const Nest *nest, const Store *store)

@@ -24,7 +24,8 @@ static bool is_vector(const Nest *nest, const Node *node)
 
 static const char *name_text(const Nest *nest, Node *node)
 {
-    const char *name = scalar_text(nest->scope, node);
+    const char *name = dtype_in(node->dtype, FLOATS) ? settable_text(nest->scope, node)
+                                                     : scalar_text(nest->scope, node);
     return nest->vector && is_vector(nest, node)
                ? formatted(nest->context, "%s_%d", name, nest->vector)
                : name;
@@ -68,7 +69,8 @@ const char *element_address(const Nest *nest, const char *base, const Node *load
             append(&text, " + %s", counter_text(nest, level));
         else if (!is_filled_with(stride, 0))
             append(&text, " + %s * %s", counter_text(nest, level),
-                   scalar_text(nest->scope, stride));
+                   level < nest->innermost ? settable_text(nest->scope, stride)
+                                           : scalar_text(nest->scope, stride));
     }
     return text_string(&text);
 }

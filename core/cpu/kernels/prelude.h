@@ -25,6 +25,16 @@ SF_INLINE int sf_reserve(const sf_run *run, sf_buffer *buffer, sf_int64 bytes)
     return (sf_uint64)bytes < (sf_uint64)buffer->capacity || run->reserve(run, buffer, bytes);
 }
 
+/* Each place is an offset in the frame, or `-1 - index` for an input. A long program passes its
+ * tensors so, since a table compiles much faster than assignments. */
+SF_SHARED __attribute__((noinline)) void sf_place(const sf_run *run, sf_argument *arguments,
+                                                  const sf_int64 *places, int count)
+{
+    for (int i = 0; i < count; i++)
+        arguments[i].pointer =
+            places[i] < 0 ? run->inputs[-1 - places[i]] : run->scratch + places[i];
+}
+
 /* ---- A kernel with one loop that is split between workers, at multiples of `unit` ---- */
 
 typedef struct {

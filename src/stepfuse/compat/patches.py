@@ -76,6 +76,7 @@ PATCHES = {
         Function.__call__ function.retracing:sparing_traces
         Function.__call__ function.dispatch_cache:with_cache
         Transpiler.transform_function function.conversions:from_the_cache
+        inspect_utils._fix_linecache_record function.conversions:without_searching
         Dataset._variant_tensor function.dataset_loops:remembering_dataset
         ResourceVariable.numpy weights:reading_directly
         tensorflow:ragged.constant ragged:making_constants
@@ -111,6 +112,8 @@ PATCHES = {
         Graph._create_op_internal building.nodes:creating_ops
         auto_control_deps._get_resource_inputs building.nodes:finding_resources
         tracing_compilation._create_concrete_function building.nodes:without_collecting
+        saving.save_and_return_nodes building.nodes:without_collecting
+        loading.load_partial building.nodes:without_collecting
 
         BaseSession.run session.runner:running
         BaseSession.close session.runner:closing
@@ -149,6 +152,7 @@ PATCHES = {
         keras:layers.Normalization.adapt keras.adapting:with_arrays
         KerasVariable.assign keras.keras3:assigning_arrays
         KerasLayer.get_weights keras.keras3:getting_at_once
+        KerasLayer.set_weights keras.keras3:setting_at_once
         KerasOptimizer.update_step+ keras.updates:once_for_each_shape
         KerasOptimizer._backend_apply_gradients keras.creation_trace:skipping_update
     """,
@@ -161,6 +165,8 @@ PATCHES = {
         tf_keras:layers.StringLookup.adapt keras.adapting:rebatching
         tf_keras:layers.IntegerLookup.adapt keras.adapting:rebatching
         tf_keras:layers.TextVectorization.adapt keras.adapting:rebatching
+        tf_keras:optimizers.Optimizer.update_step+ keras.updates:once_for_each_shape
+        tf_keras:optimizers.Optimizer._internal_apply_gradients keras.creation_trace:skipping_update
         keras2_backend._assign_value_to_variable keras.keras2:assigning_arrays
         tf_keras:optimizers.legacy.Optimizer.apply_gradients+ {_SITE} apply_gradients
     """,
@@ -185,6 +191,10 @@ PATCHES = {
         signal_module.signal .backend.signals:wrapping_handlers
         signal_module.getsignal .backend.signals:unwrapping_handlers
     """,
+    "collector": "".join(
+        f"gc:.{name} .collector:thawing_first\n"
+        for name in ("get_objects", "get_referrers", "get_freeze_count", "freeze")
+    ),
     # `stepfuse why` supplies its own wrappers.
     "why": """
         ConcreteFunction._call_flat call_function

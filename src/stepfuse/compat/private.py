@@ -72,6 +72,7 @@ _TENSORFLOW = {
     "framework_ops": f"{_FRAMEWORK}.ops uid get_default_graph",
     "Operation": "tensorflow:Operation _id _get_control_flow_context() _init(...) _c_op"
     " _original_op=",
+    "TensorShape": "tensorflow:TensorShape _dims",
     "Graph": "tensorflow:Graph _name_stack= _control_dependencies_stack _mutation_lock() _c_graph"
     " _control_dependencies_for_inputs(...) _default_original_op _create_op_helper(...)",
     "op_def_library": f"{_FRAMEWORK}.op_def_library",
@@ -89,6 +90,7 @@ _TENSORFLOW = {
     "Function": f"{_FUNCTIONS}.polymorphic_function:Function _run_functions_eagerly _jit_compile"
     " _function_cache _lock _descriptor_cache _created_variables _no_variable_creation_config"
     " _reduce_retracing",
+    "VariableOfATrace": f"{_FUNCTIONS}.polymorphic_function:UnliftedInitializerVariable",
     "MethodTarget": f"{_FUNCTIONS}.tf_method_target:TfMethodTarget",
     "tracing_compilation": f"{_FUNCTIONS}.tracing_compilation",
     "OptionalXlaContext": f"{_FUNCTIONS}.polymorphic_function:OptionalXlaContext",
@@ -111,6 +113,9 @@ _TENSORFLOW = {
     "ConvertedFactory": f"{_AUTOGRAPH}.pyct.transpiler:_PythonFnFactory converted_name:_name"
     " _unbound_factory=",
     "load_source": f"{_AUTOGRAPH}.pyct.loader:load_source",
+    "inspect_utils": f"{_AUTOGRAPH}.pyct.inspect_utils",
+    "saving": "tensorflow.python.saved_model.save",
+    "loading": "tensorflow.python.saved_model.load",
     "origin_info": f"{_AUTOGRAPH}.pyct.origin_info LineLocation Location OriginInfo",
     # Sessions.
     "BaseSession": "tensorflow.python.client.session:BaseSession _do_run(...) _closed",
@@ -170,6 +175,7 @@ _KERAS = {
 _KERAS_2 = {
     "Keras2Model": f"tf_keras:Model {_MODEL} autotune_steps_per_execution _steps_per_execution",
     "Keras2CallbackList": "tf_keras.callbacks:CallbackList callbacks _check_timing=",
+    "Keras2Optimizer": "tf_keras.optimizers:Optimizer _index_dict _var_key(...)",
     "keras2_backend": "tf_keras.src.backend global_learning_phase_is_set",
     "keras2_calls": f"{_ENGINE}.base_layer_utils call_context _call_context",
     "flatten_metrics": f"{_ENGINE}.training:flatten_metrics_in_order",
@@ -210,7 +216,7 @@ KERAS_BOOKKEEPING = re.compile(
 SUBMETRICS, KERAS_PARTS = ("metrics", "_metrics"), ("_layers", "_metrics", "_variables")
 KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights")
 # Modules and functions, as they appear in a stack.
-OPTIMIZERS = "keras.src.optimizers."
+OPTIMIZERS = ("keras.src.optimizers.", "tf_keras.src.optimizers.")
 LAYER_CODE = re.compile(  # The modules whose functions Keras's steps call.
     r"keras\.(?!src\.(applications|datasets|legacy)\b)|tensorflow$|tensorflow\._api\.v2\.(?!compat)"
 )

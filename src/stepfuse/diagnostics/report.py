@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from stepfuse import collector
 from stepfuse.diagnostics.lines import current_stack
 from stepfuse.diagnostics.reasons import Reason
 
@@ -95,7 +96,8 @@ def catching_faults() -> Iterator[None]:
 def compile_time() -> Iterator[None]:
     began = time.perf_counter()
     try:
-        yield
+        with collector.paused():  # A graph's nodes are many objects that last.
+            yield
     finally:
         counters.compile_s += time.perf_counter() - began
 

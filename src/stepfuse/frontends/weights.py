@@ -4,6 +4,7 @@ Beside a native step, `get_weights` and `set_weights` would otherwise be most of
 """
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from stepfuse.compat.patches import Method
 from stepfuse.frontends.eager.guards import ambient
 from stepfuse.settings import settings
 
-_FLOATS = (tf.float32, tf.float64)
+_FLOATS = {tf.float32: np.float32, tf.float64: np.float64}
 
 
 def reading_directly(stock: Method) -> Method:
@@ -36,26 +37,33 @@ def arrays_of(held: list[Any]) -> list[Any] | None:
     if held and _is_plain(*held):
         with contextlib.suppress(Exception):
             values = variables.values_of([variable.handle for variable in held])
-            for variable in held if private.record.could_possibly_record() else ():
-                private.variable_accessed(variable)
+            _note_access(held)
             return [value.numpy() for value in values]
     return None
 
 
-def assigned(variable: tf.Variable, array: Any) -> Any:
-    """Assigns an array of floats that has the variable's shape, and returns it as a tensor.
+def assigned(held: list[Any], arrays: Sequence[Any]) -> list[Any] | None:
+    """Assigns arrays of floats that have their variables' shapes, and returns them as tensors.
 
-    For anything else it does nothing, and returns None.
+    If any is something else it does nothing, and returns None.
     """
-    if type(array) is not np.ndarray or array.dtype.kind != "f":
+    if not (len(held) == len(arrays) and _is_plain(*held) and all(map(_fits, held, arrays))):
         return None
-    if not (_is_plain(variable) and variable.dtype in _FLOATS and variable.shape == array.shape):
-        return None
-    value = snapshot(array, variable.dtype.as_numpy_dtype)
-    variables.assign(variable.handle, value)
-    if private.record.could_possibly_record():
+    values = [snapshot(array, _FLOATS[it.dtype]) for it, array in zip(held, arrays, strict=True)]
+    for variable, value in zip(held, values, strict=True):
+        variables.assign(variable.handle, value)
+    _note_access(held)
+    return values
+
+
+def _fits(variable: tf.Variable, array: Any) -> bool:
+    is_floats = type(array) is np.ndarray and array.dtype.kind == "f" and variable.dtype in _FLOATS
+    return is_floats and private.dims(variable.shape) == array.shape
+
+
+def _note_access(held: list[Any]) -> None:
+    for variable in held if private.record.could_possibly_record() else ():
         private.variable_accessed(variable)
-    return value
 
 
 def _is_plain(*given: Any) -> bool:

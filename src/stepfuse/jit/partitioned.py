@@ -33,6 +33,7 @@ class NativeRegion:
     def __init__(self, region: Region, saving: float, runs: float, role: Role) -> None:
         self.region = region
         self.runs = runs
+        self.is_heavy = False  # A call that shows its shapes would cost more than a program.
         self.program_set = loader.new_program_set()
         self.specializer = Specializer(region.body, saving, role, self.program_set)
         self._seeds = [0, 0] * len(region.body.random_seeds)
@@ -50,9 +51,11 @@ class NativeRegion:
         """Compile for the shapes that tracing knew. Without those, wait for a call to show them."""
         self._hotness = calls * self.runs
         signature = signatures.of_values(self.region.body.arguments, self.region.body.table_indices)
-        if signature is None or (signatures.has_symbols(signature) and not allow_symbols):
+        may_wait = not (allow_symbols or self.is_heavy)
+        if signature is None or (signatures.has_symbols(signature) and may_wait):
             return None
-        variant = self._advance(signature, 0)
+        # The compiler takes symbols to be small, so its estimate would put a heavy one off.
+        variant = self._advance(signature, 0, self.is_heavy and signatures.has_symbols(signature))
         if variant.binary:
             self._seeds = list(variant.binary.compilation.seeds)
         return variant
@@ -82,9 +85,9 @@ class NativeRegion:
             return None
         return self._advance(signature, misses * policy.PAST_CALL_WEIGHT)
 
-    def _advance(self, signature: Signature, calls: float) -> Variant:
+    def _advance(self, signature: Signature, calls: float, force: bool = False) -> Variant:
         variant = self.specializer.variant_for(signature)
-        self.specializer.advance(variant, calls + self._hotness)
+        self.specializer.advance(variant, calls + self._hotness, force)
         self._hotness = 0
         return variant
 
@@ -160,11 +163,11 @@ class Planner:
             op_count = self._counter.count(region.members)
             saving = policy.region_saving(op_count)
             operations = least_operations(region.body.nodes, self.usual_extent)
-            if saving + policy.arithmetic_saving(operations) > 0 or (
-                op_count and policy.is_forced()
-            ):
+            arithmetic = policy.arithmetic_saving(operations)
+            if saving + arithmetic > 0 or (op_count and policy.is_forced()):
                 chosen.append(NativeRegion(region, saving, runs, role))
                 chosen[-1].specializer.shares_cores = self.shares_cores
+                chosen[-1].is_heavy = arithmetic * runs > policy.LEAST_BUILD_COST
         return chosen
 
     def plan(self, calls: float, can_learn: bool) -> "Partitioned | None":

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from stepfuse import collector
-from stepfuse.compat import private
+from stepfuse.compat import patches, private
 from stepfuse.frontends.eager.instrument.loading import InstrumentingLoader
 from stepfuse.settings import settings
 from stepfuse.user_code import is_user_file
@@ -50,4 +50,5 @@ class _Finder(PathFinder):
 
 @functools.cache
 def install() -> None:
+    patches.install("collector")
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)

@@ -1,5 +1,6 @@
 """Keeps AutoGraph's conversions in the cache. Each takes tens of milliseconds."""
 
+import inspect
 import json
 import linecache
 import sys
@@ -36,6 +37,19 @@ def from_the_cache(transform: Method) -> Method:
         return result
 
     return transform_function
+
+
+def without_searching(refresh_source: Method) -> Method:
+    """AutoGraph looks through every loaded module for the one that has a function's file."""
+
+    def refresh(function: Any) -> None:
+        namespace = getattr(function, "__globals__", {})
+        if settings.enabled and namespace.get("__file__") == inspect.getfile(function):
+            linecache.updatecache(namespace["__file__"], namespace)
+        else:
+            refresh_source(function)
+
+    return refresh
 
 
 def _key(function: Any, options: Any) -> str | None:

@@ -5,7 +5,10 @@ them, and the update is up to half of its cost. The script's own Python runs as 
 """
 
 import contextvars
+import dis
+import functools
 import inspect
+from types import CodeType
 from typing import Any
 
 import tensorflow as tf
@@ -30,7 +33,7 @@ def concrete_function(function: Any, spec: Any) -> Any:
 def skipping_update(stock: Method) -> Method:
     def apply_gradients(self: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_in_creation_trace() and runs_only_keras(self):
-            return None
+            return self.iterations
         return stock(self, *args, **kwargs)
 
     return apply_gradients
@@ -51,7 +54,16 @@ def _is_in_creation_trace() -> bool:
 
 
 def runs_only_keras(optimizer: Any) -> bool:
-    """Keras 3's optimizers and schedules change no Python state as they are traced."""
+    """Whether its update is Keras's own, and changes no Python state as it is traced."""
     replaced = [name for name, value in vars(optimizer).items() if inspect.isroutine(value)]
-    kinds = type(optimizer), type(private.learning_rate(optimizer))
-    return not replaced and all(kind.__module__.startswith("keras.") for kind in kinds)
+    parts = (it for it in (optimizer, private.learning_rate(optimizer)) if not tf.is_tensor(it))
+    is_own = all(type(it).__module__.startswith(("keras.", "tf_keras.")) for it in parts)
+    return not replaced and is_own and not _stores(inspect.unwrap(optimizer.update_step).__code__)
+
+
+@functools.cache
+def _stores(code: CodeType) -> bool:
+    """Keras 2's Nadam counts its traces in an attribute."""
+    inner = (it for it in code.co_consts if type(it) is CodeType)
+    names = (it.opname for it in dis.get_instructions(code))
+    return "STORE_ATTR" in names or any(map(_stores, inner))

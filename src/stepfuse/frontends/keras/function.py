@@ -156,16 +156,17 @@ class StepFunction:
     def _step(self, feed: Feed, shapes: Shapes) -> Step:
         key = feed.layout, feed.declared_shapes if self.traces_declared_shapes else shapes
         if (step := self._by_shapes.get(key)) is None:
-            general = feed.layout, feed.declared_shapes
-            is_covered = key != general and (
-                general in self._general or self.serves_any_batch(feed)
-            )
-            if is_covered:
-                self._general.add(general)
-                step = self._step(feed, feed.declared_shapes)
-                if type(feed) is ArrayFeed and feed.full_batches < policy.FEWEST_BATCHES_TO_REPEAT:
-                    step.direct.native.any_length = range(len(shapes))  # One program for both.
-            step = self._by_shapes[key] = step or self.step_for(feed.spec(key[1]), key)
+            step = self._by_shapes[key] = self.new_step(feed, key)
+        return step
+
+    def new_step(self, feed: Feed, key: tuple[str, Shapes]) -> Step:
+        general = feed.layout, feed.declared_shapes
+        if key == general or not (general in self._general or self.serves_any_batch(feed)):
+            return self.step_for(feed.spec(key[1]), key)
+        self._general.add(general)
+        step = self._step(feed, feed.declared_shapes)
+        if type(feed) is ArrayFeed and feed.full_batches < policy.FEWEST_BATCHES_TO_REPEAT:
+            step.direct.native.any_length = range(len(key[1]))  # One program for both.
         return step
 
     def serves_any_batch(self, _feed: Feed) -> bool:

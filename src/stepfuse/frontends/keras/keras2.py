@@ -15,7 +15,7 @@ from stepfuse.backend.tensors import is_plain, snapshot
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
-from stepfuse.frontends.keras import calls, hooks, iterators, slices
+from stepfuse.frontends.keras import calls, creation_trace, hooks, iterators, slices, updates
 from stepfuse.frontends.keras.dialect import Dialect
 from stepfuse.frontends.keras.dispatch_cache import BATCH_SIZE
 from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed
@@ -76,7 +76,8 @@ class IteratorFunction(StepFunction):
         self.runs_one_step = one_step is stock
 
     def trace(self, spec: Any) -> Any:
-        return self._one_step.get_concrete_function(OneBatch(spec))
+        with updates.remembering():
+            return creation_trace.concrete_function(self._one_step, OneBatch(spec))
 
     def __call__(self, iterator: Any) -> Any:
         if not isinstance(iterator, Feed):
@@ -216,7 +217,7 @@ def _convert(array: Any) -> Any:
 
 def assigning_arrays(stock: Method) -> Method:
     def assign(variable: tf.Variable, value: Any) -> None:
-        if weights.assigned(variable, value) is None:
+        if weights.assigned([variable], [value]) is None:
             stock(variable, value)
 
     return assign

@@ -29,7 +29,7 @@ from stepfuse.frontends.keras import (
     updates,
 )
 from stepfuse.frontends.keras.dialect import Dialect
-from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
+from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, Shapes, SingleBatch
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
 from stepfuse.frontends.keras.step import Step
@@ -70,6 +70,17 @@ class _Keras3Function(StepFunction):
     dialect = DIALECT
     _one_step: Any  # The tf.function.
 
+    @functools.cached_property
+    def _structure(self) -> Structure:
+        """Holds while a step is sought, until something is built."""
+        return Structure(self.model)
+
+    def new_step(self, feed: Feed, key: tuple[str, Shapes]) -> Step:
+        try:
+            return super().new_step(feed, key)
+        finally:
+            vars(self).pop("_structure", None)
+
     def serves_any_batch(self, feed: Feed) -> bool:
         """Keras traces again for a short batch, which only the script's own code could notice."""
         later_axes = (shapes[1:] for shapes in feed.declared_shapes if type(shapes) is tuple)
@@ -78,7 +89,7 @@ class _Keras3Function(StepFunction):
         if not (is_batch and has_two_sizes and prebuilding.is_a_graph(self.model)) or ops.gpu():
             return False
         takes_any = all(tensor.shape[:1] == (None,) for tensor in self.model.inputs)
-        return takes_any and Structure(self.model).is_trusted
+        return takes_any and self._structure.is_trusted
 
     def step_for(self, spec: Any, key: Hashable) -> Step:
         """An equal model's, unless this one has a trace already, which stock would go on using."""
@@ -88,11 +99,15 @@ class _Keras3Function(StepFunction):
             return StepFunction.step_for(self, spec, key), len(traces) > count
 
         model, traces = self.model, private.function_cache(self._one_step)
-        if self.mode != calls.PREDICT:
-            prebuilding.prebuild(model, spec, self.mode == calls.TRAIN)
-        if len(traces) != len(self._by_trace) or not prebuilding.is_a_graph(model):
+        trains = self.mode == calls.TRAIN
+        can_prebuild = self.mode != calls.PREDICT and prebuilding.is_due(model, spec, trains)
+        if can_prebuild and self._structure.is_trusted:
+            prebuilding.prebuild(model, spec, trains)
+            del self._structure
+        is_untraced = len(traces) == len(self._by_trace)
+        if not (is_untraced and prebuilding.is_a_graph(model) and sharing.is_possible(model)):
             return trace()[0]
-        return sharing.step_for(model, (self.mode, repr(spec)), trace)
+        return sharing.step_for(self._structure, (self.mode, repr(spec)), trace)
 
 
 class UpdateFunction(_Keras3Function):
@@ -235,19 +250,32 @@ def _convert(array: Any) -> Any:
 
 def assigning_arrays(stock: Method) -> Method:
     def assign(self: Any, value: Any) -> Any:
-        is_keras = type(self) is keras.Variable
-        tensor = weights.assigned(private.value(self), value) if is_keras else None
-        return stock(self, value) if tensor is None else tensor
+        tensors = weights.assigned(_held([self]), [value])
+        return tensors[0] if tensors else stock(self, value)
 
     return assign
 
 
 def getting_at_once(stock: Method) -> Method:
     def get_weights(self: Any) -> Any:
-        held = [private.value(it) if type(it) is keras.Variable else None for it in self.weights]
-        return weights.arrays_of(held) or stock(self)
+        return weights.arrays_of(_held(self.weights)) or stock(self)
 
     return get_weights
+
+
+def setting_at_once(stock: Method) -> Method:
+    assign = keras.Variable.assign
+
+    def set_weights(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_plain = len(args) == 1 and type(args[0]) is list and keras.Variable.assign is assign
+        if kwargs or not (is_plain and weights.assigned(_held(self.weights), args[0])):
+            stock(self, *args, **kwargs)
+
+    return set_weights
+
+
+def _held(variables: list[Any]) -> list[Any]:
+    return [private.value(it) if type(it) is keras.Variable else None for it in variables]
 
 
 def reading_slices(stock: Method) -> Method:

@@ -10,25 +10,33 @@ import keras
 import tensorflow as tf
 
 from stepfuse.compat import private
-from stepfuse.frontends.keras.structure import Structure
+
+
+def is_due(model: Any, spec: Any, trains: bool) -> bool:
+    """Whether something is unbuilt, and `prebuild` knows enough to build it."""
+    return bool(_unbuilt(model) or _needs_optimizer(model, trains)) and _is_ready(model, spec)
 
 
 def prebuild(model: Any, spec: Any, trains: bool) -> None:
     """`spec` describes a batch. This builds the loss, the metrics and the optimizer."""
-    parts = [private.compile_loss(model), private.compile_metrics(model)]
-    is_unbuilt = any(part is not None and not part.built for part in parts)
-    needs_optimizer = trains and model.optimizer is not None and not model.optimizer.built
-    if not (is_unbuilt or needs_optimizer) or not _is_ready(model, spec):
-        return
-    if is_unbuilt:
+    if parts := _unbuilt(model):
         batch = tf.nest.map_structure(lambda it: keras.KerasTensor(it.shape, it.dtype.name), spec)
         _, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
-        for part in (part for part in parts if part is not None and not part.built):
+        for part in parts:
             part.build(y, _outputs(model))
-    if needs_optimizer and model.trainable_weights:
+    if _needs_optimizer(model, trains) and model.trainable_weights:
         with keras.name_scope(model.optimizer.name, caller=model.optimizer):
             model.optimizer.build(model.trainable_weights)
         model.optimizer.built = True
+
+
+def _unbuilt(model: Any) -> list[Any]:
+    parts = private.compile_loss(model), private.compile_metrics(model)
+    return [part for part in parts if part is not None and not part.built]
+
+
+def _needs_optimizer(model: Any, trains: bool) -> bool:
+    return trains and model.optimizer is not None and not model.optimizer.built
 
 
 def is_a_graph(model: Any) -> bool:
@@ -42,7 +50,7 @@ def _outputs(model: Any) -> Any:
 
 
 def _is_ready(model: Any, spec: Any) -> bool:
-    """Whether the structure and the shapes of the outputs are known, and all code is Keras's."""
+    """Whether the structure and the shapes of the outputs are known."""
     if not all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(spec)):
         return False
     if type(spec) is not tuple or len(spec) not in (2, 3):
@@ -52,4 +60,4 @@ def _is_ready(model: Any, spec: Any) -> bool:
     if type(outputs) is not keras.KerasTensor or type(targets) is not tf.TensorSpec:
         return False
     is_known = None not in outputs.shape[1:] and targets.shape[1:].is_fully_defined()
-    return is_known and targets.shape.rank is not None and Structure(model).is_trusted
+    return is_known and targets.shape.rank is not None

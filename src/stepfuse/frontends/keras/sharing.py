@@ -29,12 +29,16 @@ class _Shared:
 _shared: dict[Any, _Shared] = {}  # Least recently used first.
 
 
-def step_for(model: Any, call: Any, trace: Callable[[], tuple[Step, bool]]) -> Step:
+def is_possible(model: Any) -> bool:
+    return _count(model.variables) <= policy.MOST_SHARED_WEIGHTS and not ops.gpu()
+
+
+def _count(variables: list[Any]) -> int:
+    return sum(math.prod(variable.shape) for variable in variables)
+
+
+def step_for(structure: Structure, call: Any, trace: Callable[[], tuple[Step, bool]]) -> Step:
     """`call` tells the model's steps apart. `trace` gives the step, and whether it is a new one."""
-    size = sum(math.prod(variable.shape) for variable in model.variables)
-    if size > policy.MOST_SHARED_WEIGHTS or ops.gpu():
-        return trace()[0]
-    structure = Structure(model)
     if not (structure.is_trusted and structure.is_exact):
         return trace()[0]
     key = structure.key, call, tuple(sorted(tf.config.optimizer.get_experimental_options().items()))
@@ -46,7 +50,9 @@ def step_for(model: Any, call: Any, trace: Callable[[], tuple[Step, bool]]) -> S
     step, is_new = trace()
     if is_new and _is_shareable(step, structure.handles):
         step.direct.concrete.graph.variables = []  # A call in a graph would want them alive.
-        _shared[key] = _Shared(step, structure.handles, size, _current_functions())
+        _shared[key] = _Shared(
+            step, structure.handles, _count(structure.model.variables), _current_functions()
+        )
         _trim()
     return step
 

@@ -17,7 +17,7 @@ _SETTINGS = (keras.config.floatx, keras.config.epsilon, keras.config.image_data_
 
 class Structure:
     def __init__(self, model: Any) -> None:
-        outline = Outline(_attributes)
+        self.model, outline = model, Outline(_attributes)
         outline.add(model)
         parts = outline.parts
         self.variables = [part for part in parts if type(part) is private.ResourceVariable]

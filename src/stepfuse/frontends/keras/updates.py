@@ -3,13 +3,12 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from stepfuse.backend import ops
@@ -19,6 +18,8 @@ from stepfuse.frontends.keras import creation_trace
 from stepfuse.graph import model
 
 _FEWEST_ALIKE = 3  # Making a function costs as much as tracing the update twice.
+_TRACKING = private.TRACKING_PREFIX
+_PLAIN = (private.ResourceVariable, private.VariableOfATrace)
 
 
 @dataclass
@@ -31,28 +32,31 @@ class _Updates:
     """Those of one optimizer in one graph."""
 
     def __init__(self, optimizer: Any) -> None:
-        variables = private.optimized_variables(optimizer)
-        self._counts = Counter(_kind(variable.value) for variable in variables)
-        lists = (it for it in vars(optimizer).values() if isinstance(it, list))
-        self._slots = [it for it in lists if len(it) == len(variables)]
+        self._is_keras_2 = type(optimizer).__module__.startswith("tf_keras.")
+        known = private.index_dict if self._is_keras_2 else private.optimized_variables
+        own = (it for name, it in vars(optimizer).items() if not name.startswith(_TRACKING))
+        self._slots = [
+            it for it in own if isinstance(it, list) and len(it) == len(known(optimizer))
+        ]
+        # Keras 2 keeps no list of the variables, but most slots have their shapes.
+        self._counts = Counter(map(_kind, self._unwrapped(next(iter(self._slots), []))))
         self._known: dict[Any, _Update | None] = {}
 
     def apply(self, stock: Method, optimizer: Any, gradient: Any, variable: Any, rate: Any) -> bool:
-        """False if the caller has to trace it."""
+        """False if the caller has to trace it. `rate` has the learning rate, if that is passed."""
         if self._counts[_kind(variable)] < _FEWEST_ALIKE:
             return False
-        index = private.get_variable_index(optimizer, variable)
-        slots = [slots[index] for slots in self._slots]
-        if not all(slot is None or type(slot) is keras.Variable for slot in slots):
+        index = self._index(optimizer, variable)
+        state = [variable, *self._unwrapped(slots[index] for slots in self._slots)]
+        if not all(it is None or type(it) in _PLAIN for it in state):
             return False
-        state = [variable, *(slot if slot is None else private.value(slot) for slot in slots)]
-        given = [gradient, rate] if type(rate) is private.SymbolicTensor else [gradient]
-        key = *(it if it is None else _kind(it) for it in state), *map(_kind, given)
+        given = [gradient, *(it for it in rate if type(it) is private.SymbolicTensor)]
+        key = tuple(map(_kind, state + given))
         handles = [it.handle for it in state if it is not None]
         if key not in self._known:
 
-            def update_step(gradient: Any, scheduled: Any = None) -> None:
-                stock(optimizer, gradient, variable, rate if scheduled is None else scheduled)
+            def update_step(gradient: Any, *scheduled: Any) -> None:
+                stock(optimizer, gradient, variable, *(scheduled or rate))
 
             concrete = _traced(update_step, given)
             is_general = concrete and _shares_only_constants(concrete, handles)
@@ -64,9 +68,18 @@ class _Updates:
         private.call_flat(update.concrete, given, captures)
         return True
 
+    def _index(self, optimizer: Any, variable: Any) -> int:
+        if self._is_keras_2:
+            return private.index_dict(optimizer)[private.var_key(optimizer, variable)]
+        return private.get_variable_index(optimizer, variable)
+
+    def _unwrapped(self, slots: Iterable[Any]) -> list[Any]:
+        wrapper = None if self._is_keras_2 else private.KerasVariable
+        return [private.value(it) if type(it) is wrapper else it for it in slots]
+
 
 def _kind(value: Any) -> Any:
-    return value.dtype, repr(value.shape)
+    return getattr(value, "dtype", None), repr(getattr(value, "shape", None))
 
 
 def _shares_only_constants(concrete: Any, handles: list[Any]) -> bool:
@@ -112,14 +125,14 @@ def remembering() -> Iterator[None]:
 
 
 def once_for_each_shape(stock: Method) -> Method:
-    def update_step(self: Any, gradient: Any, variable: Any, learning_rate: Any) -> Any:
-        is_dense = type(gradient) is private.SymbolicTensor
-        if is_dense and type(variable) is private.ResourceVariable and _may_call(self):
+    def update_step(self: Any, gradient: Any, variable: Any, *rate: Any, **named: Any) -> Any:
+        is_dense = type(gradient) is private.SymbolicTensor and not named
+        if is_dense and type(variable) in _PLAIN and _may_call(self):
             known, key = _updates.get(), (gradient.graph, id(self))
             updates = known.get(key) or known.setdefault(key, _Updates(self))
-            if updates.apply(stock, self, gradient, variable, learning_rate):
+            if updates.apply(stock, self, gradient, variable, rate):
                 return None
-        return stock(self, gradient, variable, learning_rate)
+        return stock(self, gradient, variable, *rate, **named)
 
     return update_step
 

@@ -5,7 +5,6 @@ import __future__
 import ast
 import contextlib
 import copy
-import gc
 import inspect
 import threading
 from collections.abc import Iterable, Iterator
@@ -83,9 +82,7 @@ def _promote(code: CodeType, namespace: dict[str, Any], account: _Account) -> No
         if not is_first and "<locals>" not in getattr(code, "co_qualname", "<locals>"):
             account.threshold = float("inf")
             return
-        # TensorFlow's graphs allocate as they are searched, and a collection then would crash.
-        with collector.paused():
-            functions = [it for it in gc.get_referrers(code) if type(it) is FunctionType]
+        functions = [it for it in collector.referrers_of(code) if type(it) is FunctionType]
     account.searches += 1
     account.threshold = max(account.ops * 4, policy.OPS_TO_SEARCH_THE_HEAP)
     marked = _marked(code) if functions else code
