@@ -195,3 +195,12 @@ def test_kernels_that_differ_in_sizes_and_constants_share_their_code(count):
 
     inputs = [random(40 + i, 48 + 16 * i) / 50 for i in range(count)]
     assert check(scaled, *inputs).figure(inputs, "functions") < 12
+
+
+@pytest.mark.parametrize("paddings", [[[0, 0], [1, 2], [0, 1], [0, 0]], [[0, 0]] * 3 + [[2, 1]]])
+def test_a_thin_border_is_written_alone(paddings):
+    inputs = [random(2, 30, 30, 24)]
+    compiled = check(lambda x: tf.pad(tf.sin(x), paddings, constant_values=7.0), *inputs)
+    domains = re.findall(r"kernel \[([\d, ]+)\]", compiled.plan(inputs))
+    sizes = [np.prod([*map(int, domain.split(", "))]) for domain in domains]
+    assert max(sizes) == inputs[0].size

@@ -112,6 +112,11 @@ static double call_products(const Step *step)
         product *= estimate_size(&tensor->shape);
         total += estimate_size(&tensor->shape);
     }
+    if (routine_flags(step->call) & ROUTINE_STRIDED) { /* each matrix meets one other, not all */
+        Shape batch = node_at(&tensors, 0)->shape;
+        batch.rank = 1;
+        product /= fmax(estimate_size(&batch), 1);
+    }
     return routine_flags(step->call) & ROUTINE_EPILOGUE ? fmax(sqrt(product), total)
                                                         : total * PRODUCTS_A_CYCLE;
 }

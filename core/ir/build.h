@@ -166,6 +166,8 @@ void check_same_dtype(const Node *a, const Node *b);
 
 /* Multiplies the last two axes; the others broadcast. */
 Node *matmul(Node *a, Node *b);
+/* The sum over the first axis as one deeper product, or NULL. A weight's gradient is such a sum. */
+Node *summed_over_batch(Node *source);
 /* Whether the call is of the matrix product. */
 bool is_matmul(const Node *call);
 

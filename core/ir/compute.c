@@ -171,6 +171,9 @@ Node *reduce(Op combiner, Node *source, int axes)
     Node *total = static_size(&shape) == 1 ? reduce_small(combiner, source) : NULL;
     if (total)
         return broadcast_to(total, shape);
+    total = combiner == OP_ADD && axes == 1 ? summed_over_batch(source) : NULL;
+    if (total)
+        return total;
     if (source->dtype == BOOL) {
         total = reduce(combiner == OP_AND ? OP_MINIMUM : OP_MAXIMUM, cast(source, I32), axes);
         return less(like(total, 0), total);

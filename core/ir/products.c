@@ -36,6 +36,45 @@ static Node *matrix_product(Node *a, Node *b)
                         NODES(batch, rows, columns, depth, a, b), a->dtype, shape);
 }
 
+/* Whether merging the tensor's two leading axes would take a copy. */
+static bool is_scattered(const Node *tensor)
+{
+    return is_view(tensor->op) && tensor->op != OP_RESHAPE;
+}
+
+/* As [outer, inner, rows, columns], where `inner` is the last axis of `leading`. */
+static Node *as_nested_matrices(Node *operand, const Shape *leading, Node *rows, Node *columns)
+{
+    Shape own = operand->shape, full = *leading;
+    own.extents[own.rank - 2] = rows;
+    own.extents[own.rank - 1] = columns;
+    shape_extend(&full, &own, own.rank - 2, own.rank);
+    Node *outer = size_between(program_of(operand), leading, 0, leading->rank - 1);
+    return reshape(broadcast_to(conform(operand, own), full),
+                   SHAPE(outer, leading->extents[leading->rank - 1], rows, columns));
+}
+
+/* Attention's operands are views whose heads and batch lie apart. This reads them in place. Returns
+ * NULL for operands that a plain product reads as well. */
+static Node *nested_product(Node *a, Node *b, const Shape *leading, Node *rows, Node *depth,
+                            Node *columns)
+{
+    if (leading->rank < 2 || !dtype_in(a->dtype, FLOATS) ||
+        (is_constant(depth) && depth->number < 2))
+        return NULL;
+    Node *outer = size_between(program_of(a), leading, 0, leading->rank - 1),
+         *inner = leading->extents[leading->rank - 1];
+    if (is_filled_with(outer, 1) || is_filled_with(inner, 1))
+        return NULL;
+    a = as_nested_matrices(a, leading, rows, depth);
+    b = as_nested_matrices(b, leading, depth, columns);
+    if (!is_scattered(a) && !is_scattered(b))
+        return NULL;
+    return call_routine(a->dtype == F32 ? ROUTINE_NESTED_MATMUL_F32 : ROUTINE_NESTED_MATMUL_F64,
+                        NODES(outer, inner, rows, columns, depth, a, b), a->dtype,
+                        SHAPE(multiply_extents(outer, inner), rows, columns));
+}
+
 /* The rows of a matrix as `outer` runs of `inner` rows, regrouped as `inner` runs of `outer`. */
 static Node *swap_rows(Node *matrix, Node *outer, Node *inner)
 {
@@ -96,13 +135,44 @@ Node *matmul(Node *a, Node *b)
     shape_append(&shape, columns);
     if (is_constant(b->shape.extents[b_leading.rank]) && !is_constant(depth))
         depth = b->shape.extents[b_leading.rank];
+    bool is_shared = is_filled_with(size_between(program, &b_leading, 0, b_leading.rank), 1);
+    Node *nested = is_shared ? NULL : nested_product(a, b, &leading, rows, depth, columns);
+    if (nested)
+        return reshape(nested, shape);
     a = as_matrices(a, &leading, rows, depth);
     /* Matrices that share their right operand are one tall matrix, if they already lie so. */
-    bool is_shared = is_filled_with(size_between(program, &b_leading, 0, b_leading.rank), 1);
     const Node *stored = a->op == OP_RESHAPE ? a->inputs[0] : a;
     if (is_shared && !is_view(stored->op)) {
         leading = SCALAR_SHAPE;
         a = reshape(a, SHAPE(like(rows, 1), size_between(program, &a->shape, 0, 2), depth));
     }
     return reshape(matrix_product(a, as_matrices(b, &leading, depth, columns)), shape);
+}
+
+/* Or will, since a reshape that merges axes has its source stored. */
+static bool lies_in_order(const Node *tensor)
+{
+    if (tensor->op != OP_RESHAPE)
+        return !is_view(tensor->op);
+    const Node *source = tensor->inputs[0];
+    return !is_view(source->op) || !only_splits(program_of(tensor), &source->shape, &tensor->shape);
+}
+
+Node *summed_over_batch(Node *source)
+{
+    Node *products = source->op == OP_RESHAPE ? source->inputs[0] : source;
+    const Node *call = products->op == OP_RESULT ? products->inputs[0] : products;
+    if (call->op != OP_CALL || !is_matmul(call) ||
+        source->shape.extents[0] != products->shape.extents[0])
+        return NULL;
+    Node *left = transposed(call->inputs[4]),
+         *right = call->inputs[5], *const *extents = products->shape.extents;
+    if (!lies_in_order(left) || !lies_in_order(right))
+        return NULL;
+    Node *depth = multiply_extents(extents[0], call->inputs[3]);
+    Node *sum = matmul(transposed(reshape(left, SHAPE(depth, extents[1]))),
+                       reshape(right, SHAPE(depth, extents[2])));
+    Shape shape = source->shape;
+    shape.extents[0] = like(depth, 1);
+    return reshape(sum, shape);
 }

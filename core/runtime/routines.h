@@ -18,8 +18,11 @@ enum {
     X(constant##_F32, name##_f32, flags) X(constant##_F64, name##_f64, flags)
 
 /* matmul: (batch, rows, columns, depth, a[batch, rows, depth], b[batch, depth, columns])
- *         -> [batch, rows, columns] */
-#define PRODUCT_ROUTINES(X) REAL_ROUTINES(X, MATMUL, matmul, ROUTINE_STRIDED | ROUTINE_EPILOGUE)
+ *         -> [batch, rows, columns]
+ * nested_matmul: the same with two axes for the batch, which need not merge into one stride */
+#define PRODUCT_ROUTINES(X)                                                                        \
+    REAL_ROUTINES(X, MATMUL, matmul, ROUTINE_STRIDED | ROUTINE_EPILOGUE)                           \
+    REAL_ROUTINES(X, NESTED_MATMUL, nested_matmul, ROUTINE_STRIDED | ROUTINE_EPILOGUE)
 
 /* `stream` stands for three integers: a Philox key, and its counter's low and high halves.
  * random_bits:        (stream, count) -> u32[count]

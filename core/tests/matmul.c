@@ -1,4 +1,6 @@
 /* matmul against three plain loops. */
+#include <string.h>
+
 #include "tests/routine_harness.h"
 
 typedef enum {
@@ -57,6 +59,20 @@ static void pass_operand(sf_argument *arguments, const Operand *operand)
         arguments[1 + axis].integer = operand->strides[axis];
 }
 
+/* Zeroes a dense or transposed operand beyond a band around its diagonal. */
+static void mask(const Operand *a, int batch, int rows, int depth, int before, int after)
+{
+    size_t bytes = a->storage.element_bytes;
+    for (int item = 0; item < batch; item++)
+        for (int row = 0; row < rows; row++)
+            for (int step = 0; step < depth; step++)
+                if (step < row - before || step > row + after)
+                    memset(a->storage.data +
+                               (item * a->strides[0] + row * a->strides[1] + step * a->strides[2]) *
+                                   bytes,
+                           0, bytes);
+}
+
 static void check_matmul(int batch, int rows, int columns, int depth, Layout left, Layout right,
                          size_t element_bytes)
 {
@@ -64,6 +80,9 @@ static void check_matmul(int batch, int rows, int columns, int depth, Layout lef
              batch, rows, depth, depth, columns, left, right);
     Operand a = new_operand(batch, rows, depth, left, element_bytes);
     Operand b = new_operand(batch, depth, columns, right, element_bytes);
+    if (batch > 1 && left <= TRANSPOSED && draw(2))
+        mask(&a, batch, rows, depth, draw(2) ? rows : (int)draw(40),
+             draw(2) ? depth : (int)draw(40) - 20);
     double *expected = calloc(batch * rows * columns + 1, sizeof *expected);
     double *b_row = calloc(columns + 1, sizeof *b_row);
     for (int item = 0; item < batch; item++) {
@@ -119,6 +138,9 @@ int main(int argument_count, char **arguments)
     check_every_tile();
     for (int index = 0; index < 600 * sweep_rounds(argument_count, arguments); index++)
         check_random_shape();
+    for (int index = 0; index < 60; index++) /* as large as attention's, which may be masked */
+        check_matmul(2, 64 + (int)draw(index % 10 ? 100 : 600), 1 + (int)draw(70),
+                     64 + (int)draw(index % 10 ? 100 : 1200), draw(2), draw_layout(), 4 << draw(2));
     check_matmul(1, 32, 128, 784, DENSE, DENSE, 4);
     check_matmul(1, 784, 128, 32, TRANSPOSED, DENSE, 4);
     check_matmul(1, 64, 256, 128, TRANSPOSED, DENSE, 4);

@@ -42,7 +42,8 @@ static bool packing_pays(const Factor *b, int64_t rows, int64_t depth)
     if (b->tap_depth || b->matrix.column_stride != 1)
         return true;
     int64_t stride = llabs(b->matrix.depth_stride), span = depth * stride;
-    if (rows < FEWEST_PACKING_ROWS || span <= L1_SIZE)
+    bool lies_as_if_packed = stride <= TILE_VECTORS * LANES && stride % LANES == 0;
+    if (rows < FEWEST_PACKING_ROWS || span <= L1_SIZE || lies_as_if_packed)
         return false;
     return rows >= MANY_ROWS || span > 2 * PANEL_SIZE || stride > 2 * KILOBYTE;
 }
@@ -137,7 +138,7 @@ static void multiply_block(const Product *product, const Blocks *blocks, Pass *p
 {
     const Factor *b = &product->b;
     Matrix source = b->matrix;
-    source.data += pass->group * b->group_stride + columns.first * source.column_stride;
+    source.data += group_offset(&b->groups, pass->group) + columns.first * source.column_stride;
     pass->panel.columns = range_length(columns);
     pass->row = product->stacks_groups ? pass->group * product->rows : 0;
     pass->column = columns.first + (product->stacks_groups ? 0 : pass->group * product->columns);

@@ -118,7 +118,7 @@ static Factor read_filter(Window *window, const Real *filter, bool is_backward)
     int64_t inputs = window->channels / window->groups, outputs = window->output_channels;
     Factor factor = {
         .matrix = is_backward ? (Matrix){filter, 1, outputs} : (Matrix){filter, outputs, 1},
-        .group_stride = outputs / window->groups,
+        .groups = {outputs / window->groups},
         .across_stride = inputs * outputs,
         .down_stride = window->across.taps * inputs * outputs,
     };
@@ -126,7 +126,7 @@ static Factor read_filter(Window *window, const Real *filter, bool is_backward)
                           trim_taps(&window->across) * factor.across_stride;
     factor.taps_across = window->across.taps;
     if (window->down.taps * window->across.taps > 1)
-        factor.tap_depth = is_backward ? factor.group_stride : inputs;
+        factor.tap_depth = is_backward ? factor.groups.stride : inputs;
     return factor;
 }
 

@@ -99,7 +99,7 @@ DEFINE_REAL_ROUTINE(convolution_filter_gradient)
         .columns = columns,
         .depth = window.batch * pixels,
         .b = {.matrix = {arguments[WINDOW_FIELDS + 1].pointer, window.output_channels, 1},
-              .group_stride = columns},
+              .groups = {columns}},
         .sweep = sweep_taps,
         .context = &gradient,
         .longest_run = gradient.run_rows,

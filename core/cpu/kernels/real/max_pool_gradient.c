@@ -9,13 +9,15 @@ typedef struct {
     Gather down, across;
     const Real *input, *gradient;
     Real *result;
+    bool is_tiled; /* by windows of 2 by 2, so that each input is in just one */
 } MaxPoolGradient;
 
 /* `first` is the offset of the first tap's input. */
 SF_INLINE void route_vector(const MaxPoolGradient *job, const Patch *patch, int64_t first,
-                            const Real *gradient, int lanes)
+                            const Real *gradient, int lanes, bool is_tiled)
 {
-    int64_t lines = patch->down.tap_count, columns = patch->across.tap_count;
+    int64_t lines = is_tiled ? 2 : patch->down.tap_count,
+            columns = is_tiled ? 2 : patch->across.tap_count;
     int64_t across = job->across.tap_source_step * job->channels;
     int64_t down = job->down.tap_source_step * job->across.sources * job->channels;
     const Real *input = job->input + first;
@@ -34,13 +36,13 @@ SF_INLINE void route_vector(const MaxPoolGradient *job, const Patch *patch, int6
     for (int64_t line = 0; line < lines; line++) {
         for (int64_t column = 0; column < columns; column++, winner -= 1) {
             Real *target = result + line * down + column * across;
-            vector_store(
-                target, vector_load(target, lanes) + (Vector)(amount & (Mask)(winner == 0)), lanes);
+            Vector part = (Vector)(amount & (Mask)(winner == 0));
+            vector_store(target, is_tiled ? part : vector_load(target, lanes) + part, lanes);
         }
     }
 }
 
-static void route_patch(void *context, const Patch *patch)
+SF_INLINE void route_patch(void *context, const Patch *patch, bool is_tiled)
 {
     const MaxPoolGradient job = *(const MaxPoolGradient *)context;
     const Gather *down = &job.down, *across = &job.across;
@@ -57,12 +59,29 @@ static void route_patch(void *context, const Patch *patch)
             const Real *gradient = job.gradient + output * job.channels;
             int64_t done = 0;
             for (; done + LANES <= job.channels; done += LANES)
-                route_vector(&job, patch, input * job.channels + done, gradient + done, LANES);
+                route_vector(&job, patch, input * job.channels + done, gradient + done, LANES,
+                             is_tiled);
             if (done < job.channels)
                 route_vector(&job, patch, input * job.channels + done, gradient + done,
-                             job.channels - done);
+                             job.channels - done, is_tiled);
         }
     }
+}
+
+static void route_tiles(void *context, const Patch *patch)
+{
+    route_patch(context, patch, true);
+}
+
+static void route_windows(void *context, const Patch *patch)
+{
+    route_patch(context, patch, false);
+}
+
+static bool is_tiled(const Axis *axis)
+{
+    return axis->taps == 2 && axis->stride == 2 && axis->dilation == 1 && axis->padding == 0 &&
+           axis->input == 2 * axis->output;
 }
 
 /* Windows may overlap, so workers take whole images. */
@@ -74,9 +93,10 @@ static void route_share(const sf_run *run, const void *context, int32_t worker, 
     int64_t pixels = job.down.positions * job.across.positions;
     Range images = share_range(job.batch, 1, worker, count);
     for (int64_t image = images.first; image < images.end; image++) {
-        memset(job.result + image * size, 0, size * sizeof(Real));
+        if (!job.is_tiled)
+            memset(job.result + image * size, 0, size * sizeof(Real));
         visit_patches(&job.down, &job.across, (Range){image * pixels, (image + 1) * pixels},
-                      route_patch, &job);
+                      job.is_tiled ? route_tiles : route_windows, &job);
     }
 }
 
@@ -90,7 +110,8 @@ DEFINE_REAL_ROUTINE(max_pool_gradient)
                            gather_along(&window.across, false),
                            tensors[0].pointer,
                            tensors[1].pointer,
-                           tensors[2].pointer};
+                           tensors[2].pointer,
+                           is_tiled(&window.down) && is_tiled(&window.across)};
     double taps = (double)window.batch * window.down.output * window.across.output *
                   window.down.taps * window.across.taps;
     run_shares(

@@ -5,10 +5,23 @@
 
 #include "cpu/kernels/real/pass.h"
 
+/* Where each group's matrix starts. With an `inner_count`, the groups lie on two axes. */
+typedef struct {
+    int64_t stride, inner_count, outer_stride;
+} Groups;
+
+static inline int64_t group_offset(const Groups *groups, int64_t group)
+{
+    if (!groups->inner_count)
+        return group * groups->stride;
+    return group / groups->inner_count * groups->outer_stride +
+           group % groups->inner_count * groups->stride;
+}
+
 /* The right-hand factor. Its depths may come in taps of `tap_depth`, laid out on a grid. */
 typedef struct {
     Matrix matrix;
-    int64_t group_stride;
+    Groups groups;
     int64_t tap_depth; /* zero for a plain matrix */
     int64_t taps_across, across_stride, down_stride;
 } Factor;

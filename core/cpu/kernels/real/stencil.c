@@ -5,6 +5,7 @@
 
 enum {
     VECTORS = 4, /* independent sums, to hide the latency of adding */
+    LARGEST_SQUARE = 3,
     BLOCK_CHANNELS = 4 * KILOBYTE,
     BLOCK_SIZE = 24 * KILOBYTE,
 };
@@ -33,27 +34,39 @@ typedef struct {
     int64_t source_down, source_across, filter_down, filter_across;
 } Taps;
 
+/* TensorFlow's maximum starts from the lowest finite number, and passes over a NaN. */
+SF_INLINE Vector start_of(Combiner combiner)
+{
+    Real lowest = SF_REAL_BITS == 32 ? -__FLT_MAX__ : -__DBL_MAX__;
+    return vector_splat(combiner == MAXIMUM ? lowest : 0);
+}
+
+SF_INLINE Vector with_tap(Combiner combiner, Vector total, Vector value, Vector weight)
+{
+    if (combiner == WEIGHTED_SUM)
+        return vector_fma(value, weight, total);
+    return combiner == SUM ? total + value : SF_BLEND((Mask)(value > total), value, total);
+}
+
+SF_INLINE Vector weight_at(Combiner combiner, const Real *weights, int lanes)
+{
+    return combiner == WEIGHTED_SUM ? vector_load(weights, lanes) : vector_splat(0);
+}
+
 SF_INLINE void combine_vectors(Combiner combiner, const Taps *taps, const Real *source,
                                const Real *filter, Real *result, int vectors, int lanes)
 {
-    /* TensorFlow's maximum starts from the lowest finite number, and passes over a NaN. */
-    Real lowest = SF_REAL_BITS == 32 ? -__FLT_MAX__ : -__DBL_MAX__;
     Vector totals[VECTORS];
     FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
-        totals[vector] = vector_splat(combiner == MAXIMUM ? lowest : 0);
+        totals[vector] = start_of(combiner);
     for (int64_t line = 0; line < taps->lines; line++) {
         const Real *values = source + line * taps->source_down,
                    *weights = filter + line * taps->filter_down;
         for (int64_t column = 0; column < taps->columns; column++) {
-            FOR_UNROLLED (int vector = 0; vector < vectors; vector++) {
-                Vector value = vector_load(values + vector * LANES, lanes), total = totals[vector];
-                if (combiner == WEIGHTED_SUM)
-                    total = vector_fma(value, vector_load(weights + vector * LANES, lanes), total);
-                else
-                    total = combiner == SUM ? total + value
-                                            : SF_BLEND((Mask)(value > total), value, total);
-                totals[vector] = total;
-            }
+            FOR_UNROLLED (int vector = 0; vector < vectors; vector++)
+                totals[vector] =
+                    with_tap(combiner, totals[vector], vector_load(values + vector * LANES, lanes),
+                             weight_at(combiner, weights + vector * LANES, lanes));
             values += taps->source_across;
             weights += taps->filter_across;
         }
@@ -74,6 +87,53 @@ SF_INLINE void combine_pixel(Combiner combiner, const Taps *taps, const Real *so
     if (done < channels)
         combine_vectors(combiner, taps, source + done, filter + done, result + done, 1,
                         channels - done);
+}
+
+/* Evenly spaced pixels that use the same taps. */
+typedef struct {
+    const Real *source, *filter;
+    Real *result;
+    int64_t count, channels, source_stride, result_stride;
+} Line;
+
+/* For a window whose `side` is a constant. One vector's weights stay in registers along the line.
+ */
+SF_INLINE void combine_squares(Combiner combiner, Taps taps, Line line, int side)
+{
+    for (int64_t done = 0; done < line.channels; done += LANES) {
+        Vector weights[LARGEST_SQUARE * LARGEST_SQUARE];
+        FOR_UNROLLED (int tap = 0; tap < side * side; tap++)
+            weights[tap] = weight_at(combiner,
+                                     line.filter + done + tap / side * taps.filter_down +
+                                         tap % side * taps.filter_across,
+                                     LANES);
+        const Real *source = line.source + done;
+        Real *result = line.result + done;
+        for (int64_t left = line.count; left > 0;
+             left--, source += line.source_stride, result += line.result_stride) {
+            Vector total = start_of(combiner);
+            FOR_UNROLLED (int tap = 0; tap < side * side; tap++)
+                total = with_tap(combiner, total,
+                                 vector_load(source + tap / side * taps.source_down +
+                                                 tap % side * taps.source_across,
+                                             LANES),
+                                 weights[tap]);
+            vector_store(result, total, LANES);
+        }
+    }
+}
+
+SF_INLINE void combine_line(Combiner combiner, const Taps *taps, Line line)
+{
+    int64_t side = taps->lines == taps->columns && line.channels % LANES == 0 ? taps->lines : 0;
+    if (side == 2 && combiner != WEIGHTED_SUM)
+        combine_squares(combiner, *taps, line, 2);
+    else if (side == LARGEST_SQUARE)
+        combine_squares(combiner, *taps, line, LARGEST_SQUARE);
+    else
+        for (int64_t pixel = 0; pixel < line.count; pixel++)
+            combine_pixel(combiner, taps, line.source + pixel * line.source_stride, line.filter,
+                          line.result + pixel * line.result_stride, line.channels);
 }
 
 SF_INLINE void combine_patch(Combiner combiner, const Block *block, const Patch *patch)
@@ -98,13 +158,14 @@ SF_INLINE void combine_patch(Combiner combiner, const Block *block, const Patch 
             int64_t source = source_line * across->sources + patch->across.source;
             int64_t result =
                 result_line * across->positions + patch->across.first - block->pixels.first;
-            for (int64_t column = 0; column < patch->across.count; column++)
-                combine_pixel(combiner, &taps,
-                              stencil->source + (source + column * across->source_step) * channels +
-                                  block->channels.first,
-                              filter,
-                              block->results + (result + column * across->step) * block->stride,
-                              range_length(block->channels));
+            Line pixels = {stencil->source + source * channels + block->channels.first,
+                           filter,
+                           block->results + result * block->stride,
+                           patch->across.count,
+                           range_length(block->channels),
+                           across->source_step * channels,
+                           across->step * block->stride};
+            combine_line(combiner, &taps, pixels);
         }
     }
 }

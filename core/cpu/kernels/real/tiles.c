@@ -53,6 +53,19 @@ SF_INLINE void add_depths(Strip strip, Sums sums, const Tile *tile, const Real *
         add_depth(strip, sums, a, a_row, b, false);
 }
 
+/* One vector's sums are too few to hide the latency of adding, so odd depths go to `others`. */
+SF_INLINE void add_depths_in_pairs(Strip strip, Sums sums, Sums others, const Tile *tile,
+                                   const Real *a, const Real *b, int64_t b_step, int32_t count)
+{
+    int64_t a_row = tile->a_row_stride, a_step = tile->a_depth_stride;
+    for (; count > 1; count -= 2, a += 2 * a_step, b += 2 * b_step) {
+        add_depth(strip, sums, a, a_row, b, false);
+        add_depth(strip, others, a + a_step, a_row, b + b_step, false);
+    }
+    if (count)
+        add_depth(strip, sums, a, a_row, b, false);
+}
+
 SF_INLINE void store_sums(Strip strip, Sums sums, Real *c, int64_t c_stride, bool accumulates)
 {
     FOR_UNROLLED (int row = 0; row < strip.rows; row++, c += c_stride) {
@@ -68,18 +81,24 @@ SF_INLINE void store_sums(Strip strip, Sums sums, Real *c, int64_t c_stride, boo
 SF_INLINE void multiply_strip(Strip strip, const Tile *tile, const Panel *panel, const Real *b,
                               Real *c)
 {
-    Sums sums;
+    Sums sums, others;
     FOR_UNROLLED (int row = 0; row < strip.rows; row++)
         FOR_UNROLLED (int vector = 0; vector < strip.vectors; vector++)
-            sums[row][vector] = vector_splat(0);
+            sums[row][vector] = others[row][vector] = vector_splat(0);
     if (tile->accumulates)
         prefetch_sums(strip, c, tile->c_stride);
     int64_t b_step = panel->depth_stride * tile->b_depth_step;
     for (int64_t index = 0; index < tile->segment_count; index++) {
         const Segment *segment = &tile->segments[index];
-        add_depths(strip, sums, tile, tile->a + segment->a, b + segment->b * panel->depth_stride,
-                   b_step, segment->length);
+        const Real *left = tile->a + segment->a, *right = b + segment->b * panel->depth_stride;
+        if (strip.vectors == 1)
+            add_depths_in_pairs(strip, sums, others, tile, left, right, b_step, segment->length);
+        else
+            add_depths(strip, sums, tile, left, right, b_step, segment->length);
     }
+    FOR_UNROLLED (int row = 0; row < strip.rows; row++)
+        if (strip.vectors == 1)
+            sums[row][0] += others[row][0];
     store_sums(strip, sums, c, tile->c_stride, tile->accumulates);
 }
 

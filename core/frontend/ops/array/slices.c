@@ -233,6 +233,31 @@ static void lower_reverse(TfOp *tf_op)
     output(tf_op, 0, x);
 }
 
+/* A tensor that is `filler` outside the box. A thin border is written alone. */
+static Node *border_of(Node *filler, Shape shape, const Box *inside)
+{
+    enum { LEAST_SIZE = 1 << 14 };
+    int64_t size = static_size(&shape), covered = static_size(&inside->shape);
+    bool is_known = size >= LEAST_SIZE && covered > size / 4 * 3;
+    for (int axis = 0; axis < shape.rank; axis++)
+        is_known &= is_constant(inside->starts[axis]);
+    if (!is_known)
+        return broadcast_to(filler, shape);
+    Node *border = undefined(program_of(filler), filler->dtype, shape);
+    Box rest = whole_box(border);
+    for (int axis = 0; axis < shape.rank; axis++) {
+        Node *start = inside->starts[axis], *count = inside->shape.extents[axis];
+        Box before = rest, after = rest;
+        before.shape.extents[axis] = start;
+        after.starts[axis] = add(start, count);
+        after.shape.extents[axis] = subtract(shape.extents[axis], after.starts[axis]);
+        border = update_box(update_box(border, filler, &before, OP_NONE), filler, &after, OP_NONE);
+        rest.starts[axis] = start;
+        rest.shape.extents[axis] = count;
+    }
+    return border;
+}
+
 static void lower_pad(TfOp *tf_op)
 {
     Node *x = input(tf_op, 0), *filler = tf_op->variant ? scalar_input(tf_op, 2) : like(x, 0);
@@ -247,7 +272,7 @@ static void lower_pad(TfOp *tf_op)
         shape.extents[axis] = padded == shape.extents[axis] ? padded : checked_extent(padded);
     }
     require_countable(&shape);
-    output(tf_op, 0, update_box(broadcast_to(filler, shape), x, &box, OP_NONE));
+    output(tf_op, 0, update_box(border_of(filler, shape, &box), x, &box, OP_NONE));
 }
 
 const Rule slice_rules[] = {

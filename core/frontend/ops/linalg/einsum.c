@@ -179,6 +179,14 @@ static Node *laid_out(const Term *term, const Term *result)
     return tensor;
 }
 
+/* A product's columns come from its second factor, and had best be the result's last axis. */
+static bool gives_last_axis(const Term *term, const Term *other, const Term *result)
+{
+    size_t rank = strlen(result->labels);
+    return rank && axis_of(term, result->labels[rank - 1]) >= 0 &&
+           axis_of(other, result->labels[rank - 1]) < 0;
+}
+
 static void lower_einsum(TfOp *tf_op)
 {
     const char *text = string_attribute(tf_op, "equation", ""), *arrow = strstr(text, "->");
@@ -193,7 +201,8 @@ static void lower_einsum(TfOp *tf_op)
     if (widest && axis_of(&result, 1) < 0)
         decline(tf_op->context, DECLINE_ATTRIBUTE, "an ellipsis is summed");
     if (comma)
-        term = contracted(&term, other, &result);
+        term = gives_last_axis(&term, &other, &result) ? contracted(&other, term, &result)
+                                                       : contracted(&term, other, &result);
     output(tf_op, 0, laid_out(&term, &result));
 }
 
