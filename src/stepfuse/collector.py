@@ -49,6 +49,11 @@ def setting_aside_new_objects() -> Iterator[None]:
     atexit.register(_thaw.now)
 
 
+def is_due() -> bool:
+    """As a collection starts: whether Python began it, and nobody asked for it."""
+    return gc.isenabled() and gc.get_count()[0] > gc.get_threshold()[0]
+
+
 def thawing_first(stock: Callable[..., Any]) -> Callable[..., Any]:
     """For the functions of `gc` that could tell frozen objects from others."""
 
@@ -77,9 +82,8 @@ class _Thaw:
     def __call__(self, phase: str, info: dict[str, int]) -> None:
         if phase == "start" and info["generation"] == 2 and self.count:
             self._passes += 1
-            is_automatic = gc.isenabled() and gc.get_count()[0] > gc.get_threshold()[0]
             caller = sys._getframe().f_back
-            is_routine = is_automatic or (caller and not is_user_file(caller.f_code.co_filename))
+            is_routine = is_due() or (caller and not is_user_file(caller.f_code.co_filename))
             if not is_routine or self._passes > _MOST_PARTIAL_PASSES:
                 self.now()
 

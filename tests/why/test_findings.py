@@ -48,7 +48,21 @@ def deep(x):
     return x
 tf.function(deep)(rows)  # Here.""",
     "library_loop": """
-total = tf.foldl(lambda a, b: tf.sin(a) + b, tf.ones(8000))  # Here.""",
+total = tf.foldl(lambda a, b: tf.sin(tf.cos(a) * b) + b, tf.ones(6000))  # Here.""",
+    "collection": """
+import gc
+gc.unfreeze()
+tf.ones(3)
+for _ in repeat(1):
+    keras.utils.clear_session()  # Here.""",
+    "epoch_end": """
+def batches():
+    while True:
+        yield rows[:8], targets[:8]
+        time.sleep(0.8)
+spec = tf.TensorSpec([8, 8]), tf.TensorSpec([8, 1])
+data, model = tf.data.Dataset.from_generator(batches, output_signature=spec).prefetch(2), build()
+model.fit(data, steps_per_epoch=1, verbose=0)  # Here.""",
     "kernel": """
 @tf.function
 def best(scores):
@@ -81,12 +95,15 @@ def test_the_largest_cost_comes_first_with_its_line(why, script, kind):
     "profiling",
     [
         "with tf.profiler.experimental.Profile('logs'):\n    fit(1)\nfit(60)",
+        "board = keras.callbacks.TensorBoard('logs', profile_batch=(2, 20))\nfit(40, [board])",
         "tf.profiler.experimental.start('logs')\nfit(30)",
     ],
 )
 def test_a_loop_is_found_beside_the_scripts_own_profiler(why, script, profiling):
     text = f"{START}{AUGMENTED}model = build(Shift())\n"
-    text += "fit = lambda n: model.fit(rows.repeat(n, 0), targets.repeat(n, 0), 128, 1, 0)\n"
+    text += (
+        "fit = lambda n, *c: model.fit(rows.repeat(n, 0), targets.repeat(n, 0), 128, 1, 0, *c)\n"
+    )
     text += profiling
     assert of_kind(why(script(text)), "graph_loop")["line"] == marked_line(text)
 

@@ -173,9 +173,11 @@ _KERAS = {
     " _num_batches _steps_seen num_batches steps_per_epoch steps_per_execution",
 }
 _KERAS_2 = {
-    "Keras2Model": f"tf_keras:Model {_MODEL} autotune_steps_per_execution _steps_per_execution",
+    "Keras2Model": f"tf_keras:Model {_MODEL} autotune_steps_per_execution _steps_per_execution"
+    " _is_graph_network _nested_outputs?",
+    "Keras2Generator": "tf_keras.src.backend:RandomGenerator generator_seed:_seed",
     "Keras2CallbackList": "tf_keras.callbacks:CallbackList callbacks _check_timing=",
-    "Keras2Optimizer": "tf_keras.optimizers:Optimizer _index_dict _var_key(...)",
+    "Keras2Optimizer": "tf_keras.optimizers:Optimizer _index_dict? _var_key(...)",
     "keras2_backend": "tf_keras.src.backend global_learning_phase_is_set",
     "keras2_calls": f"{_ENGINE}.base_layer_utils call_context _call_context",
     "flatten_metrics": f"{_ENGINE}.training:flatten_metrics_in_order",
@@ -206,19 +208,30 @@ MODULE_SEARCH, METRIC_SCRATCH = "_flatten", "_call_result"
 TEXT_OPTIONS = ("_standardize", "_split", "_ngrams", "_output_mode")  # Of a TextVectorization.
 KERAS_2_COUNTS = "_obj_reference_counts_dict"  # Of a layer's attributes, for deleting them.
 KERAS_NAMES = ("name", "_name", "path", "_path", "_parent_path")
-# Attributes of Keras 3's objects that tracing a step does not read, or that others determine.
+# Attributes of Keras's objects that tracing a step does not read, or that others determine.
 KERAS_BOOKKEEPING = re.compile(
-    r"_self_\w+|_stepfuse\w+|_tracker|_auto_config|_called|_losses|_loss_ids|_initial_seed|_nodes"
+    r"_self_\w+|_stepfuse\w+|_tracker|_auto_config|_called|_loss_ids|_initial_seed|_nodes"
     r"|_(in|out)bound_nodes|_initializer|_eval_epoch_iterator"
     r"|(train|test|predict)_function|stop_\w+|_compile_config|_build_shapes_dict|_initial_epoch"
+    # Keras 2's.
+    r"|_(in|out)bound_nodes_value|_obj_reference_counts_dict|_metrics_lock|_checkpoint|history"
+    r"|_compiled_trainable_state|train_tf_function|_eval_data_handler|_thread_local"
+    r"|_network_nodes|_coalesced_children|_call_result|_(recurrent_)?dropout_mask_cache"
 )
+# More of them, by the name of a class or of its base.
+KERAS_UNREAD = {
+    "Variable": KERAS_NAMES,
+    "KerasTensor": KERAS_NAMES,
+    "Layer": ("_losses",),
+    "RandomGenerator": ("_built",),
+}
 # The lists in which layers and metrics keep their parts.
 SUBMETRICS, KERAS_PARTS = ("metrics", "_metrics"), ("_layers", "_metrics", "_variables")
 KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights")
 # Modules and functions, as they appear in a stack.
 OPTIMIZERS = ("keras.src.optimizers.", "tf_keras.src.optimizers.")
 LAYER_CODE = re.compile(  # The modules whose functions Keras's steps call.
-    r"keras\.(?!src\.(applications|datasets|legacy)\b)|tensorflow$|tensorflow\._api\.v2\.(?!compat)"
+    r"(tf_)?keras\.(?!src\.(applications|datasets|legacy)\b)|tensorflow$|tensorflow\._api\.v2\.(?!compat)"
 )
 KERAS_SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
 VARIABLE_OPS = f"{_OPS}.gen_resource_variable_ops"
@@ -228,6 +241,7 @@ ASKS_IF_EAGER = {(f"{_EAGER}.context", f"executing_eagerly{it}") for it in ("", 
 }
 STATIC_VALUE = (f"{_FRAMEWORK}.tensor_util", "constant_value")
 API_WRAPPERS = ("tensorflow.python.util.dispatch", "tensorflow.python.util.traceback_utils")
+AUTOGRAPH_API = f"{_AUTOGRAPH}.impl.api"
 VARIABLE_IDENTITIES = ("_unique_id", "_shared_name")
 OP_CREATION = (f"{_FRAMEWORK}.ops", "_init")
 TRACKING_PREFIX = ("_self_unconditional", "_self_name_based", "_self_saveable")

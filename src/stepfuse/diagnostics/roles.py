@@ -40,6 +40,7 @@ class Role:
     IMPORT, MODEL, CONSTRUCTOR, TRACING, INPUT, DATASET = (1 << bit for bit in range(4, 10))
     FUNCTION, GRAPH, LAYER, STEP, GRADIENT, LOOP = (1 << bit for bit in range(10, 16))
     CALLBACKS, ADAPT, METRIC, PACKAGE = (1 << bit for bit in range(16, 20))
+    COLLECTING, FREEING = (1 << bit for bit in range(20, 22))  # These show in no one frame.
 
 
 _OWNERS = Role.USER | Role.TENSORFLOW | Role.KERAS

@@ -9,7 +9,7 @@ import tensorflow as tf
 from stepfuse.graph.model import Function, Node
 
 USUAL_ITERATIONS = 100
-_FREE_OPS = frozenset({"Const", "Identity", "IdentityN", "NoOp"})
+FREE_OPS = frozenset({"Const", "Identity", "IdentityN", "NoOp"})
 _DATASET_LOOPS = ("ReduceDataset", "ScanDataset")
 _INDEX_DTYPES = (tf.int32.as_datatype_enum, tf.int64.as_datatype_enum)
 # For each op, where its forward result and its weights are among its tensors.
@@ -27,7 +27,7 @@ class OpCounter:
         self._counts: dict[Function, float] = {}
 
     def count(self, nodes: Iterable[Node]) -> float:
-        return sum(self._of_node(node) for node in nodes if node.op not in _FREE_OPS)
+        return sum(self._of_node(node) for node in nodes if node.op not in FREE_OPS)
 
     def iterations(self, node: Node) -> int:
         """A loop's bound is usually the largest integer that enters it or its condition."""

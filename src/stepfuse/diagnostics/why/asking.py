@@ -18,6 +18,7 @@ from stepfuse.jit.function import NativeFunction
 
 # Ops that only join a graph to its caller or to its input pipeline.
 _PLUMBING = ("Placeholder", "Iterator", "Optional", "MultiDeviceIterator", "ReduceDataset")
+_LEAST_SET_UP_S, _SET_UP_MARGIN = 0.3, 5  # Over the usual cost of optimizing a graph.
 
 
 def of_function(concrete: Any, inputs: list[Any]) -> Prospect:
@@ -34,6 +35,9 @@ def of_function(concrete: Any, inputs: list[Any]) -> Prospect:
         trains=bool(function.written_variables),
         runs=trips.runs_by_node(function),
     )
+    if not prospect.uses_xla:
+        prospect.most_set_up_s = _LEAST_SET_UP_S + _SET_UP_MARGIN * prospect.build_s
+    prospect.reads_iterator = any(node.op.startswith("IteratorGetNext") for node in function.walk())
     lacking = [it for it in ops.support().unsupported_ops(function) if not _is_plumbing(it.node.op)]
     if lacking:
         prospect.obstacle = f"{lacking[0].node.op} stays in TensorFlow"

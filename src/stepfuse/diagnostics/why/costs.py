@@ -38,6 +38,7 @@ class Home(enum.Enum):
 
     IMPORT, PER_CALL, CALLBACK, ADAPT, MODEL, RETRACE, TRACING = range(7)
     INPUT, METRIC, STEP, LIBRARY_LOOP, EAGER, PYTHON, OTHER = range(7, 14)
+    COLLECTION, FREEING = range(14, 16)
 
 
 Shares = dict[Use, float]
@@ -154,6 +155,8 @@ def _home(sample: Sample) -> Home:
     activity, calls = sample.activity, sample.keras_calls
     if activity is Activity.IMPORT or not sample.stack:
         return Home.IMPORT
+    if sample.has(Role.COLLECTING | Role.FREEING):
+        return Home.COLLECTION if sample.has(Role.COLLECTING) else Home.FREEING
     if calls and calls.is_per_call:
         return Home.PER_CALL
     if sample.callback or sample.has(Role.ADAPT):
@@ -198,7 +201,10 @@ def _eager_shares(record: Record) -> Shares:
 
 def _function_cost(function: Function, seconds: float, record: Record) -> FunctionCost:
     set_up = min(1.0, function.set_up_s / function.total_s) if function.total_s else 0.0
-    shares = {use: share * (1 - set_up) for use, share in _running_shares(function).items()}
+    is_fed = function.prospect and function.prospect.reads_iterator and function.total_s
+    filling = function.first_extra_s / function.total_s - set_up if is_fed else 0.0
+    shares = {use: it * (1 - set_up - filling) for use, it in _running_shares(function).items()}
+    shares[Use.INPUT] = shares.get(Use.INPUT, 0.0) + filling
     cost = FunctionCost(seconds, shares | {Use.TRACING: set_up})
     cost.preparing_s = function.tracing_s + seconds * set_up
     profile = function.profile
@@ -233,7 +239,7 @@ def _unseen(function: Function) -> Kernels:
 
 def _running_shares(function: Function) -> Shares:
     profile, prospect = function.profile, function.prospect
-    call_s = max(0.0, function.total_s - function.set_up_s) / function.calls
+    call_s = max(0.0, function.total_s - function.first_extra_s) / function.calls
     if not profile.seconds:
         ops = prospect.op_count if prospect and not prospect.uses_xla else 0
         dispatch = min(1.0, (ops * EMPTY_KERNEL_S + _CALL_S) / (call_s or 1.0))

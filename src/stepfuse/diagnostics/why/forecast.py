@@ -16,7 +16,7 @@ from stepfuse.diagnostics.why.record import Function, Route, Sample
 _OVERHEAD, _SPLIT_OVERHEAD, _ARITHMETIC, _TRACING, _LIBRARY_WORK = 0.92, 0.5, 0.5, 0.45, 0.7
 _REHEARSAL = 0.9  # `run` builds ops faster, but following their Python takes as long.
 _LOSS = 0.3  # Traces that cost more than they save are partly ones that `run` would not make.
-_SPARED_CALLS = "get_weights", "set_weights", "clear_session"  # The last is a full collection.
+_SPARED_CALLS = "get_weights", "set_weights"
 _ROUTES = {Route.ARRAYS: 0.9, Route.BATCHES: 0.75, Route.PYTHON: 0.8, Route.STOCK: 0.0}
 _OPERATIONS_PER_LANE_S = 8e9  # What our matmuls reach.
 _NATIVE_CALL_S = 15e-6
@@ -67,9 +67,11 @@ class Forecast:
 
     def _shares(self, sample: Sample) -> Shares:
         home = self._costs.home(sample)
+        if home is Home.COLLECTION:  # Only a library's passes leave out TensorFlow's objects.
+            return dict.fromkeys(Use, _LIBRARY_WORK) if sample.call else {}
         if sample.cover:
             return dict.fromkeys(Use, _OVERHEAD) | {Use.ARITHMETIC: _ARITHMETIC}
-        if home is Home.ADAPT or sample.call.endswith(_SPARED_CALLS):
+        if home in (Home.ADAPT, Home.FREEING) or sample.call.endswith(_SPARED_CALLS):
             return dict.fromkeys(Use, _LIBRARY_WORK)
         if sample.activity in (Activity.IMPORT, Activity.MODEL, Activity.SCRIPT):
             return {}

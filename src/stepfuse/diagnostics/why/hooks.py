@@ -92,7 +92,7 @@ class Hooks:
         if _is_worth_asking(function):
             with self._asking() as answers:
                 captures = args[1] if len(args) > 1 else kwargs["captured_inputs"]
-                function.source = concrete
+                function.source, function.was_asked_about = concrete, True
                 function.prospect = answers.of_function(concrete, [*args[0], *captures])
         return results
 
@@ -104,6 +104,7 @@ class Hooks:
         results = self._run(function := self._functions[session], session, wrapped, args, kwargs)
         if _is_worth_asking(function):
             with self._asking() as answers:
+                function.was_asked_about = True
                 function.prospect = answers.of_session(session)
         return results
 
@@ -148,7 +149,9 @@ class Hooks:
         if code and is_user_source(code.co_filename):
             definition = Line(code.co_filename, code.co_firstlineno)
         key = name, definition or current_stack()
-        return self._record.traces.setdefault(key, Traces(name, definition, self._maker()))
+        if key not in self._record.traces:
+            self._record.traces[key] = Traces(name, definition, self._maker())
+        return self._record.traces[key]
 
     def _maker(self) -> Maker:
         frames = frames_from(sys._getframe())
@@ -229,9 +232,9 @@ class Hooks:
 
 
 def _is_worth_asking(function: Function) -> bool:
-    """A function that is traced again and again is called once for each trace."""
+    """It is asked about once. One that is traced again and again is called once a trace."""
     is_retraced = function.traces and function.traces.is_repeated and function.calls == 1
-    return not (function.prospect or is_retraced) and function.total_s > _WORTH_ASKING_S
+    return not (function.was_asked_about or is_retraced) and function.total_s > _WORTH_ASKING_S
 
 
 def _options_of(model: Any) -> tuple[int, bool]:

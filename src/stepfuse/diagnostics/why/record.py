@@ -1,6 +1,7 @@
 """What watching a script collects. Its size follows the script's code, not its running time."""
 
 import enum
+import math
 import statistics
 import time
 from collections import Counter, defaultdict, deque
@@ -34,8 +35,10 @@ class Prospect:
     build_s: float
     operations: float  # Of arithmetic in a call.
     foreign_ops: set[str]  # Their kernels stay TensorFlow's.
+    most_set_up_s: float = math.inf  # What optimizing a graph of its size could take.
     uses_xla: bool = False
     trains: bool = False
+    reads_iterator: bool = False
     runs: dict[str, float] = field(default_factory=dict)  # By kernel, as read from the graph.
     obstacle: str = ""  # Why it cannot be one program.
     is_declined: bool = False  # No part of it can be.
@@ -116,6 +119,7 @@ class Function:
     total_s: float = 0.0
     quiet_s: float = 0.0  # How far into the first call no kernel ran yet.
     is_announced: bool = False  # Keras knows beforehand how many calls are to come.
+    was_asked_about: bool = False
     prospect: Prospect | None = None  # Once it has taken some time.
     source: Any = None  # From then on, what has its `graph`.
     profile: Profile = field(default_factory=Profile)
@@ -127,6 +131,11 @@ class Function:
     @property
     def set_up_s(self) -> float:
         """The part of its first call in which TensorFlow optimized the graph."""
+        return min(self.first_extra_s, self.prospect.most_set_up_s if self.prospect else math.inf)
+
+    @property
+    def first_extra_s(self) -> float:
+        """That, and what else only its first call did, such as filling a dataset's cache."""
         if self.calls > 1:
             later = (self.total_s - self.first_call_s) / (self.calls - 1)
             return max(0.0, self.first_call_s - later)
@@ -271,3 +280,5 @@ class Record:
     window_calls: list[Call] | None = None  # The calls since the profiler's window opened.
     reading_profile: bool = False
     is_asking: bool = False
+    is_collecting: bool = False  # In a call of `gc.collect`.
+    place: tuple[int, int] = 0, 0  # The innermost frame and instruction, at the last look.

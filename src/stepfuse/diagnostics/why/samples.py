@@ -14,6 +14,10 @@ _REHEARSING = {
     "stepfuse.frontends.eager.instrument.census": ("look",),
 }
 _TRACING = re.compile(r"\.(tracer|validation|promotion|spares|specializer|model)$")  # As in `run`.
+_BESIDE_THE_LOOP = Role.STEP | Role.CALLBACKS | Role.METRIC | Role.FUNCTION | Role.LAYER
+_DROPS_ITERATORS = re.compile(
+    r"(trainer|training|epoch_iterator|data_adapter|traceback_utils)\.py$"
+)
 
 
 def charge(record: Record, frames: Frames, others: list[Frames], seconds: float) -> bool:
@@ -74,6 +78,9 @@ def _classify(record: Record, roles: Roles) -> Sample:
         activity = Activity.DISPATCH
     if activity is Activity.SCRIPT and stack in record.routes and not roles.library_call():
         activity = Activity.INPUT  # A `for` over a dataset is freeing its iterator.
+    unseen = _unseen_role(record, roles, activity)
+    if unseen:
+        activity = Activity.INPUT if unseen == Role.FREEING else Activity.LIBRARY
     cover = record.rehearsal and record.rehearsal.cover_of(roles.frames)
     if record.rehearsal and roles.has(Role.GRADIENT):
         cover = cover or record.rehearsal.taped
@@ -83,7 +90,7 @@ def _classify(record: Record, roles: Roles) -> Sample:
         call.function if call else None,
         record.in_keras,
         call.function.traces if call else record.tracing,
-        roles.present & _KEPT_ROLES | _entered(roles),
+        roles.present & _KEPT_ROLES | _entered(roles) | unseen,
         sys.intern(roles.library_call()),
         _callback(roles),
         _library_loop(roles),
@@ -92,6 +99,23 @@ def _classify(record: Record, roles: Roles) -> Sample:
 
 
 _KEPT_ROLES = Role.FUNCTION | Role.LAYER | Role.STEP | Role.ADAPT | Role.METRIC
+
+
+def _unseen_role(record: Record, roles: Roles, activity: Activity) -> int:
+    """Keras's loop stays at one instruction of its own only while an iterator is being freed."""
+    innermost = roles.frames[0] if roles.frames else None
+    before, record.place = record.place, (id(innermost), getattr(innermost, "f_lasti", 0))
+    if record.is_collecting and activity is not Activity.IMPORT:
+        return Role.COLLECTING
+    calls = record.in_keras
+    if not calls or calls.on_arrays or record.call or before != record.place or not innermost:
+        return Role.NONE
+    is_own = activity in (Activity.LIBRARY, Activity.DISPATCH) and not roles.has(_BESIDE_THE_LOOP)
+    return (
+        Role.FREEING
+        if is_own and _DROPS_ITERATORS.search(innermost.f_code.co_filename)
+        else Role.NONE
+    )
 
 
 def _entered(roles: Roles) -> int:

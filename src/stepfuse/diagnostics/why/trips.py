@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from stepfuse.diagnostics.lines import Line, is_user_source
-from stepfuse.graph.cost import OpCounter
+from stepfuse.graph.cost import FREE_OPS, OpCounter
 from stepfuse.graph.model import Function, Node, Value
 
 _Known = dict[Value, Any]  # None stands for a value that is not constant.
@@ -25,7 +25,7 @@ def runs_by_node(function: Function, runs: float = 1.0) -> dict[str, float]:
     """An estimate for one call, by the profiler's name for each kernel."""
     found = {}
     for node in function.nodes:
-        if node.op not in ("Const", "Identity", "NoOp") and not node.callees:
+        if node.op not in FREE_OPS and not node.callees:
             found[f"{node.name}:{node.op}"] = runs
         for callee in node.functions():
             found |= runs_by_node(callee, runs * OpCounter().iterations(node))

@@ -1,6 +1,7 @@
 """Starts and stops the watching of a script."""
 
 import functools
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from types import FrameType, ModuleType
 
 import wrapt
 
+from stepfuse import collector
 from stepfuse.backend import toolchain
 from stepfuse.compat import patches
 from stepfuse.diagnostics import report
@@ -49,6 +51,7 @@ class Watch:
         wrapt.register_post_import_hook(self._meet_tensorflow, "tensorflow")
         for name in _KERAS:
             wrapt.register_post_import_hook(self._meet_keras, name)
+        gc.callbacks.append(self._note_collection)
         self._sampler.start()
 
     def limit(self, seconds: float, abandon: Callable[[], None]) -> None:
@@ -59,6 +62,7 @@ class Watch:
     def stop(self) -> None:
         self._ended.set()
         self._sampler.stop()
+        gc.callbacks[:] = [it for it in gc.callbacks if it != self._note_collection]
         self._profiler.stop()
         if call := self.record.call:  # The script is being abandoned in it.
             call.finish()
@@ -66,6 +70,11 @@ class Watch:
             patches.uninstall(group)
         settings.enabled, settings.rehearses = self._was_enabled, False
         self.record.run_is_off = self.record.run_is_off or _why_run_is_off()
+
+    def _note_collection(self, phase: str, info: dict[str, int]) -> None:
+        """The sampler gets its turn at the latest as this is called at the end."""
+        is_asked_for = phase == "start" and info["generation"] == 2 and not collector.is_due()
+        self.record.is_collecting = is_asked_for
 
     def _meet_keras(self, keras: ModuleType) -> None:
         """Our patches have to lie over those of `run`, which wait for TensorFlow's import."""

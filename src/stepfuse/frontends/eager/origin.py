@@ -15,6 +15,7 @@ _TRUSTED = sys.stdlib_module_names - {"random", "secrets"} | {
     "stepfuse", "tensorflow", "keras", "tf_keras", "numpy", "google", "absl", "wrapt", "six",
     "optree", "tree", "ml_dtypes", "opt_einsum", "packaging", "typing_extensions", "namex",
     "_frozen_importlib", "_frozen_importlib_external", "_distutils_hack", "_wrappers",
+    "pybind11_builtins",
 }  # fmt: skip
 
 # The packages that have been found on the stack of an eager op. A trace enters no other, though

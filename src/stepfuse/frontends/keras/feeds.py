@@ -182,3 +182,14 @@ def _shape_in(spec: tf.TypeSpec) -> Any:
     if type(spec) is not tf.TensorSpec:
         return spec
     return None if spec.shape.rank is None else tuple(spec.shape)
+
+
+def has_plain_targets(spec: Any, outputs: Any) -> bool:
+    """Whether a batch is dense with one tensor of targets, and rows of both have known shapes."""
+    is_dense = all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(spec))
+    if not (
+        is_dense and type(spec) is tuple and len(spec) in (2, 3) and type(spec[1]) is tf.TensorSpec
+    ):
+        return False
+    shapes = tf.TensorShape(outputs.shape), spec[1].shape
+    return all(it.rank is not None and it[1:].is_fully_defined() for it in shapes)

@@ -15,10 +15,18 @@ from stepfuse.backend.tensors import is_plain, snapshot
 from stepfuse.compat import private
 from stepfuse.compat.patches import Method
 from stepfuse.frontends import weights
-from stepfuse.frontends.keras import calls, creation_trace, hooks, iterators, slices, updates
+from stepfuse.frontends.keras import (
+    calls,
+    creation_trace,
+    hooks,
+    iterators,
+    sharing,
+    slices,
+    updates,
+)
 from stepfuse.frontends.keras.dialect import Dialect
 from stepfuse.frontends.keras.dispatch_cache import BATCH_SIZE
-from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed
+from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, has_plain_targets
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
 
@@ -63,17 +71,54 @@ class OneBatch(NamedTuple):
         return self.batch
 
 
-class IteratorFunction(StepFunction):
+class IteratorFunction(sharing.SharingFunction):
     """Takes a tf.data iterator."""
 
     dialect = DIALECT
     traces_declared_shapes = True
-    fetches_blindly = True
+    fetches_blindly = may_change_as_traced = True
 
     def __init__(self, model: Any, mode: str, stock: Any, one_step: Any) -> None:
         super().__init__(model, mode, stock, stock)
         self._one_step = one_step
         self.runs_one_step = one_step is stock
+
+    def may_share(self) -> bool:
+        """TensorBoard draws the model's own trace."""
+        listed = getattr(getattr(calls.current.get(), "callbacks", None), "callbacks", ())
+        is_drawn = any(isinstance(it, tf_keras.callbacks.TensorBoard) for it in listed)
+        has_phase = private.keras2_backend.global_learning_phase_is_set()
+        return private.is_graph_network(self.model) and not (has_phase or is_drawn)
+
+    def prebuild(self, spec: Any) -> bool:
+        model, optimizer = self.model, self.model.optimizer
+        loss, metrics = model.compiled_loss, model.compiled_metrics
+        trains = self.mode == calls.TRAIN and not private.index_dict(optimizer)
+        outputs = getattr(private.nested_outputs(model), "type_spec", None)
+        is_due = type(outputs) is tf.TensorSpec and (trains or not (loss.built and metrics.built))
+        if not (is_due and has_plain_targets(spec, outputs) and self._may_spare_a_trace()):
+            return False
+        if not loss.built:
+            loss.build(outputs)
+        if trains and model.trainable_variables:
+            with tf.name_scope(optimizer.name):
+                optimizer.build(model.trainable_variables)
+        if not metrics.built:
+            metrics.build(outputs, spec[1])
+        return True
+
+    def _may_spare_a_trace(self) -> bool:
+        """A layer that was given a seed takes the next one in each trace."""
+        optimizer = self.model.optimizer
+        is_plain = isinstance(optimizer, private.Keras2Optimizer) and type(
+            optimizer
+        ).__module__.startswith(private.OPTIMIZERS)
+        if not (is_plain and self.may_share() and creation_trace.runs_only_keras(optimizer)):
+            return False
+        generators = (it for it in self.structure.parts if type(it) is private.Keras2Generator)
+        return self.structure.is_trusted and all(
+            private.generator_seed(it) is None for it in generators
+        )
 
     def trace(self, spec: Any) -> Any:
         with updates.remembering():

@@ -5,7 +5,7 @@ import functools
 import inspect
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -29,11 +29,9 @@ from stepfuse.frontends.keras import (
     updates,
 )
 from stepfuse.frontends.keras.dialect import Dialect
-from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, Shapes, SingleBatch
+from stepfuse.frontends.keras.feeds import ArrayFeed, DatasetFeed, Feed, SingleBatch
 from stepfuse.frontends.keras.function import StepFunction, running_function, unwatched_function
 from stepfuse.frontends.keras.orders import Shuffler
-from stepfuse.frontends.keras.step import Step
-from stepfuse.frontends.keras.structure import Structure
 
 
 @functools.cache
@@ -66,20 +64,8 @@ def making_function(stock: Method, mode: str) -> Method:
     return hooks.replacing(stock, mode, _our_function)
 
 
-class _Keras3Function(StepFunction):
+class _Keras3Function(sharing.SharingFunction):
     dialect = DIALECT
-    _one_step: Any  # The tf.function.
-
-    @functools.cached_property
-    def _structure(self) -> Structure:
-        """Holds while a step is sought, until something is built."""
-        return Structure(self.model)
-
-    def new_step(self, feed: Feed, key: tuple[str, Shapes]) -> Step:
-        try:
-            return super().new_step(feed, key)
-        finally:
-            vars(self).pop("_structure", None)
 
     def serves_any_batch(self, feed: Feed) -> bool:
         """Keras traces again for a short batch, which only the script's own code could notice."""
@@ -89,25 +75,16 @@ class _Keras3Function(StepFunction):
         if not (is_batch and has_two_sizes and prebuilding.is_a_graph(self.model)) or ops.gpu():
             return False
         takes_any = all(tensor.shape[:1] == (None,) for tensor in self.model.inputs)
-        return takes_any and self._structure.is_trusted
+        return takes_any and self.structure.is_trusted
 
-    def step_for(self, spec: Any, key: Hashable) -> Step:
-        """An equal model's, unless this one has a trace already, which stock would go on using."""
+    def may_share(self) -> bool:
+        return prebuilding.is_a_graph(self.model)
 
-        def trace() -> tuple[Step, bool]:
-            count = len(traces)
-            return StepFunction.step_for(self, spec, key), len(traces) > count
-
-        model, traces = self.model, private.function_cache(self._one_step)
-        trains = self.mode == calls.TRAIN
-        can_prebuild = self.mode != calls.PREDICT and prebuilding.is_due(model, spec, trains)
-        if can_prebuild and self._structure.is_trusted:
+    def prebuild(self, spec: Any) -> bool:
+        model, trains = self.model, self.mode == calls.TRAIN
+        if is_due := prebuilding.is_due(model, spec, trains) and self.structure.is_trusted:
             prebuilding.prebuild(model, spec, trains)
-            del self._structure
-        is_untraced = len(traces) == len(self._by_trace)
-        if not (is_untraced and prebuilding.is_a_graph(model) and sharing.is_possible(model)):
-            return trace()[0]
-        return sharing.step_for(self._structure, (self.mode, repr(spec)), trace)
+        return is_due
 
 
 class UpdateFunction(_Keras3Function):

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from stepfuse.compat import private
+from stepfuse.frontends.keras.feeds import has_plain_targets
 
 
 def is_due(model: Any, spec: Any, trains: bool) -> bool:
@@ -50,14 +51,7 @@ def _outputs(model: Any) -> Any:
 
 
 def _is_ready(model: Any, spec: Any) -> bool:
-    """Whether the structure and the shapes of the outputs are known."""
-    if not all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(spec)):
-        return False
-    if type(spec) is not tuple or len(spec) not in (2, 3):
-        return False
-    # With several outputs, Keras first fits the targets to their structure.
-    outputs, targets = _outputs(model), spec[1]
-    if type(outputs) is not keras.KerasTensor or type(targets) is not tf.TensorSpec:
-        return False
-    is_known = None not in outputs.shape[1:] and targets.shape[1:].is_fully_defined()
-    return is_known and targets.shape.rank is not None
+    """With several outputs, Keras first fits the targets to their structure."""
+    return type(outputs := _outputs(model)) is keras.KerasTensor and has_plain_targets(
+        spec, outputs
+    )

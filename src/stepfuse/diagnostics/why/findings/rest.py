@@ -1,4 +1,4 @@
-"""Time outside steps and their loops: `callback`, `metric`, `python` and `library_call`."""
+"""Time outside steps and their loops: `callback`, `metric`, `python`, `library_call` and others."""
 
 from collections.abc import Iterator
 
@@ -77,4 +77,26 @@ def _library_call(costs: Costs, samples: list[Sample]) -> tuple[str, str, str]:
     )
 
 
-_DESCRIBERS = {Home.METRIC: _metric, Home.PYTHON: _python, Home.OTHER: _library_call}
+def _collection(costs: Costs, samples: list[Sample]) -> tuple[str, str, str]:
+    return (
+        "collection",
+        f"`gc.collect` went through all of Python's objects.{mostly_in(costs, samples)}",
+        "Collect less often. Keras 3's clear_session collects too, unless given free_memory=False.",
+    )
+
+
+def _freeing(_costs: Costs, _samples: list[Sample]) -> tuple[str, str, str]:
+    return (
+        "epoch_end",
+        "Keras waited for its dataset's iterators to be freed, which waits for their threads.",
+        "Make fewer passes over the data, or set `autotune.enabled = False` in its options.",
+    )
+
+
+_DESCRIBERS = {
+    Home.METRIC: _metric,
+    Home.PYTHON: _python,
+    Home.OTHER: _library_call,
+    Home.COLLECTION: _collection,
+    Home.FREEING: _freeing,
+}

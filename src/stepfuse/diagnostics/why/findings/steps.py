@@ -31,8 +31,8 @@ def find(costs: Costs, forecast: Forecast) -> Iterator[Finding]:
     for samples in grouped(costs.by_home[Home.STEP], lambda sample: sample.stack).values():
         calls = [sample for sample in samples if sample.function]
         if calls and (function := largest(costs, calls, lambda sample: sample.function)):
-            yield (finding := _overhead(costs, forecast, samples, function))
-            busy += samples if finding.kind != "small_step" else ()
+            yield _overhead(costs, forecast, samples, function)
+            busy += samples
     if costs.split(busy)[Use.ARITHMETIC] > max(_LARGE_SHARE * costs.running_s, 0.0):
         yield from _arithmetic(costs, forecast, busy)
 

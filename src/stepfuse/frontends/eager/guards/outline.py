@@ -117,6 +117,8 @@ class Outline:
         if origin.package_of(value.__globals__.get("__name__")) == "stepfuse":
             self._tokens.append(_identity(value))
             return []
+        if (inner := inspect.unwrap(value, stop=_is_no_api_wrapper)) is not value:
+            return [inner]
         self._tokens += value.__code__, (id(value.__globals__),)
         cells = (item for cell in value.__closure__ or () for item in snapshots.cell_items(cell))
         return [*cells, value.__defaults__, value.__kwdefaults__]
@@ -158,6 +160,12 @@ class Outline:
         self.is_exact = False
         self._tokens.append(_identity(value))
         return []
+
+
+def _is_no_api_wrapper(function: Any) -> bool:
+    """TensorFlow's own hold dispatchers, and AutoGraph adds one at a function's first trace."""
+    module = getattr(function, "__globals__", {}).get("__name__")
+    return module not in (*private.API_WRAPPERS, private.AUTOGRAPH_API)
 
 
 def _identity(value: Any) -> Any:
