@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from differential import Compiled, check, check_failure, random, with_gradients
+from differential import Compiled, check, check_failure, random, uses_onednn, with_gradients
 
 WORDS = np.array([["fig", "", "é" * 40], ["Plum", "fig", "a\0b"]], object)
 
@@ -169,3 +169,19 @@ def test_a_call_out_needs_no_second_thread_of_tensorflows(python):
         print(report.counters.native_calls)
     """
     assert python("-c", script).stdout.split() == ["9", "9"]
+
+
+def test_a_huge_product_calls_onednn_and_its_step_stays_native():
+    weights = np.full((4096, 4096), 0.5, "float32")
+    compiled = Compiled(lambda x: tf.nn.relu(x @ x + 1), [weights])
+    assert np.all(compiled.native([weights])[0] == 1025)
+    assert call_outs(compiled, weights) == uses_onednn()
+
+
+def test_a_kernel_neither_writes_nor_keeps_an_operand_that_it_is_lent():
+    def twice(x):
+        same = tf.raw_ops.DebugGradientIdentity(input=tf.sin(x))
+        return tf.math.bessel_i0e(x) + x, tf.cos(x)[::-1] + same[::-1], same
+
+    inputs = [random(300, 300)]
+    assert call_outs(check(twice, *inputs), *inputs) == 2

@@ -235,19 +235,6 @@ def test_a_long_loop_pays_at_its_first_call(compiled):
         assert float(count(tf.constant(1_000_000))) == 500_000
 
 
-def test_huge_products_stay_with_tensorflow_for_those_shapes_alone(compiled):
-    weights = tf.fill((4096, 4096), 0.5)
-    layer = tf.function(
-        lambda x: tf.nn.relu(x @ weights + 1), input_signature=[tf.TensorSpec((None, 4096))]
-    )
-    with compiled(always=False, declines=True) as seen:
-        assert np.all(layer(weights) == 1025)
-        assert seen.native_calls == 0
-        assert [each.reason for each in seen.declined] == ["huge_products"]
-        assert np.all(layer(weights[:1024]) == 1025)
-        assert seen.native_calls == 1
-
-
 def test_threads_share_a_function(compiled):
     variable = tf.Variable(np.zeros(4, np.float32))
     add, x = adder(variable), tf.constant(ONES)

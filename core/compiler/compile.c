@@ -58,7 +58,6 @@ static void compile(Compilation *compilation, const char *text, size_t length,
     result->operation_count = plan->operation_count;
     result->byte_count = plan->byte_count;
     result->call_out_count = plan->call_out_count;
-    result->huge_matmul_operations = plan->huge_matmul_operations;
 }
 
 static void compile_or_decline(Compilation *compilation, const char *text, size_t length,

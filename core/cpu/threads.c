@@ -10,7 +10,6 @@ enum {
     PRODUCTS_A_CYCLE = 16,
     GUESSED_EXTENT = 32,
     GUESSED_ITERATIONS = 16,
-    HUGE_SIDE = 4096, /* from here on, oneDNN's float32 product is faster than ours */
     WHOLE_VECTORS = 64,
     SHARES_A_STEP = 8, /* with so much work for each of a team, a step keeps them all busy */
 };
@@ -121,16 +120,6 @@ static double call_products(const Step *step)
                                                         : total * PRODUCTS_A_CYCLE;
 }
 
-static bool is_huge_matmul(const Node *call)
-{
-    if (call->number != ROUTINE_MATMUL_F32)
-        return false;
-    for (int i = 1; i <= 3; i++) /* the rows, columns and depth, which follow the batch */
-        if (!is_constant(call->inputs[i]) || real_value(call->inputs[i]) < HUGE_SIDE)
-            return false;
-    return true;
-}
-
 static double estimate_compute(Plan *plan, const Step *step, double repeats)
 {
     if (step->call && routine_flags(step->call) & ROUTINE_FOREIGN) {
@@ -139,8 +128,6 @@ static double estimate_compute(Plan *plan, const Step *step, double repeats)
     }
     double products = step->call ? call_products(step) : 0, cycles = products / PRODUCTS_A_CYCLE;
     plan->operation_count += repeats * 2 * products;
-    if (step->call && is_huge_matmul(step->call))
-        plan->huge_matmul_operations += repeats * 2 * products;
     if (step->kernel) {
         double work = estimate_size(&step->kernel->domain) * step->kernel->point_cost;
         plan->operation_count += repeats * work;

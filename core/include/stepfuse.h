@@ -30,6 +30,7 @@ typedef struct {
     int32_t prints_text;   /* nonzero: give the IR and the plan as text */
     int32_t verifies_plan; /* nonzero: decline as "internal_error" unless the plan is sound */
     int32_t onednn_bfloat16; /* nonzero if stock leaves bfloat16 to oneDNN, and not to Eigen */
+    int32_t onednn_products; /* nonzero if a call-out to a float32 matmul would reach oneDNN */
     int32_t cache_bytes;     /* of the second level, for one core; zero if unknown */
     StepfuseKernelFinder find_kernel; /* NULL: decline the ops that we lack */
 } StepfuseOptions;
@@ -58,9 +59,7 @@ typedef struct {
     int32_t seed_count;
     double operation_count; /* arithmetic of one call, estimated */
     double byte_count;      /* memory traffic of one call, estimated */
-    /* Of that arithmetic, the matrix products that are so large that TensorFlow's are faster. */
-    double huge_matmul_operations;
-    double call_out_count; /* of TensorFlow's kernels in one call, estimated */
+    double call_out_count;  /* of TensorFlow's kernels in one call, estimated */
     const StepfuseKnownOutput *outputs;
     int32_t output_count;
 } StepfuseCompilation;

@@ -187,7 +187,7 @@ typedef struct {
     List outputs; /* the tensors that leave the program */
     int64_t frame_bytes, buffer_count;
     int function_count; /* of the generated C, in which equal steps share a function */
-    double operation_count, byte_count, huge_matmul_operations, call_out_count;
+    double operation_count, byte_count, call_out_count;
     int visit; /* the rest is working memory for searches of the graph */
     List searched[2];
     int *positions, position_capacity;

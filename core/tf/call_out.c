@@ -74,13 +74,53 @@ static EagerOp *new_op(const int64_t *field, TF_Status *status)
     return op;
 }
 
+/* The bytes of an operand that is lent to the kernel, or zero if it gets a copy. */
+static size_t lent_bytes(const int64_t *type)
+{
+    enum { LEAST_BYTES = 1 << 16 };
+    size_t bytes =
+        type[0] == TF_STRING || type[0] == TF_RESOURCE ? 0 : tf.DataTypeSize((TF_DataType)type[0]);
+    for (int axis = 0; axis < type[1]; axis++)
+        bytes *= (size_t)type[2 + axis];
+    return bytes < LEAST_BYTES ? 0 : bytes;
+}
+
+static void keep(void *elements, size_t bytes, void *unused)
+{
+    (void)elements, (void)bytes, (void)unused;
+}
+
+/* TensorFlow never writes to memory that it does not own, and itself copies what is not aligned. */
+static TF_Tensor *operand_tensor(const int64_t *type, void *elements)
+{
+    size_t bytes = lent_bytes(type);
+    return bytes ? tf.NewTensor((TF_DataType)type[0], type + 2, (int)type[1], elements, bytes, keep,
+                                NULL)
+                 : api_copy_tensor((TF_DataType)type[0], type + 2, (int)type[1], elements);
+}
+
+/* A kernel may give back part of an operand, whose memory the program is free to reuse. */
+static bool detach_results(Ticket *ticket, const char *operand, size_t bytes)
+{
+    for (int i = 0; i < ticket->count; i++) {
+        TF_Tensor *result = ticket->results[i];
+        if ((uintptr_t)tf.TensorData(result) - (uintptr_t)operand >= bytes)
+            continue;
+        int64_t count = tf.TensorElementCount(result);
+        ticket->results[i] =
+            api_copy_tensor(tf.TensorType(result), &count, 1, tf.TensorData(result));
+        tf.DeleteTensor(result);
+        if (!ticket->results[i])
+            return false;
+    }
+    return true;
+}
+
 /* `type` is an entry of the layout. */
-static bool add_operand(EagerOp *op, const int64_t *type, const void *elements, TF_Status *status)
+static bool add_operand(EagerOp *op, const int64_t *type, void *elements, TF_Status *status)
 {
     bool is_table = type[0] == TF_RESOURCE;
-    TF_Tensor *tensor =
-        is_table ? *(TF_Tensor *const *)elements
-                 : api_copy_tensor((TF_DataType)type[0], type + 2, (int)type[1], elements);
+    TF_Tensor *tensor = is_table ? *(TF_Tensor *const *)elements : operand_tensor(type, elements);
     EagerHandle *handle =
         tensor ? eager.NewTensorHandleFromTensor(eager.context, tensor, status) : NULL;
     if (handle) {
@@ -169,6 +209,10 @@ void call_out(Tickets *tickets, const sf_argument *arguments)
         succeeded = add_operand(op, type, operands[i].pointer, status);
     succeeded =
         succeeded && execute(op, ticket, status) && describe_results(ticket, type, report + 1);
+    type = layout + 2;
+    for (int64_t i = 0; succeeded && i < layout[0]; i++, type += 2 + type[1])
+        succeeded =
+            !lent_bytes(type) || detach_results(ticket, operands[i].pointer, lent_bytes(type));
     report[0] = succeeded ? (int64_t)(intptr_t)ticket : 0;
     if (op)
         eager.DeleteOp(op);

@@ -41,6 +41,7 @@ Options = _structure(
     prints_text=c_int32,
     verifies_plan=c_int32,
     onednn_bfloat16=c_int32,
+    onednn_products=c_int32,
     cache_bytes=c_int32,
     find_kernel=KernelFinder,
 )
@@ -57,7 +58,6 @@ Result = _structure(
     seed_count=c_int32,
     operation_count=c_double,
     byte_count=c_double,
-    huge_matmul_operations=c_double,
     call_out_count=c_double,
     outputs=POINTER(KnownOutput),
     output_count=c_int32,
@@ -157,7 +157,6 @@ class Compilation:
     plan_text: bytes | None
     operation_count: float  # Estimates for one call: its arithmetic, and its memory traffic.
     byte_count: float
-    huge_matmul_operations: float
     call_out_count: float
     seeds: tuple[int, ...]  # Two for each stateful random op.
     known_outputs: tuple[int | list[int] | None, ...]
@@ -207,8 +206,7 @@ def compile_graph(
             raise Declined(Reason[name.decode().upper()], detail, result.decline_origin)
         return Compilation(
             *(result.source, result.part_count, result.ir_text, result.plan_text),
-            *(result.operation_count, result.byte_count, result.huge_matmul_operations),
-            result.call_out_count,
+            *(result.operation_count, result.byte_count, result.call_out_count),
             tuple(result.seeds[: 2 * result.seed_count]),
             tuple(map(_known_value, result.outputs[: result.output_count])),
         )

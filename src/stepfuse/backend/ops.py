@@ -172,3 +172,7 @@ def _knows_variable_layout() -> bool:
     except tf.errors.OpError:
         return False
     return True
+
+
+def can_call_onednn() -> bool:
+    return bool(private.is_onednn_enabled()) and not gpu()

@@ -104,6 +104,7 @@ _TENSORFLOW = {
     "Weakref": "tensorflow.core.function.trace_type.default_types:Weakref",
     "handles": f"{_OPS}.handle_data_util copy_handle_data create_handle_data set_handle_data"
     " get_resource_handle_data",
+    "is_onednn_enabled": "tensorflow.python.util._pywrap_util_port:IsMklEnabled",
     "kernels_for_op": f"{_FRAMEWORK}.kernels:get_registered_kernels_for_op",
     "op_def_registry": f"{_FRAMEWORK}.op_def_registry get",
     "py_functions": f"{_OPS}.script_ops:_py_funcs insert get",

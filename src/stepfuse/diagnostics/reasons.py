@@ -34,7 +34,6 @@ class Reason(enum.Enum):
     IMPLEMENTATION_CHOICE = "Grappler may call another function than the one that is named"
     XLA_REFUSES = "XLA raises an error for this `jit_compile` function, or may do"
     RECOMPILE_LIMIT = "the function has been called with too many different shapes"
-    HUGE_PRODUCTS = "nearly all the work is in huge matrix products, which oneDNN does faster"
     MOSTLY_CALL_OUTS = "too many of its ops have no native form for compiling to save time"
     FAILED_NATIVELY = "the native program keeps failing, and TensorFlow has to replay its calls"
     SESSION = "this `Session.run` cannot be moved out of its session"

@@ -17,8 +17,6 @@ LEAST_BUILD_COST = 150_000.0  # Of a usual program, before it has been lowered.
 _COST_TO_START_CC, _COST_PER_SOURCE_BYTE = 70_000.0, 4.0
 PREPARATION_PER_NODE = 300.0  # TensorFlow optimizes a graph at its first call, unless we take it.
 _LEAST_XLA_COST, _XLA_COST_PER_NODE = 500_000.0, 5000.0  # Of compiling for a GPU.
-# Our huge matmuls take up to a tenth longer than oneDNN's, which fusing the rest must make up for.
-_MOST_HUGE_MATMUL_SHARE = 0.9
 
 # A function that has been called n times is taken to have 3n calls still to come.
 PAST_CALL_WEIGHT = 4
@@ -100,11 +98,6 @@ def preparation(node_count: int, is_for_xla: bool) -> float:
 def region_saving(op_count: float) -> float:
     """For one run of so many ops as a region inside a graph. It may be below zero."""
     return op_count * OP_SAVING - _REGION_COST
-
-
-def is_faster_on_stock(compilation: core.Compilation) -> bool:
-    limit = _MOST_HUGE_MATMUL_SHARE * compilation.operation_count
-    return compilation.huge_matmul_operations > limit and not settings.always
 
 
 def lowering_budget(node_count: int, calls: float) -> int:

@@ -34,6 +34,7 @@ def rewrites_in(function: Function, role: Role) -> dict[str, int]:
     has_bfloat16 = any(BFLOAT16 in node.dtypes for node in function.walk())
     return {
         "onednn_bfloat16": has_bfloat16 and ops.uses_onednn_for_bfloat16(),
+        "onednn_products": ops.can_call_onednn(),
         "graph_rewrites": is_optimized and role is not Role.EAGER_CODE,
         "call_rewrites": is_optimized,
         "skipped_rewrites": (0 if folds else core.FOLDING) | (0 if fuses else core.FUSING),

@@ -173,8 +173,6 @@ class Specializer:
     def _require_worthwhile(self, compilation: core.Compilation) -> None:
         if self.binary_count >= policy.MOST_PROGRAMS:
             raise Declined(Reason.RECOMPILE_LIMIT)
-        if policy.is_faster_on_stock(compilation):
-            raise Declined(Reason.HUGE_PRODUCTS)
         is_slower = not policy.is_profitable(policy.saving_of(compilation, self.saving), 0)
         if is_slower and compilation.call_out_count:
             raise Declined(Reason.MOSTLY_CALL_OUTS)

@@ -7,7 +7,6 @@ import tensorflow as tf
 from stepfuse.backend import core, ops
 from stepfuse.compat import private
 from stepfuse.devices import placement
-from stepfuse.diagnostics.reasons import Reason
 from stepfuse.diagnostics.why import trips
 from stepfuse.diagnostics.why.record import Prospect, Route
 from stepfuse.frontends.data import rebatching, slices
@@ -70,8 +69,6 @@ def _add_compilation(prospect: Prospect, variant: Any) -> None:
         return
     prospect.build_s = policy.build_cost(compilation) / 1e6
     prospect.operations = compilation.operation_count
-    if policy.is_faster_on_stock(compilation):
-        prospect.obstacle, prospect.is_declined = Reason.HUGE_PRODUCTS.value, True
 
 
 def of_session(session: Any) -> Prospect:
