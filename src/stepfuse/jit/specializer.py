@@ -151,10 +151,12 @@ class Specializer:
             variant.compilation = compilation
             share = loader.share_of_cost(compilation)
             is_first_call = self._target is None and len(self._variants) == self.binary_count + 1
-            is_for_xla = bool(ops.gpu()) and uses_xla(self.function)
-            size = inlined_size(self.function)
-            spared = policy.preparation(size, is_for_xla) if is_first_call else 0.0
+            spared = self._preparation() if is_first_call else 0.0
             variant.threshold = policy.calls_to_break_even(compilation, self.saving, spared, share)
+
+    def _preparation(self) -> float:
+        is_for_xla = bool(ops.gpu()) and uses_xla(self.function)
+        return policy.preparation(inlined_size(self.function), is_for_xla)
 
     def _settle(self, variant: Variant, force: bool) -> None:
         if variant.compilation:
