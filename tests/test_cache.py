@@ -24,7 +24,7 @@ LOAD = """
 from stepfuse.backend import core, loader
 source = b'''#include "runtime/abi.h"
 __attribute__((visibility("default"))) const sf_program stepfuse_program = {.vector_bytes = 16};'''
-compilation = core.Compilation(source, 1, None, None, 0, 0, 0, 0, (), ())
+compilation = core.Compilation(source, 1, None, None, 0, 0, 0, (), ())
 print((loader.load(compilation, None)[1] / "program.c").is_file())
 """
 

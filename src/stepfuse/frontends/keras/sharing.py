@@ -83,7 +83,8 @@ def _is_possible(model: Any) -> bool:
 
 
 def _count(variables: list[Any]) -> int:
-    return sum(math.prod(variable.shape) for variable in variables)
+    """Keras 2 lists lookup tables among them."""
+    return sum(math.prod(getattr(it, "shape", ())) for it in variables)
 
 
 def _step_for(structure: Structure, call: Any, trace: Callable[[], tuple[Step, bool]]) -> Step:

@@ -11,6 +11,7 @@ from typing import Any
 from stepfuse.compat import private
 from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.guards.outline import Outline
+from stepfuse.frontends.eager.packages.objects import attributes_of
 
 _SETTINGS = "floatx", "epsilon", "image_data_format"
 
@@ -50,7 +51,7 @@ def _attributes(keras: Any, value: Any) -> dict[str, Any]:
     ]
     return {
         name: item
-        for name, item in sorted(vars(value).items())
+        for name, item in sorted(attributes_of(value).items())
         if name not in unread and not private.KERAS_BOOKKEEPING.fullmatch(name)
     }
 
