@@ -54,7 +54,7 @@ CHECKS = [
         ("range(depth)", "range(10 * depth)"),
         {"first_round_s": 15, "compile_s": 15, "peak_mb": 10},
         (
-            ("STEPS, BATCH = 4, 64", "sys.setrecursionlimit(10_000)\nSTEPS, BATCH = 1, 2"),
+            ("\npenalty =", "\nsys.setrecursionlimit(10_000)\nSTEPS, BATCH = 1, 2\npenalty ="),
             ("epochs=4", "epochs=2"),
             ("x, width, stride if", "x, width // 8, stride if"),
         ),
