@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from test_sharing import assert_same
 from tf_keras import layers
 
 rng = np.random.default_rng(0)
@@ -11,7 +12,8 @@ ROWS, LABELS = rng.normal(size=(64, 3, 2)).astype("float32"), rng.integers(3, si
 
 
 def build(seed, change=lambda model: None, wiring=0, noise=layers.Layer, optimizer="adam"):
-    tf_keras.backend.clear_session() if seed == 1 else None
+    if seed == 1:
+        tf_keras.backend.clear_session()
     tf_keras.utils.set_random_seed(seed)
     given = tf_keras.Input((3, 2))
     one = layers.Dense(4, "relu", kernel_regularizer="l2")(layers.Flatten()(given))
@@ -29,12 +31,6 @@ def results(model, **options):
     state = [*model.variables, *model.optimizer.variables()]
     values = [*logs.values(), model.predict(ROWS, verbose=0), *(it.numpy() for it in state)]
     return values, [*logs, *(it.name for it in state)]
-
-
-def assert_same(got, expected):
-    assert got[1] == expected[1]
-    for one, other in zip(got[0], expected[0], strict=True):
-        np.testing.assert_allclose(one, other, rtol=1e-3, atol=1e-4)
 
 
 def trace_count(model):

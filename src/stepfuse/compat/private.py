@@ -232,7 +232,8 @@ KERAS_2_PARTS = ("_self_tracked_trackables", "_metrics", "_non_trainable_weights
 # Modules and functions, as they appear in a stack.
 OPTIMIZERS = ("keras.src.optimizers.", "tf_keras.src.optimizers.")
 LAYER_CODE = re.compile(  # The modules whose functions Keras's steps call.
-    r"(tf_)?keras\.(?!src\.(applications|datasets|legacy)\b)|tensorflow$|tensorflow\._api\.v2\.(?!compat)"
+    r"(tf_)?keras\.(?!src\.(applications|datasets|legacy)\b)"
+    r"|tensorflow$|tensorflow\._api\.v2\.(?!compat)"
 )
 KERAS_SETTINGS = ("keras.src.backend.config", "tf_keras.src.backend_config")
 VARIABLE_OPS = f"{_OPS}.gen_resource_variable_ops"

@@ -110,15 +110,13 @@ class IteratorFunction(sharing.SharingFunction):
     def _may_spare_a_trace(self) -> bool:
         """A layer that was given a seed takes the next one in each trace."""
         optimizer = self.model.optimizer
-        is_plain = isinstance(optimizer, private.Keras2Optimizer) and type(
-            optimizer
-        ).__module__.startswith(private.OPTIMIZERS)
+        is_unwrapped = type(optimizer).__module__.startswith(private.OPTIMIZERS)
+        is_plain = is_unwrapped and isinstance(optimizer, private.Keras2Optimizer)
         if not (is_plain and self.may_share() and creation_trace.runs_only_keras(optimizer)):
             return False
         generators = (it for it in self.structure.parts if type(it) is private.Keras2Generator)
-        return self.structure.is_trusted and all(
-            private.generator_seed(it) is None for it in generators
-        )
+        is_unseeded = all(private.generator_seed(it) is None for it in generators)
+        return is_unseeded and self.structure.is_trusted
 
     def trace(self, spec: Any) -> Any:
         with updates.remembering():
