@@ -53,7 +53,7 @@ total = tf.foldl(lambda a, b: tf.sin(tf.cos(a) * b) + b, tf.ones(6000))  # Here.
 import gc
 gc.unfreeze()
 tf.ones(3)
-for _ in repeat(1):
+for _ in range(8):
     keras.utils.clear_session()  # Here.""",
     "epoch_end": """
 def batches():

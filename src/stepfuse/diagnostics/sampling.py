@@ -44,7 +44,9 @@ class Sampler:
 
     def _sample(self) -> None:
         before, spent, cost = time.perf_counter(), time.thread_time(), 0.0
-        while not self._ended.wait(self._rest_s(cost)):
+        # The rest counts from the start of a look. If the script took the GIL during it and kept
+        # it through a long call, we look again at once, while that call's line is still on top.
+        while not self._ended.wait(before + self._rest_s(cost) - time.perf_counter()):
             now = time.perf_counter()
             self._look(now - before)
             # An average, so that no kind of stack changes the weight of the sample after it.

@@ -107,14 +107,15 @@ class Profiler:
             start = time.time_ns()
             calls = record.window_calls = [call] if (call := record.call) else []
             self._wait(calls)
-            record.window_calls, record.reading_profile = None, True
+            record.window_calls = None
             end, cost = time.time_ns(), -time.thread_time()
             session.export_to_tb()
             space = self._parse(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
         event_count = window.absorb(record, space, calls, start, end)
-        record.reading_profile = False
+        cost += time.thread_time()
+        record.reading_s += cost
         self._resize(calls, (end - start) / 1e9, event_count)
-        return cost + time.thread_time() + event_count * _RECORDING_S, event_count
+        return cost + event_count * _RECORDING_S, event_count
 
     def _wait(self, calls: list[Call]) -> None:
         """Wait as long as suits the busiest function that runs meanwhile."""

@@ -278,7 +278,8 @@ class Record:
     tracing: Traces | None = None
     in_keras: KerasCalls | None = None
     window_calls: list[Call] | None = None  # The calls since the profiler's window opened.
-    reading_profile: bool = False
+    reading_s: float = 0.0  # Our time in reading profiles,
+    deducted_s: float = 0.0  # and how much of it has been taken off the samples.
     is_asking: bool = False
     is_collecting: bool = False  # In a call of `gc.collect`.
     place: tuple[int, int] = 0, 0  # The innermost frame and instruction, at the last look.

@@ -22,15 +22,18 @@ _DROPS_ITERATORS = re.compile(
 
 def charge(record: Record, frames: Frames, others: list[Frames], seconds: float) -> bool:
     """Returns whether the script is past its start-up and each function's first trace."""
+    is_collecting = record.is_collecting  # The script may run on while we look.
     roles = Roles(frames)
     if record.is_asking or (record.rehearsal and _is_rehearsing(roles)):
         modules = {frames[at].f_globals.get("__name__") for at in roles.places(Role.OURS)}
         is_tracing = not record.is_asking and any(_TRACING.search(str(it)) for it in modules)
         record.rehearsal_s += seconds * is_tracing
         return False
-    sample = _classify(record, roles)
+    sample = _classify(record, roles, is_collecting)
     record.activity = sample.activity
-    if not record.reading_profile:  # That time is ours.
+    ours_s = min(seconds, record.reading_s - record.deducted_s)
+    record.deducted_s += ours_s
+    if (seconds := seconds - ours_s) > 0:
         record.samples[sample] += seconds
         _charge_traces(record, seconds)
         if sample.activity is Activity.DISPATCH and record.window_calls is not None:
@@ -72,13 +75,15 @@ def _runs_for_tensorflow(frames: Frames) -> bool:
     return any(frame.f_code.co_filename.endswith("script_ops.py") for frame in frames)
 
 
-def _classify(record: Record, roles: Roles) -> Sample:
+def _classify(record: Record, roles: Roles, is_collecting: bool) -> Sample:
     call, activity, stack = record.call, roles.activity(), user_stack(roles.frames)
     if activity is Activity.GRAPH and not call:  # As TensorFlow calls a gradient's function.
         activity = Activity.DISPATCH
     if activity is Activity.SCRIPT and stack in record.routes and not roles.library_call():
         activity = Activity.INPUT  # A `for` over a dataset is freeing its iterator.
-    unseen = _unseen_role(record, roles, activity)
+    unseen = _freeing_role(record, roles, activity)
+    if is_collecting and activity is not Activity.IMPORT:
+        unseen = Role.COLLECTING
     if unseen:
         activity = Activity.INPUT if unseen == Role.FREEING else Activity.LIBRARY
     cover = record.rehearsal and record.rehearsal.cover_of(roles.frames)
@@ -101,12 +106,10 @@ def _classify(record: Record, roles: Roles) -> Sample:
 _KEPT_ROLES = Role.FUNCTION | Role.LAYER | Role.STEP | Role.ADAPT | Role.METRIC
 
 
-def _unseen_role(record: Record, roles: Roles, activity: Activity) -> int:
+def _freeing_role(record: Record, roles: Roles, activity: Activity) -> int:
     """Keras's loop stays at one instruction of its own only while an iterator is being freed."""
     innermost = roles.frames[0] if roles.frames else None
     before, record.place = record.place, (id(innermost), getattr(innermost, "f_lasti", 0))
-    if record.is_collecting and activity is not Activity.IMPORT:
-        return Role.COLLECTING
     calls = record.in_keras
     if not calls or calls.on_arrays or record.call or before != record.place or not innermost:
         return Role.NONE
