@@ -169,12 +169,25 @@ def test_long_list_that_keeps_changing_is_one_input(agree, use):
 def test_guards_that_keep_failing_end_the_site(agree):
     script = """
     for i in range(260):
-        fresh = types.SimpleNamespace(name=str(i))
-        y = tf.reduce_sum(tf.tanh(x * w), name=fresh.name)
+        fresh = types.SimpleNamespace(rows=range(i, i + 2))
+        y = tf.reduce_sum(tf.tanh(x * w)) * len(fresh.rows)
     seen.append(y)
     """
     [decline] = agree(script, least=0, declines=True).declined
     assert (decline.reason, decline.line) == ("unstable_guards", 10)
+
+
+@pytest.mark.parametrize(("kinds", "least"), [(900, 400), (3, 300)])
+def test_only_strings_that_come_back_are_traced_again(agree, kinds, least):
+    script = f"""
+    texts = [str(i % {kinds}) for i in range(900)]
+    for i in range(900):
+        size = tf.cast(tf.strings.length(texts[i]), tf.float32)
+        y = tf.reduce_sum(tf.tanh(x * w)) * size
+        seen.append(y)
+    """
+    declined = agree(script, least=least, declines=True, always=False).declined
+    assert any("a string differs" in it.detail for it in declined) == (kinds == 900)
 
 
 def test_guards_keep_no_model_alive(agree):

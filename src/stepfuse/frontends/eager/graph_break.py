@@ -18,4 +18,4 @@ class TraceAgain(BaseException):
 
 
 class TraceLater(TraceAgain):
-    """Traces of this kind have cost too much of late."""
+    """A trace now would probably be wasted."""

@@ -217,6 +217,8 @@ class Site:
 
         known.history.forecasts = self.changing_shapes
         known.history.changing_numbers = self.changing_numbers
+        is_unused = known.latest is not None and not known.latest.matches
+        known.history.is_last_trace_unused = is_unused and not self.stands_for_graph
         is_last = known.trace_count == MOST_TRACES - 1
         generalizes = known.history.shapes_vary() and (is_last or not known.is_exact)
         outcome, exact = attempt(known.limit, generalizes, may_wait=True), None

@@ -3,6 +3,9 @@
 import itertools
 from dataclasses import dataclass, field
 
+from stepfuse.diagnostics.reasons import Reason
+from stepfuse.frontends.eager.graph_break import GraphBreak, TraceLater
+
 Shape = tuple[int, ...]
 
 # Libraries treat an axis of one apart, to broadcast or squeeze it, so that is never dynamic.
@@ -19,6 +22,17 @@ class History:
     forecasts: dict[Shape, Shape] = field(default_factory=dict)  # What a shape was a call ago.
     changing_numbers: set[float] = field(default_factory=set)  # Known to, in the next trace.
     has_forecast: bool = False
+    is_last_trace_unused: bool = False
+
+    def note_string(self, source: str, string: str | bytes) -> None:
+        """A trace serves one string, so one that never comes back would waste every trace."""
+        seen = self.values.setdefault(source, set())
+        is_new = seen and hash(string) not in seen
+        seen.add(hash(string))
+        if is_new and self.is_last_trace_unused:
+            if len(seen) == 2:
+                raise TraceLater  # The strings may be taking turns.
+            raise GraphBreak("a string differs at each visit", Reason.UNSTABLE_GUARDS)
 
     def expect_to_vary(self, source: str, shape: Shape) -> None:
         """As if its first extent had been seen to change."""

@@ -75,8 +75,8 @@ class Recording:
         self.expects_floats_to_vary = False
         self.identities = Identities()
         self.dynamic = DynamicDimensions(history, generalizes)
-        self._history, self._expect_to_vary = history.values, history.expect_to_vary
-        self._changing_numbers, self._changing = history.changing_numbers, list[str]()
+        self._history = history
+        self._changing: list[str] = []
         self._loaded: dict[str, Any] = {}
         self._tensors: dict[int, tuple[Any, str]] = {}
 
@@ -132,7 +132,8 @@ class Recording:
 
     def _is_changing(self, number: float, expression: str) -> bool:
         """Whether it is known to change from call to call, or is computed from one that is."""
-        return number in self._changing_numbers or any(it in expression for it in self._changing)
+        is_known = number in self._history.changing_numbers
+        return is_known or any(it in expression for it in self._changing)
 
     def is_loaded(self, value: Any) -> bool:
         return any(value is loaded for loaded in self._loaded.values()) and _is_fixed(value)
@@ -169,6 +170,8 @@ class Recording:
             )
         if is_numeric(value):
             return Data(value, source, self)
+        if kind in (str, bytes):
+            self._history.note_string(source, value)
         if kind in (str, bytes, range):
             guards.require_equal(source, value)
             return value
@@ -221,7 +224,8 @@ class Recording:
             raise GraphBreak("a ragged tensor has a uniform dimension")
         self.guards.require(f"{source}.uniform_row_length is None")
         if type(tensor.values) is private.EagerTensor:
-            self._expect_to_vary(self.guards.let(f"{source}.values"), tuple(tensor.values.shape))
+            values = self.guards.let(f"{source}.values")
+            self._history.expect_to_vary(values, tuple(tensor.values.shape))
         parts = [self.load(getattr(tensor, f), f"{source}.{f}") for f in ("values", "row_splits")]
         with self.graph.as_default():
             return tf.RaggedTensor.from_row_splits(*parts, validate=False)
@@ -282,17 +286,17 @@ class Recording:
         return data.actual
 
     def _remember(self, data: Data) -> None:
-        self._history.setdefault(data.source, set()).add(_digest(data))
+        self._history.values.setdefault(data.source, set()).add(_digest(data))
 
     def varies(self, data: Data) -> bool:
         """Whether it keeps changing. An integer may be a size or an axis, so gets more chances."""
-        values = self._history.get(data.source, set()) | {_digest(data)}
+        values = self._history.values.get(data.source, set()) | {_digest(data)}
         if data.source in self._changing:
             values |= set(range(_MOST_PINNED_INTEGERS + 1))
         is_float = np.asarray(data.actual).dtype.kind == "f"
         if len(values) <= (1 if is_float else _MOST_PINNED_INTEGERS):
             return False
-        self._history[data.source] = values
+        self._history.values[data.source] = values
         return True
 
     def is_whole_list(self, value: Any) -> bool:
