@@ -14,6 +14,7 @@ _PACKAGE = str(Path(__file__).parent.parent)
 _STORING = re.compile(r"(load|save)(_model|_weights|_data)?|export")
 _BUILDING = {*private.BUILDING, "symbolic_call", "compile", "add_weight", "clone_model"}
 _CALLING = {private.CALLING, ("concrete_function.py", "__call__"), ("session.py", "run")}
+_MAKING_DATASETS = {"get_data_handler", "get_data_adapter", "get_tf_dataset"}
 _STEPS = {"train_step", "test_step", "predict_step"}
 _WRAPPER = re.compile(
     r"<.*|__enter__|__exit__|__new__|.*(handler|wrapper|wrapped|decorated|decorator)\w*|new_func|inner"
@@ -26,7 +27,7 @@ class Activity(enum.Enum):
     TRACING = enum.auto()
     GRAPH = enum.auto()  # In a call to a traced function or a session.
     DISPATCH = enum.auto()  # Elsewhere in TensorFlow, eager kernels included.
-    DATASET = enum.auto()  # In an op that makes a dataset or an iterator.
+    DATASET = enum.auto()  # Making a dataset or an iterator.
     LIBRARY = enum.auto()  # Python of Keras, or that Keras or TensorFlow called.
     SCRIPT = enum.auto()  # The user's Python, and other libraries that it called.
     INPUT = enum.auto()
@@ -137,6 +138,8 @@ def _tensorflow_role(parts: tuple[str, ...], name: str) -> int:
 def _keras_role(parts: tuple[str, ...], name: str) -> int:
     if name in _BUILDING or _STORING.fullmatch(name):
         return Role.MODEL
+    if name in _MAKING_DATASETS:
+        return Role.DATASET
     if name == "__init__":
         return Role.CONSTRUCTOR
     if name == "__call__" and parts[-1] in ("layer.py", "base_layer.py"):

@@ -7,7 +7,7 @@ import tensorflow as tf
 from stepfuse.backend import core, ops
 from stepfuse.compat import private
 from stepfuse.devices import placement
-from stepfuse.diagnostics.why import trips
+from stepfuse.diagnostics.why import trips, window
 from stepfuse.diagnostics.why.record import Prospect, Route
 from stepfuse.frontends.data import rebatching, slices
 from stepfuse.frontends.data.generators import pipeline
@@ -36,7 +36,7 @@ def of_function(concrete: Any, inputs: list[Any]) -> Prospect:
     )
     if not prospect.uses_xla:
         prospect.most_set_up_s = _LEAST_SET_UP_S + _SET_UP_MARGIN * prospect.build_s
-    prospect.reads_iterator = any(node.op.startswith("IteratorGetNext") for node in function.walk())
+    prospect.reads_iterator = window.reads_iterator(concrete.graph)
     lacking = [it for it in ops.support().unsupported_ops(function) if not _is_plumbing(it.node.op)]
     if lacking:
         prospect.obstacle = f"{lacking[0].node.op} stays in TensorFlow"

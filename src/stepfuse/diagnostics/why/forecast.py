@@ -13,8 +13,9 @@ from stepfuse.diagnostics.roles import Activity, Role
 from stepfuse.diagnostics.why.costs import Costs, Home, Shares, Use
 from stepfuse.diagnostics.why.record import Function, Route, Sample
 
-_OVERHEAD, _SPLIT_OVERHEAD, _ARITHMETIC, _TRACING, _LIBRARY_WORK = 0.92, 0.5, 0.5, 0.45, 0.7
-_REHEARSAL = 0.9  # `run` builds ops faster, but following their Python takes as long.
+_OVERHEAD, _ARITHMETIC, _TRACING, _LIBRARY_WORK = 0.92, 0.5, 0.45, 0.7
+_SPLIT_OVERHEAD, _SPLIT_ARITHMETIC = 0.5, 0.25  # Of a graph that runs in regions.
+_REHEARSAL = 0.55  # Of our time in tracing eager code: `run` builds ops faster, and is not watched.
 _LOSS = 0.3  # Traces that cost more than they save are partly ones that `run` would not make.
 _SPARED_CALLS = "get_weights", "set_weights"
 _ROUTES = {Route.ARRAYS: 0.9, Route.BATCHES: 0.75, Route.PYTHON: 0.8, Route.STOCK: 0.0}
@@ -105,7 +106,8 @@ class Forecast:
         processor = core.processor()
         peak = _OPERATIONS_PER_LANE_S * processor.core_count * processor.vector_bytes / 4
         least = function.calls * prospect.operations / peak
-        return max(0.0, spent - kept - max(least, (spent - kept) * (1 - _ARITHMETIC))) / spent
+        share = _SPLIT_ARITHMETIC if prospect.obstacle else _ARITHMETIC
+        return max(0.0, spent - kept - max(least, (spent - kept) * (1 - share))) / spent
 
     def _input_share(self, sample: Sample) -> float:
         record = self._costs.record

@@ -106,7 +106,7 @@ def _absorb_call(call: Call, events: _Events, start: int, end: int, is_fed: bool
     profile.has_loop |= any(event.name.endswith(":LoopCond") for event in kernels)
     working = [*_arithmetic(kernels, profile.kernels), *events.on_devices]
     profile.arithmetic_s += _covered_s(working, start, end)
-    if _reads_iterator(call.source.graph):
+    if reads_iterator(call.source.graph):
         waits = [(wait.start, wait.end) for wait in events.waits]
         # An event that outlasts the window is not reported: it shows as silence at an edge.
         if is_fed and start > call.start:
@@ -161,7 +161,7 @@ def _absorb_stages(record: Record, events: list[_Event]) -> None:
 
 
 @functools.lru_cache(maxsize=16)
-def _reads_iterator(graph: Any) -> bool:
+def reads_iterator(graph: Any) -> bool:
     return any(op.type.startswith("IteratorGetNext") for op in graph.get_operations())
 
 

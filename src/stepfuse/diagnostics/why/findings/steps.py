@@ -45,6 +45,8 @@ def _overhead(
     overhead, arithmetic = sum(uses[use] for use in OVERHEAD_USES), uses[Use.ARITHMETIC]
     lost = max(0.0, overhead - in_regions_s)
     saving = forecast.saved(samples, OVERHEAD_USES) * lost / (overhead or 1.0)
+    starting = costs.seconds([it for it in samples if it.activity is Activity.DATASET])
+    is_mostly_starting = starting > _EPOCH_SHARE * overhead
     if is_busy := overhead < _LEAST_OVERHEAD * arithmetic:
         lost = 0.0  # What is left over from so much arithmetic is within the profile's error.
     if (
@@ -54,13 +56,16 @@ def _overhead(
     ):
         call = largest(costs, samples, lambda sample: sample.call)
         evidence = f"{call} spent this on calling its graphs and on dispatching their ops."
+        if is_mostly_starting:
+            evidence = (
+                f"{call} spent {duration(starting)} of this on starting passes over its data."
+            )
         advice = "Make fewer calls, each on more data."
         return Finding("library_call", stack[0], lost, False, evidence, advice, saving, function)
     line = line_passing("batch_size", stack) or stack[0]
     evidence, size = _small_step(costs, samples, function, overhead, arithmetic)
     advice = _advice(samples[0].keras_calls, function, size)
-    starting = costs.seconds([it for it in samples if it.activity is Activity.DATASET])
-    if starting > _EPOCH_SHARE * overhead:
+    if is_mostly_starting:
         evidence += f" {duration(starting)} of the overhead went to starting passes over the data."
         advice = "Make fewer, longer epochs: repeat the data, and pass steps_per_epoch."
     return Finding("small_step", line, lost, False, evidence, advice, saving, function)

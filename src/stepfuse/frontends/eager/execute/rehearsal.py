@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.execute.trace import StaysEager, Trace
+from stepfuse.frontends.eager.packages import ledger
 from stepfuse.jit import policy
 
 _Place = tuple[str, int]
@@ -62,6 +63,8 @@ def cover(site: object, trace: Trace, nodes: Sequence[Any], inputs: list[Any]) -
             made = current.by_trace[trace] = Cover(id(site), trace.is_taped, build_s)
             current.covers.append(made)
         made.visits += 1
+        if trace.is_in_debt:
+            ledger.credit(trace.work)
         current.taped = made if made.is_taped else current.taped
         current.by_line.update(dict.fromkeys(_lines(nodes), made))
     raise StaysEager
