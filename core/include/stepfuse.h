@@ -107,8 +107,11 @@ enum { STEPFUSE_WATCHED_MISSES = 128 };
 typedef void (*StepfuseWatcher)(int64_t number);
 STEPFUSE_API void stepfuse_program_set_watch(int64_t number, StepfuseWatcher watcher);
 
-/* Frees the scratch memory that no call is using. */
+/* Frees the scratch memory and the packed weights that no call is using. */
 STEPFUSE_API void stepfuse_release_memory(void);
+
+/* The size of the packed weights that are kept between calls. */
+STEPFUSE_API int64_t stepfuse_kept_bytes(void);
 
 /* ---- The TensorFlow op. ---- */
 

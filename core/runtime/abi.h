@@ -16,6 +16,7 @@ enum {
     SF_MAX_RANK = 12,
     SF_ALIGNMENT = 64,
     SF_WORKSPACE_BYTES = 2 << 20,
+    SF_KEY_WORDS = 12,
 };
 
 /* What a program returns. A program that fails has written to no variable. */
@@ -65,6 +66,16 @@ typedef struct {
     sf_uint64 key, counter_high, position;
 } sf_stream;
 
+/* How to make a rearranged copy of part of an operand, such as a packed panel. `source` points into
+ * that operand. With the key, it must decide all that `fill` writes. */
+typedef struct {
+    const void *source;
+    sf_int64 key[SF_KEY_WORDS];
+    sf_int64 bytes;
+    void (*fill)(const void *context, void *target);
+    const void *context;
+} sf_recipe;
+
 typedef struct sf_run sf_run;
 
 /* A prebuilt routine. It never fails and never allocates. With an epilogue, which only routines
@@ -102,6 +113,9 @@ struct sf_run {
     /* The two halves of a call out to one of TensorFlow's kernels: see runtime/routines.h. */
     void (*call_out)(const sf_run *run, const sf_argument *arguments);
     void (*collect)(const sf_run *run, const sf_argument *arguments);
+    /* Returns such a copy, aligned, if the operand is a variable that has stopped changing; else
+     * null. Any worker may call it. It is itself null if the call has no such operand. */
+    const void *(*kept_copy)(const sf_run *run, const sf_recipe *recipe);
     void *host; /* the runtime's own */
 };
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "include/stepfuse.h"
+#include "runtime/copies.h"
 #include "runtime/lock.h"
 #include "runtime/pool.h"
 
@@ -190,6 +191,7 @@ void stepfuse_release_memory(void)
     runtime_lock();
     Frame *next = idle_frames;
     idle_frames = NULL;
+    copies_release(running_calls > 0);
     runtime_unlock();
     while (next) {
         Frame *frame = next;

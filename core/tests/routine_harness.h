@@ -27,7 +27,7 @@
         }                                                                                          \
     } while (0)
 
-enum { MOST_WORKERS = 6, GUARD_BYTE = 0xFF /* makes NaNs */, START = 3 };
+enum { MOST_WORKERS = 6, MOST_KEPT = 64, GUARD_BYTE = 0xFF /* makes NaNs */, START = 3 };
 
 extern const sf_routine sf_routines_16[], sf_routines_32[], sf_routines_64[],
     sf_routines_portable[];
@@ -116,6 +116,29 @@ static inline Tensor random_tensor(int64_t count, size_t element_bytes)
     return tensor;
 }
 
+/* The copies that one call has asked for. Asking again gives the first, so a key that leaves
+ * something out makes a wrong result. */
+static struct {
+    sf_recipe recipes[MOST_KEPT];
+    Tensor copies[MOST_KEPT];
+    int count;
+} kept;
+
+static inline const void *keep_copy(const sf_run *run, const sf_recipe *recipe)
+{
+    (void)run;
+    for (int i = 0; i < kept.count; i++)
+        if (kept.recipes[i].source == recipe->source &&
+            memcmp(kept.recipes[i].key, recipe->key, sizeof recipe->key) == 0)
+            return kept.copies[i].data;
+    if (kept.count == MOST_KEPT)
+        return 0;
+    kept.recipes[kept.count] = *recipe;
+    kept.copies[kept.count] = new_tensor(recipe->bytes, 1);
+    recipe->fill(recipe->context, kept.copies[kept.count].data);
+    return kept.copies[kept.count++].data;
+}
+
 /* Last share first, and sometimes all in the caller's workspace, as when the workers are busy. */
 static void run_in_turn(const sf_run *run, sf_task task, const void *context, sf_int32 count)
 {
@@ -124,7 +147,8 @@ static void run_in_turn(const sf_run *run, sf_task task, const void *context, sf
     bool workers_are_busy = draw(2);
     for (int share = count - 1; share >= 0; share--) {
         sf_run own = {.workspace = harness.workspaces[workers_are_busy ? 0 : share],
-                      .thread_count = 1};
+                      .thread_count = 1,
+                      .kept_copy = run->kept_copy};
         task(&own, context, share, count);
     }
 }
@@ -188,11 +212,14 @@ static inline void check_call(const RoutineCase *test, const KernelSet *set, boo
                             receiver.adds ? result.data : 0};
     test->arguments[test->result_argument].pointer = has_epilogue ? 0 : result.data;
     sf_run run = new_run(threads);
+    run.kept_copy = draw(2) ? keep_copy : 0;
     set->routines[test->routine + (test->element_bytes == 8)](&run, test->arguments,
                                                               has_epilogue ? &epilogue : 0);
     for (int64_t index = 0; index < result.count; index++)
         REQUIRE(element(result, index) == test->expected[index] + receiver.adds * START);
     free_tensor(result);
+    while (kept.count)
+        free_tensor(kept.copies[--kept.count]);
 }
 
 static inline void check_routine(const RoutineCase *test)

@@ -11,7 +11,10 @@ struct Hold {
     Variable *variable;
     int32_t input;
     bool locked, exclusive;
+    Weights weights; /* empty unless the program only reads the variable, and it is large */
 };
+
+enum { FEWEST_KEPT_ELEMENTS = 4096 };
 
 static atomic_int_least64_t native_calls;
 
@@ -94,6 +97,27 @@ void call_set_locked_variable(Call *call, int32_t input, TF_Tensor *view)
             call_set_tensor(call, input, NULL);
 }
 
+static bool may_be_packed(const sf_tensor_type *type)
+{
+    if (type->is_written)
+        return false;
+    double count = 1;
+    for (int32_t axis = 0; axis < type->rank; axis++)
+        count *= (double)type->extents[axis];
+    return count >= FEWEST_KEPT_ELEMENTS;
+}
+
+static void view_variable(Call *call, Hold *hold, bool is_weights)
+{
+    bool is_owner = is_weights && variable_owns_its_buffer(hold->variable);
+    TF_Tensor *view = variable_view(hold->variable, hold->exclusive, call->status);
+    call_set_tensor(call, hold->input, view);
+    hold->weights =
+        (Weights){&variable_ownership, is_owner ? hold->variable : NULL, call->data[hold->input],
+                  is_weights && view ? (sf_int64)tf.TensorByteSize(view) : 0};
+    call->has_weights |= hold->weights.bytes > 0;
+}
+
 /* Locks the variables as `program` needs, or only to look at them if it is null. Programs count on
  * their variables being distinct, so one that comes again stays undescribed and fits nothing. */
 static void lock_variables(Call *call, const sf_program *program)
@@ -104,8 +128,7 @@ static void lock_variables(Call *call, const sf_program *program)
         hold->locked = true;
         hold->exclusive = program && program->inputs[hold->input].is_written;
         variable_lock(hold->variable, hold->exclusive);
-        call_set_tensor(call, hold->input,
-                        variable_view(hold->variable, hold->exclusive, call->status));
+        view_variable(call, hold, program && may_be_packed(&program->inputs[hold->input]));
     }
 }
 
@@ -197,6 +220,17 @@ static void collect_for_run(const sf_run *run, const sf_argument *arguments)
     call_out_collect(&((Call *)run->host)->tickets, arguments);
 }
 
+static const void *kept_copy(const sf_run *run, const sf_recipe *recipe)
+{
+    const Call *call = run->host;
+    for (const Hold *hold = call->holds; hold < call->holds + call->hold_count; hold++) {
+        uintptr_t offset = (uintptr_t)recipe->source - (uintptr_t)hold->weights.data;
+        if (offset < (uintptr_t)hold->weights.bytes)
+            return copies_find(&hold->weights, recipe);
+    }
+    return NULL;
+}
+
 static sf_int32 run_program(Call *call)
 {
     alignas(SF_ALIGNMENT) int64_t counter[SF_ALIGNMENT / sizeof(int64_t)] = {0};
@@ -213,6 +247,7 @@ static sf_int32 run_program(Call *call)
                   .allocate_output = allocate_output,
                   .call_out = call_out_for_run,
                   .collect = collect_for_run,
+                  .kept_copy = call->has_weights ? kept_copy : NULL,
                   .host = call};
     Frame *frame = frame_acquire(call->program, &run);
     if (!frame)
@@ -220,6 +255,7 @@ static sf_int32 run_program(Call *call)
     sf_int32 result = SF_OK;
     for (; call->runs_completed < call->runs_wanted; call->runs_completed++, counter[0]++) {
         int64_t ticket = streams_begin(call->streams);
+        copies_count_run();
         result = call->program->entry(&run);
         if (result == SF_OK && !copy_output_strings(call))
             result = SF_OUT_OF_MEMORY;

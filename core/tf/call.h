@@ -28,7 +28,8 @@ typedef struct {
     TF_Tensor **outputs;
 
     const sf_program *program;
-    bool missed; /* no program fitted the inputs */
+    bool missed;      /* no program fitted the inputs */
+    bool has_weights; /* that routines may keep packed */
     int32_t hold_count;
     Tickets tickets;
     /* These share one allocation with `outputs`, and have a place for each input. */

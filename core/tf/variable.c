@@ -237,11 +237,15 @@ void variable_unlock(Variable *variable, bool exclusive)
     cxx.unlock[exclusive](&variable->mutex);
 }
 
+bool variable_owns_its_buffer(const Variable *variable)
+{
+    return variable->is_initialized && !variable->copy_on_read && is_unshared(&variable->tensor);
+}
+
 bool variable_is_unshared(Variable *variable)
 {
     variable_lock(variable, false);
-    bool is_alone =
-        variable->is_initialized && !variable->copy_on_read && is_unshared(&variable->tensor);
+    bool is_alone = variable_owns_its_buffer(variable);
     variable_unlock(variable, false);
     return is_alone;
 }
@@ -278,3 +282,23 @@ TF_Tensor *variable_view(Variable *variable, bool for_writing, TF_Status *status
     bool is_plain = view && tf.DataTypeSize(tf.TensorType(view)) > 0;
     return must_copy && is_plain ? unshare(variable, view) : view;
 }
+
+static void *hold_buffer(void *variable)
+{
+    TF_Status *status = tf.NewStatus();
+    TF_Tensor *view = variable_view(variable, false, status);
+    tf.DeleteStatus(status);
+    return view;
+}
+
+static bool is_last_reference(const void *view)
+{
+    return tf.TensorMaybeMove((TF_Tensor *)view) != NULL;
+}
+
+static void release_buffer(void *view)
+{
+    tf.DeleteTensor(view);
+}
+
+const Ownership variable_ownership = {hold_buffer, is_last_reference, release_buffer};

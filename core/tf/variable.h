@@ -2,6 +2,7 @@
 #ifndef SF_TF_VARIABLE_H
 #define SF_TF_VARIABLE_H
 
+#include "runtime/copies.h"
 #include "tf/api.h"
 
 typedef struct Variable Variable;
@@ -32,6 +33,12 @@ void variable_unlock(Variable *variable, bool exclusive);
 
 /* Whether it has a value, and TensorFlow would update that in place. */
 bool variable_is_unshared(Variable *variable);
+
+/* The same, of a locked variable. */
+bool variable_owns_its_buffer(const Variable *variable);
+
+/* For keeping the buffer of a locked variable. */
+extern const Ownership variable_ownership;
 
 /* A view of a locked variable's buffer, or NULL if it has no value or memory runs out. Before
  * a write, the variable gets a buffer of its own if anything else shares the present one. */

@@ -97,6 +97,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "program_set_take_misses": (c_int64, c_int64, POINTER(Input), c_int32),
     "program_set_watch": (None, c_int64, Watcher),
     "release_memory": (None,),
+    "kept_bytes": (c_int64,),
     "register_ops": (c_char_p, c_char_p, c_char_p, c_char_p),
     "exports_variable_api": (c_int32,),
     "prepare_eager_calls": (c_char_p, c_char_p),

@@ -19,6 +19,7 @@ enum {
 typedef struct {
     int64_t rows, columns, depth;
     bool packs_panel;
+    const sf_run *keeper; /* of packed panels, unless packing is next to nothing beside the sums */
 } Blocks;
 
 /* A length of at most `limit`, itself at least `granule`, that cuts `total` into equal pieces. */
@@ -99,29 +100,52 @@ static Blocks plan_blocks(const Product *product, const Share *share, Pass *pass
     return blocks;
 }
 
-static void pack_factor(const Factor *b, Matrix source, Pass *pass)
-{
-    Panel *panel = &pass->panel;
-    Range depths = pass->depths;
-    panel->data = pass->workspace->panel;
-    panel->column_stride = pass->packs_columns ? round_up(range_length(depths) + 1, LINE) : 1;
-    panel->depth_stride = pass->packs_columns ? 1 : panel->strip_vectors * LANES;
-    /* The extra line keeps the strips out of one another's cache sets. */
-    panel->strip_stride = range_length(depths) * panel->depth_stride + LINE;
+typedef struct {
+    const Factor *b;
+    Matrix source;
+    const Pass *pass;
+} Packing;
 
+static void pack_taps(const void *context, void *target)
+{
+    const Packing *packing = context;
+    const Factor *b = packing->b;
+    const Panel *panel = &packing->pass->panel;
+    Range depths = packing->pass->depths;
     int64_t tap_depth = b->tap_depth ? b->tap_depth : depths.end;
     for (int64_t depth = depths.first; depth < depths.end;) {
         int64_t tap = depth / tap_depth, within = depth % tap_depth;
         int64_t count = smaller(tap_depth - within, depths.end - depth);
-        Matrix piece = source;
-        piece.data += within * source.depth_stride;
+        Matrix piece = packing->source;
+        piece.data += within * piece.depth_stride;
         if (tap)
             piece.data +=
                 tap / b->taps_across * b->down_stride + tap % b->taps_across * b->across_stride;
-        pack_panel(pass->workspace->panel + (depth - depths.first) * panel->depth_stride, panel,
-                   piece, count);
+        pack_panel((Real *)target + (depth - depths.first) * panel->depth_stride, panel, piece,
+                   count);
         depth += count;
     }
+}
+
+static void pack_factor(const Factor *b, Matrix source, Pass *pass, const sf_run *keeper)
+{
+    Panel *panel = &pass->panel;
+    Range depths = pass->depths;
+    panel->column_stride = pass->packs_columns ? round_up(range_length(depths) + 1, LINE) : 1;
+    panel->depth_stride = pass->packs_columns ? 1 : panel->strip_vectors * LANES;
+    /* The extra line keeps the strips out of one another's cache sets. */
+    panel->strip_stride = range_length(depths) * panel->depth_stride + LINE;
+    int64_t size = pass->packs_columns
+                       ? panel->columns * panel->column_stride
+                       : divide_up(panel->columns, panel->depth_stride) * panel->strip_stride;
+    sf_recipe recipe = {source.data,
+                        {sizeof(Real), source.depth_stride, source.column_stride, depths.first,
+                         depths.end, panel->columns, panel->depth_stride, b->tap_depth,
+                         b->taps_across, b->across_stride, b->down_stride},
+                        size * sizeof(Real),
+                        pack_taps,
+                        &(Packing){b, source, pass}};
+    panel->data = rearranged(keeper, &recipe, pass->workspace->panel);
 }
 
 static void borrow_factor(Matrix source, Pass *pass)
@@ -148,7 +172,7 @@ static void multiply_block(const Product *product, const Blocks *blocks, Pass *p
         pass->is_first = pass->depths.first == depths.first;
         pass->is_last = pass->depths.end == depths.end;
         if (blocks->packs_panel)
-            pack_factor(b, source, pass);
+            pack_factor(b, source, pass, blocks->keeper);
         else
             borrow_factor(source, pass);
         if (pass->epilogue) {
@@ -159,8 +183,8 @@ static void multiply_block(const Product *product, const Blocks *blocks, Pass *p
     } while (!pass->is_last);
 }
 
-void multiply_share(const Product *product, const Share *share, Real *result,
-                    const sf_epilogue *epilogue, Workspace *workspace, int32_t worker)
+void multiply_share(const sf_run *run, const Product *product, const Share *share, Real *result,
+                    const sf_epilogue *epilogue, int32_t worker)
 {
     if (!range_length(share->rows) || !range_length(share->columns))
         return;
@@ -169,10 +193,11 @@ void multiply_share(const Product *product, const Share *share, Real *result,
         .epilogue = epilogue,
         .result = result,
         .result_stride = result_columns(product),
-        .workspace = workspace,
+        .workspace = (Workspace *)run->workspace,
         .worker = worker,
     };
     Blocks blocks = plan_blocks(product, share, &pass);
+    blocks.keeper = blocks.rows <= MOST_ROWS_TO_KEEP ? run : 0;
     if (blocks.depth >= product->depth)
         add_directly(&pass, result_columns(product));
     Range rows = share->rows, columns = share->columns;

@@ -13,6 +13,20 @@ typedef struct {
 #define pack_panel REAL_NAME(pack_panel)
 void pack_panel(Real *target, const Panel *panel, Matrix source, int64_t depth);
 
+/* With more rows to multiply, packing b anew costs too little to be worth a kept copy. */
+enum { MOST_ROWS_TO_KEEP = 512, LEAST_KEPT_BYTES = 16 << 10 };
+
+/* The copy that `recipe` describes: one that `keeper`, if any, has kept, or else made in `spare`.
+ */
+static inline const Real *rearranged(const sf_run *keeper, const sf_recipe *recipe, Real *spare)
+{
+    bool may_be_kept = keeper && keeper->kept_copy && recipe->bytes >= LEAST_KEPT_BYTES;
+    const Real *kept = may_be_kept ? keeper->kept_copy(keeper, recipe) : 0;
+    if (!kept)
+        recipe->fill(recipe->context, spare);
+    return kept ? kept : spare;
+}
+
 /* A packed tile of a holds this many adjacent rows for each depth, its own among them. */
 enum { WINDOW = 8 };
 

@@ -72,8 +72,8 @@ static inline int64_t granule_within(Granules granules, int64_t limit)
 
 /* Writes to `result`, which is laid out as the product's own, unless given an epilogue. */
 #define multiply_share REAL_NAME(multiply_share)
-void multiply_share(const Product *product, const Share *share, Real *result,
-                    const sf_epilogue *epilogue, Workspace *workspace, int32_t worker);
+void multiply_share(const sf_run *run, const Product *product, const Share *share, Real *result,
+                    const sf_epilogue *epilogue, int32_t worker);
 
 #define multiply REAL_NAME(multiply)
 void multiply(const sf_run *run, const Product *product);

@@ -87,12 +87,11 @@ static void multiply_part(const sf_run *run, const void *context, int32_t worker
     share.rows = take_part(&rest, grid->rows, product->rows, product->row_granules);
     share.groups = share_range(product->groups, 1, rest, grid->groups);
 
-    Workspace *workspace = (Workspace *)run->workspace;
     if (grid->depths == 1) {
-        multiply_share(product, &share, product->result, product->epilogue, workspace, worker);
+        multiply_share(run, product, &share, product->result, product->epilogue, worker);
     } else {
         Real *sums = grid->partial_sums + worker % grid->depths * grid->partial_stride;
-        multiply_share(product, &share, sums, 0, workspace, worker);
+        multiply_share(run, product, &share, sums, 0, worker);
     }
 }
 
@@ -141,7 +140,7 @@ void multiply(const sf_run *run, const Product *product)
     if (shares == 1) {
         Share whole = {
             {0, product->groups}, {0, product->rows}, {0, product->columns}, {0, product->depth}};
-        multiply_share(product, &whole, product->result, product->epilogue, workspace, 0);
+        multiply_share(run, product, &whole, product->result, product->epilogue, 0);
         return;
     }
 

@@ -23,6 +23,8 @@ typedef struct {
     int64_t height, width, channels; /* of the result */
     Real *result;
     const sf_epilogue *epilogue;
+    const Real *taps; /* the filter as it was given */
+    bool is_backward;
     Range columns;
     Panel filter; /* its first point */
     int64_t filter_stride;
@@ -38,17 +40,17 @@ SF_INLINE void transform_taps(Vector *points, int step, Vector a, Vector b, Vect
 }
 
 /* Packs each tap as the first nine points, and turns those into G g Gt where they lie. */
-static void transform_filter(Job *job, const Real *filter, bool is_backward, Real *target)
+static void transform_filter(const void *context, void *memory)
 {
-    int64_t depth = job->sources.channels, columns = range_length(job->columns);
-    int vectors = (int)smaller(TILE_VECTORS, columns / LANES);
-    int64_t width = vectors * LANES, size = depth * round_up(columns, width);
-    job->filter = (Panel){target, columns, width, depth * width, 1, vectors};
-    job->filter_stride = point_stride(size, 1);
+    const Job *job = context;
+    Real *target = memory;
+    int64_t depth = job->sources.channels;
+    int64_t size = depth * round_up(job->filter.columns, job->filter.depth_stride);
     for (int tap = 0; tap < TAPS; tap++) {
-        const Real *matrix = filter + (is_backward ? TAPS - 1 - tap : tap) * depth * job->channels;
-        Matrix source = is_backward ? (Matrix){matrix + job->columns.first * depth, 1, depth}
-                                    : (Matrix){matrix + job->columns.first, job->channels, 1};
+        int turned = job->is_backward ? TAPS - 1 - tap : tap;
+        const Real *matrix = job->taps + turned * depth * job->channels;
+        Matrix source = job->is_backward ? (Matrix){matrix + job->columns.first * depth, 1, depth}
+                                         : (Matrix){matrix + job->columns.first, job->channels, 1};
         pack_panel(target + tap * job->filter_stride, &job->filter, source, depth);
     }
     for (Real *at = target; at < target + size; at += LANES) {
@@ -63,6 +65,25 @@ static void transform_filter(Job *job, const Real *filter, bool is_backward, Rea
         FOR_UNROLLED (int point = 0; point < POINTS; point++)
             vector_store(at + point * job->filter_stride, points[point], LANES);
     }
+}
+
+static void prepare_filter(const sf_run *run, Job *job)
+{
+    int64_t depth = job->sources.channels, columns = range_length(job->columns);
+    int vectors = (int)smaller(TILE_VECTORS, columns / LANES);
+    int64_t width = vectors * LANES;
+    job->filter = (Panel){0, columns, width, depth * width, 1, vectors};
+    job->filter_stride = point_stride(depth * round_up(columns, width), 1);
+    /* The key of a plain panel starts with a positive number. */
+    sf_recipe recipe = {job->taps,
+                        {-(int64_t)sizeof(Real), job->is_backward, depth, job->channels,
+                         job->columns.first, columns, width},
+                        POINTS * job->filter_stride * sizeof(Real),
+                        transform_filter,
+                        job};
+    bool is_worth_keeping = job->tiling.count / run->thread_count <= MOST_ROWS_TO_KEEP;
+    job->filter.data =
+        rearranged(is_worth_keeping ? run : 0, &recipe, ((Space *)run->workspace)->filter);
 }
 
 /* Writes At m A of one tile. Of `outputs`, those beyond the result's edge are spare memory. */
@@ -158,6 +179,8 @@ static Job describe(const Window *window, const sf_argument *arguments, bool is_
                result.channels,
                arguments[WINDOW_FIELDS + 2].pointer};
     job.sources.data = arguments[WINDOW_FIELDS].pointer;
+    job.taps = arguments[WINDOW_FIELDS + 1].pointer;
+    job.is_backward = is_backward;
     job.tiling.count = window->batch * job.tiling.down * job.tiling.across;
     return job;
 }
@@ -169,9 +192,8 @@ bool winograd_convolve(const sf_run *run, const sf_argument *arguments, const sf
     if (!winograd_suits(&window))
         return false;
     Job job = describe(&window, arguments, is_backward);
-    const Real *filter = arguments[WINDOW_FIELDS + 1].pointer;
     int64_t depth = job.sources.channels;
-    if (!winograd_is_tame(run, filter, TAPS * depth * job.channels) ||
+    if (!winograd_is_tame(run, job.taps, TAPS * depth * job.channels) ||
         !winograd_is_tame(run, job.sources.data,
                           window.batch * job.sources.height * job.sources.width * depth))
         return false;
@@ -180,7 +202,7 @@ bool winograd_convolve(const sf_run *run, const sf_argument *arguments, const sf
     job.epilogue = epilogue;
     for (int64_t column = 0; column < job.channels; column += step) {
         job.columns = range_piece((Range){0, job.channels}, column, step);
-        transform_filter(&job, filter, is_backward, ((Space *)run->workspace)->filter);
+        prepare_filter(run, &job);
         int64_t shares = smaller(run->thread_count, job.tiling.count / FEWEST_TILES);
         run_shares(run, convolve_share, &job, (int32_t)shares);
     }
