@@ -25,7 +25,10 @@ CAUSES = {
 class Slow(keras.callbacks.Callback):
     def on_train_batch_end(self, batch, logs=None):
         time.sleep(0.05)  # Here.
-build().fit(rows, targets, verbose=0, callbacks=[Slow()])""",
+options = tf.data.Options()
+options.autotune.enabled = False  # Its thread can hold up the end of an epoch for as long again.
+data = tf.data.Dataset.from_tensor_slices((rows, targets)).batch(32).with_options(options)
+build().fit(data, verbose=0, callbacks=[Slow()])""",
     "python": """
 tf.ones(3)
 for _ in repeat(0.6):
@@ -137,7 +140,7 @@ f(tf.ones(3), tf.constant(1))
 def test_advice_leaves_out_what_the_script_does(why, script):
     text = """
 def slow(batch):
-    return tf.linalg.svd(tf.ones([120, 120]) * batch[0, 0])[0][0] * batch, targets[:8]
+    return tf.linalg.svd(tf.ones([400, 400]) * batch[0, 0])[0][0] * batch, targets[:8]
 data = tf.data.Dataset.from_tensor_slices(rows).batch(8).repeat().map(slow, 2)  # Here.
 build().fit(data.prefetch(2), steps_per_epoch=10**6, verbose=0)"""
     first = why("--seconds", 1.5, script(START + text)).findings[0]
@@ -145,8 +148,17 @@ build().fit(data.prefetch(2), steps_per_epoch=10**6, verbose=0)"""
     assert not any(word in first["advice"] for word in ("batch()", "num_parallel", "prefetch"))
 
 
+def test_the_end_of_an_epoch_over_arrays_is_not_blamed_on_its_steps(why, script):
+    text = """
+class Pause(keras.callbacks.Callback):
+    def on_train_batch_end(self, batch, logs=None):
+        time.sleep(1.5 * (batch == 0))  # tf.data's tuning thread next wakes after 2.5 s.
+build().fit(rows, targets, verbose=0, callbacks=[Pause()])"""
+    assert "pass a Dataset" in of_kind(why(script(START + text)), "epoch_end")["advice"]
+
+
 def test_predict_gets_no_advice_on_training(why, script):
-    text = "build(steps_per_execution=2).predict(np.ones((10**6, 8)), 1, 0)"
+    text = "build(steps_per_execution=2).predict(np.ones((10**5, 8), 'float32'), 1, 0)"
     advice = of_kind(why("--seconds", 1, script(START + text)), "small_step")["advice"]
     assert "batch size" in advice
     assert "learning rate" not in advice

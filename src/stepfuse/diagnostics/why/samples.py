@@ -110,8 +110,7 @@ def _freeing_role(record: Record, roles: Roles, activity: Activity) -> int:
     """Keras's loop stays at one instruction of its own only while an iterator is being freed."""
     innermost = roles.frames[0] if roles.frames else None
     before, record.place = record.place, (id(innermost), getattr(innermost, "f_lasti", 0))
-    calls = record.in_keras
-    if not calls or calls.on_arrays or record.call or before != record.place or not innermost:
+    if not record.in_keras or record.call or before != record.place or not innermost:
         return Role.NONE
     is_own = activity in (Activity.LIBRARY, Activity.DISPATCH) and not roles.has(_BESIDE_THE_LOOP)
     return (

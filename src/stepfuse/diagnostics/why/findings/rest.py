@@ -85,11 +85,13 @@ def _collection(costs: Costs, samples: list[Sample]) -> tuple[str, str, str]:
     )
 
 
-def _freeing(_costs: Costs, _samples: list[Sample]) -> tuple[str, str, str]:
+def _freeing(_costs: Costs, samples: list[Sample]) -> tuple[str, str, str]:
+    calls = samples[0].keras_calls
+    how = "pass a Dataset with" if calls and calls.on_arrays else "set"
     return (
         "epoch_end",
         "Keras waited for its dataset's iterators to be freed, which waits for their threads.",
-        "Make fewer passes over the data, or set `autotune.enabled = False` in its options.",
+        f"Make fewer passes over the data, or {how} `autotune.enabled = False` in its options.",
     )
 
 

@@ -23,6 +23,7 @@ _ONE_KERNEL = 0.25  # Of all arithmetic.
 _USUAL_KERNELS = re.compile("MatMul|Conv|Einsum|Xla")
 _EPOCH_SHARE = 0.4
 _LARGE_SHARE = 0.25
+_FEWER_CALLS = "Make fewer calls, each on more data."
 _EAGER_HOMES = Home.EAGER, Home.LIBRARY_LOOP, Home.PER_CALL
 
 
@@ -60,14 +61,18 @@ def _overhead(
             evidence = (
                 f"{call} spent {duration(starting)} of this on starting passes over its data."
             )
-        advice = "Make fewer calls, each on more data."
-        return Finding("library_call", stack[0], lost, False, evidence, advice, saving, function)
+        return Finding(
+            "library_call", stack[0], lost, False, evidence, _FEWER_CALLS, saving, function
+        )
     line = line_passing("batch_size", stack) or stack[0]
     evidence, size = _small_step(costs, samples, function, overhead, arithmetic)
     advice = _advice(samples[0].keras_calls, function, size)
     if is_mostly_starting:
         evidence += f" {duration(starting)} of the overhead went to starting passes over the data."
-        advice = "Make fewer, longer epochs: repeat the data, and pass steps_per_epoch."
+        if not (keras_calls := samples[0].keras_calls) or keras_calls.method == "fit":
+            advice = "Make fewer, longer epochs: repeat the data, and pass steps_per_epoch."
+        elif keras_calls.count > 1:
+            advice = _FEWER_CALLS
     return Finding("small_step", line, lost, False, evidence, advice, saving, function)
 
 
