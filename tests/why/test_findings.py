@@ -149,11 +149,12 @@ build().fit(data.prefetch(2), steps_per_epoch=10**6, verbose=0)"""
 
 
 def test_the_end_of_an_epoch_over_arrays_is_not_blamed_on_its_steps(why, script):
+    """TensorFlow's own wait comes of a race, so a sleep in Keras's file stands in for it."""
     text = """
-class Pause(keras.callbacks.Callback):
-    def on_train_batch_end(self, batch, logs=None):
-        time.sleep(1.5 * (batch == 0))  # tf.data's tuning thread next wakes after 2.5 s.
-build().fit(rows, targets, verbose=0, callbacks=[Pause()])"""
+from keras.src.trainers import epoch_iterator
+stock, code = epoch_iterator.EpochIterator.reset, "lambda self: time.sleep(0.6) or stock(self)"
+epoch_iterator.EpochIterator.reset = eval(compile(code, epoch_iterator.__file__, "eval"))
+build().evaluate(rows, targets, verbose=0)"""
     assert "pass a Dataset" in of_kind(why(script(START + text)), "epoch_end")["advice"]
 
 
