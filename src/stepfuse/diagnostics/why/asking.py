@@ -68,7 +68,7 @@ def _add_compilation(prospect: Prospect, variant: Any) -> None:
         prospect.is_declined = variant.decline.origin < 0  # Otherwise it is split around that op.
         return
     prospect.build_s = policy.build_cost(compilation) / 1e6
-    prospect.operations = compilation.operation_count
+    prospect.operations, prospect.is_lowered = compilation.operation_count, True
 
 
 def of_session(session: Any) -> Prospect:

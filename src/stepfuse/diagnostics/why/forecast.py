@@ -16,7 +16,7 @@ from stepfuse.diagnostics.why.record import Function, Route, Sample
 _OVERHEAD, _ARITHMETIC, _TRACING, _LIBRARY_WORK = 0.92, 0.5, 0.45, 0.7
 _SPLIT_OVERHEAD, _SPLIT_ARITHMETIC = 0.5, 0.25  # Of a graph that runs in regions.
 _REHEARSAL = 0.55  # Of our time in tracing eager code: `run` builds ops faster, and is not watched.
-_LOSS = 0.3  # Traces that cost more than they save are partly ones that `run` would not make.
+_PRODUCTS = 0.2  # Of matmuls and convolutions, where their arithmetic could not be counted.
 _SPARED_CALLS = "get_weights", "set_weights"
 _ROUTES = {Route.ARRAYS: 0.9, Route.BATCHES: 0.75, Route.PYTHON: 0.8, Route.STOCK: 0.0}
 _OPERATIONS_PER_LANE_S = 8e9  # What our matmuls reach.
@@ -41,7 +41,7 @@ class Forecast:
         for function in costs.functions if costs.is_whole else ():
             if function.prospect:  # It is compiled only if that pays, so it brings no loss.
                 self._pay(by_program[function], function.prospect.build_s, Use.INPUT)
-        self.total_s = self.saved(record.samples) - loss * _LOSS
+        self.total_s = self.saved(record.samples) - loss
         if record.run_is_off or self.total_s < max(_LEAST_S, _LEAST_SHARE * costs.work_s):
             self.total_s, self._savings = 0.0, {sample: {} for sample in record.samples}
 
@@ -106,6 +106,9 @@ class Forecast:
         processor = core.processor()
         peak = _OPERATIONS_PER_LANE_S * processor.core_count * processor.vector_bytes / 4
         least = function.calls * prospect.operations / peak
+        if not prospect.is_lowered:  # As in Keras 2, whose step has no shapes before its fetch.
+            products = (it for it in cost.nodes if it.kernel.is_product)
+            least = max(least, sum(it.arithmetic_s for it in products) * (1 - _PRODUCTS))
         share = _SPLIT_ARITHMETIC if prospect.obstacle else _ARITHMETIC
         return max(0.0, spent - kept - max(least, (spent - kept) * (1 - share))) / spent
 

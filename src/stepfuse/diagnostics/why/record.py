@@ -36,6 +36,7 @@ class Prospect:
     operations: float  # Of arithmetic in a call.
     foreign_ops: set[str]  # Their kernels stay TensorFlow's.
     most_set_up_s: float = math.inf  # What optimizing a graph of its size could take.
+    is_lowered: bool = False  # If not, `operations` is only a lower bound.
     uses_xla: bool = False
     trains: bool = False
     reads_iterator: bool = False
@@ -53,6 +54,10 @@ class Kernel:
     shapes: str  # Of its inputs, as "(double[200,6];int32[6,2])".
     durations: deque[float]  # Shared with the nodes of the same op and shapes.
     runs: int = 0
+
+    @property
+    def is_product(self) -> bool:
+        return any(word in self.op for word in ("MatMul", "Conv", "Einsum"))
 
     @property
     def seconds(self) -> float:

@@ -58,7 +58,8 @@ def runs_only_keras(optimizer: Any) -> bool:
     replaced = [name for name, value in vars(optimizer).items() if inspect.isroutine(value)]
     parts = (it for it in (optimizer, private.learning_rate(optimizer)) if not tf.is_tensor(it))
     is_own = all(type(it).__module__.startswith(("keras.", "tf_keras.")) for it in parts)
-    return not replaced and is_own and not _stores(inspect.unwrap(optimizer.update_step).__code__)
+    code = getattr(inspect.unwrap(optimizer.update_step), "__code__", None)
+    return not replaced and is_own and code is not None and not _stores(code)
 
 
 @functools.cache

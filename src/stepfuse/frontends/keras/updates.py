@@ -18,7 +18,6 @@ from stepfuse.frontends.keras import creation_trace
 from stepfuse.graph import model
 
 _FEWEST_ALIKE = 3  # Making a function costs as much as tracing the update twice.
-_TRACKING = private.TRACKING_PREFIX
 _PLAIN = (private.ResourceVariable, private.VariableOfATrace)
 
 
@@ -34,7 +33,8 @@ class _Updates:
     def __init__(self, optimizer: Any) -> None:
         self._is_keras_2 = type(optimizer).__module__.startswith("tf_keras.")
         known = private.index_dict if self._is_keras_2 else private.optimized_variables
-        own = (it for name, it in vars(optimizer).items() if not name.startswith(_TRACKING))
+        attributes = vars(optimizer).items()
+        own = (it for name, it in attributes if not name.startswith(private.TRACKING_PREFIX))
         self._slots = [
             it for it in own if isinstance(it, list) and len(it) == len(known(optimizer))
         ]

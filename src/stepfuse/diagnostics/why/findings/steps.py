@@ -1,7 +1,6 @@
 """Whether a step has enough arithmetic: `small_step`, `kernel` and `compute_bound`."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,7 +19,6 @@ _REGION_SHARE = 0.4  # With this much of a graph in a loop or branch, that is th
 _PAYS = 4  # A step pays for its overhead with this many times as much arithmetic.
 _MOST_GROWTH = 32
 _ONE_KERNEL = 0.25  # Of all arithmetic.
-_USUAL_KERNELS = re.compile("MatMul|Conv|Einsum|Xla")
 _EPOCH_SHARE = 0.4
 _LARGE_SHARE = 0.25
 _FEWER_CALLS = "Make fewer calls, each on more data."
@@ -128,7 +126,7 @@ def _arithmetic(costs: Costs, forecast: Forecast, samples: list[Sample]) -> Iter
     owners = {id(node): it for it in functions for node in costs.functions[it].nodes}
     by_op = _by([node for it in functions for node in costs.functions[it].nodes], _op_of)
     for op, nodes in [*by_op.items()]:
-        if _sum(nodes) > _ONE_KERNEL * total and not _USUAL_KERNELS.search(op):
+        if _sum(nodes) > _ONE_KERNEL * total and not (nodes[0].kernel.is_product or "Xla" in op):
             yield (found := _kernel(forecast, by_op.pop(op), owners[id(nodes[0])]))
             seconds, saving = seconds - found.seconds, saving - found.saving
     evidence = f"About {seconds / costs.work_s:.0%} of the time after the imports is arithmetic"
