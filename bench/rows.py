@@ -45,7 +45,7 @@ class Diagnosis:
     def edit_for(self, finding: Finding) -> tuple[str, str]:
         assert self.fix
         old, new = self.fix
-        advised_batch = re.findall(r"to ([\d,]+) or more", finding["advice"])
+        advised_batch = re.findall(r"batch size from [\d,]+ to ([\d,]*\d)", finding["advice"])
         return old, new.format(*(size.replace(",", "") for size in advised_batch))
 
 
