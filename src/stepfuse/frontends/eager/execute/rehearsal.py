@@ -3,13 +3,13 @@
 import ast
 import itertools
 import sys
-import traceback
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn
 
+from stepfuse.diagnostics.lines import frames_from
 from stepfuse.frontends.eager import origin
 from stepfuse.frontends.eager.execute.trace import StaysEager, Trace
 from stepfuse.frontends.eager.packages import ledger
@@ -37,7 +37,8 @@ class Rehearsal:
 
     def cover_of(self, frames: Iterable[FrameType]) -> Cover | None:
         """The outermost that one of these frames is in."""
-        places = [*_places(frames)] if self.by_line else []
+        files = {file for file, _ in [*self.by_line]}  # A frame's line takes long to work out.
+        places = [*_places(frame for frame in frames if frame.f_code.co_filename in files)]
         return next(filter(None, map(self.by_line.get, reversed(places))), None)
 
 
@@ -46,7 +47,7 @@ current = Rehearsal()
 
 def is_open_to(site: object) -> bool:
     """A site inside another's trace would not be visited. Any other's guards have to hold anew."""
-    around = current.cover_of(_stack())
+    around = current.cover_of(frames_from(sys._getframe(1)))
     if around and around.site != id(site):
         return False
     for place in [place for place, cover in current.by_line.items() if cover is around]:
@@ -72,16 +73,12 @@ def cover(site: object, trace: Trace, nodes: Sequence[Any], inputs: list[Any]) -
 
 def _lines(nodes: Sequence[Any]) -> list[_Place]:
     """Of these statements, or else the line that has called the library."""
-    named = (frame for frame in _stack() if "__name__" in frame.f_globals)
+    named = (frame for frame in frames_from(sys._getframe(1)) if "__name__" in frame.f_globals)
     callers = (frame for frame in named if not origin.is_trusted(frame.f_globals))
     places = [*itertools.islice(_places(callers), 1)]
     if not (places and isinstance(nodes[0], ast.stmt)):
         return places
     return [(places[0][0], line) for line in range(nodes[0].lineno, nodes[-1].end_lineno + 1)]
-
-
-def _stack() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _places(frames: Iterable[FrameType]) -> Iterator[_Place]:
