@@ -31,13 +31,13 @@ struct Original {
     const Ownership *ownership;
     void *reference;
     Copy *copies;
-    sf_int64 copied_bytes;
+    sf_int64 bytes, copied_bytes;
     sf_int64 uses, last_run;
 };
 
 static struct {
     Original *buckets[BUCKETS];
-    sf_int64 original_count, copied_bytes;
+    sf_int64 held_bytes, copied_bytes;
     _Atomic sf_int64 runs;
     sf_int64 last_sweep, pause, paused_until;
 } store = {.pause = 1};
@@ -50,7 +50,7 @@ static void free_original(Original *original)
         free(copy);
     }
     store.copied_bytes -= original->copied_bytes;
-    store.original_count--;
+    store.held_bytes -= original->bytes;
     original->ownership->release(original->reference);
     free(original);
 }
@@ -60,7 +60,7 @@ static void sweep(bool frees_all)
 {
     bool was_wasted = false;
     store.last_sweep = store.runs;
-    for (int bucket = 0; bucket < BUCKETS && store.original_count; bucket++) {
+    for (int bucket = 0; bucket < BUCKETS && store.held_bytes; bucket++) {
         for (Original **link = &store.buckets[bucket]; *link;) {
             Original *original = *link;
             bool is_replaced = original->ownership->is_last_reference(original->reference);
@@ -113,15 +113,18 @@ static Original *hold_original(const Weights *weights)
 {
     if (store.last_sweep != store.runs)
         sweep(false);
-    Original *original = store.runs < store.paused_until ? NULL : malloc(sizeof *original);
+    if (store.runs < store.paused_until || store.held_bytes + weights->bytes > MOST_HELD_BYTES)
+        return NULL;
+    Original *original = malloc(sizeof *original);
     void *reference = original ? weights->ownership->hold(weights->variable) : NULL;
     if (!reference) {
         free(original);
         return NULL;
     }
     Original **bucket = bucket_of(weights->data);
-    *original = (Original){*bucket, weights->data, weights->ownership, reference};
-    store.original_count++;
+    *original =
+        (Original){*bucket, weights->data, weights->ownership, reference, NULL, weights->bytes};
+    store.held_bytes += weights->bytes;
     return *bucket = original;
 }
 
@@ -148,14 +151,14 @@ static Copy *find_copy(const Original *original, const sf_recipe *recipe)
     return copy;
 }
 
-static bool has_room(const Original *original, const Weights *weights, sf_int64 bytes)
+static bool has_room(const Original *original, sf_int64 bytes)
 {
     return store.copied_bytes + bytes <= MOST_COPIED_BYTES &&
-           original->copied_bytes + bytes <= MOST_COPIES_PER_ORIGINAL * weights->bytes;
+           original->copied_bytes + bytes <= MOST_COPIES_PER_ORIGINAL * original->bytes;
 }
 
 /* It is filled with no lock held, so another worker may have been quicker. */
-static Copy *add_copy(Original *original, const Weights *weights, const sf_recipe *recipe)
+static Copy *add_copy(Original *original, const sf_recipe *recipe)
 {
     size_t lines = (sizeof(Copy) + recipe->bytes + SF_ALIGNMENT - 1) / SF_ALIGNMENT;
     Copy *made = aligned_alloc(SF_ALIGNMENT, lines * SF_ALIGNMENT);
@@ -167,7 +170,7 @@ static Copy *add_copy(Original *original, const Weights *weights, const sf_recip
 
     runtime_lock();
     Copy *copy = find_copy(original, recipe);
-    if (!copy && has_room(original, weights, recipe->bytes)) {
+    if (!copy && has_room(original, recipe->bytes)) {
         made->next = original->copies;
         copy = original->copies = made;
         original->copied_bytes += recipe->bytes;
@@ -185,9 +188,9 @@ const void *copies_find(const Weights *weights, const sf_recipe *recipe)
     Original *original = use_original(weights);
     Copy *copy = original ? find_copy(original, recipe) : NULL;
     bool is_due = original && !copy && original->uses > USES_BEFORE_COPYING &&
-                  has_room(original, weights, recipe->bytes);
+                  has_room(original, recipe->bytes);
     runtime_unlock();
     if (is_due)
-        copy = add_copy(original, weights, recipe);
+        copy = add_copy(original, recipe);
     return copy ? copy->data : NULL;
 }

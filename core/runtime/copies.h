@@ -25,7 +25,8 @@ typedef struct {
 } Weights;
 
 enum {
-    USES_BEFORE_COPYING = 8, /* each run of a program is one use */
+    USES_BEFORE_COPYING = 8,     /* each run of a program is one use */
+    MOST_HELD_BYTES = 512 << 20, /* of originals, which outlive a write for a while */
     MOST_COPIED_BYTES = 512 << 20,
     MOST_COPIES_PER_ORIGINAL = 3, /* in multiples of its size */
 };

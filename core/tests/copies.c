@@ -68,6 +68,13 @@ static void test_a_shared_buffer_is_left_alone(void)
         EXPECT(!use(&buffer, 0) && buffer.references == 2);
 }
 
+static void test_a_huge_buffer_is_left_alone(void)
+{
+    Buffer buffer = {1};
+    Weights weights = {&ownership, &buffer, buffer.data, MOST_HELD_BYTES + 1};
+    EXPECT(!copies_find(&weights, &(sf_recipe){buffer.data}) && buffer.references == 1);
+}
+
 static void test_a_replaced_buffer_is_freed(void)
 {
     Buffer buffer = {1};
@@ -99,6 +106,7 @@ int main(void)
 {
     test_a_copy_is_made_once_its_original_has_lasted();
     test_a_shared_buffer_is_left_alone();
+    test_a_huge_buffer_is_left_alone();
     test_a_replaced_buffer_is_freed();
     test_weights_that_keep_changing_are_seldom_held();
     return failures != 0;

@@ -16,8 +16,7 @@ void pack_panel(Real *target, const Panel *panel, Matrix source, int64_t depth);
 /* With more rows to multiply, packing b anew costs too little to be worth a kept copy. */
 enum { MOST_ROWS_TO_KEEP = 512, LEAST_KEPT_BYTES = 16 << 10 };
 
-/* The copy that `recipe` describes: one that `keeper`, if any, has kept, or else made in `spare`.
- */
+/* The copy that `recipe` describes: one that a `keeper` has kept, or else one made in `spare`. */
 static inline const Real *rearranged(const sf_run *keeper, const sf_recipe *recipe, Real *spare)
 {
     bool may_be_kept = keeper && keeper->kept_copy && recipe->bytes >= LEAST_KEPT_BYTES;
